@@ -1,0 +1,109 @@
+#include "core/matrix_product.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "core/mesh.hpp"
+
+namespace shardcheck {
+namespace {
+
+using Labels = std::vector<int>;
+
+int position(const Labels& labels, int label) {
+  return int(std::find(labels.begin(), labels.end(), label) - labels.begin());
+}
+
+struct Layout {
+  Labels batch;
+  Labels rows;
+  Labels columns;
+
+  Labels all() const {
+    Labels labels = batch;
+    labels.insert(labels.end(), rows.begin(), rows.end());
+    labels.insert(labels.end(), columns.begin(), columns.end());
+    return labels;
+  }
+};
+
+Tensor relabelled(const Tensor& tensor, const Labels& from, const Labels& to) {
+  Shape shape;
+  Shape strides;
+  for (const int label : to) {
+    shape.push_back(tensor.shape()[position(from, label)]);
+    strides.push_back(tensor.strides()[position(from, label)]);
+  }
+  return tensor.view(std::move(shape), std::move(strides));
+}
+
+// `ordered` has its dims as `layout.all()` lists them.
+std::optional<MatrixStack> as_matrices(const Tensor& ordered, const Layout& layout) {
+  const auto rows_begin = ordered.shape().begin() + int(layout.batch.size());
+  const auto columns_begin = rows_begin + int(layout.rows.size());
+  const int64_t rows = element_count({rows_begin, columns_begin});
+  const int64_t columns = element_count({columns_begin, ordered.shape().end()});
+  Shape shape(ordered.shape().begin(), rows_begin);
+  shape.insert(shape.end(), {rows, columns});
+  const std::optional<Tensor> merged = ordered.reshaped(shape);
+  if (!merged) return std::nullopt;
+  const int64_t down = merged->strides()[shape.size() - 2];
+  const int64_t across = merged->strides().back();
+  if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
+    return MatrixStack{*merged, true, rows == 1 ? columns : down};
+  }
+  if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
+    return MatrixStack{*merged, false, columns == 1 ? rows : across};
+  }
+  return std::nullopt;
+}
+
+MatrixStack operand_matrices(const Tensor& operand, const Labels& labels, const Layout& layout,
+                             Device& device) {
+  const Tensor ordered = relabelled(operand, labels, layout.all());
+  const DType type = arithmetic_type(operand.dtype());
+  std::optional<MatrixStack> matrices;
+  if (type == operand.dtype()) matrices = as_matrices(ordered, layout);
+  if (matrices) return *matrices;
+  const Tensor copy =
+      device.compute_from(op::Map{Function::copy, type}, ordered, {type, ordered.shape()});
+  return as_matrices(copy, layout).value();
+}
+
+}  // namespace
+
+void contract_by_products(const op::Contract& contract, std::span<const Tensor> operands,
+                          const Tensor& result, Device& device, const MatrixProduct& multiply) {
+  if (result.count() == 0) return;
+  if (operands[0].count() == 0) return device.launch(op::Full{}, {}, result);
+  // The operand that has the result's last dim goes on the right, which makes `c` row-major.
+  const bool swapped =
+      !contract.result.empty() && !contains(contract.right, contract.result.back());
+  const Labels& left = swapped ? contract.right : contract.left;
+  const Labels& right = swapped ? contract.left : contract.right;
+  Layout product;
+  for (const int label : contract.result) {
+    const bool in_left = contains(left, label);
+    (in_left && contains(right, label) ? product.batch
+     : in_left                         ? product.rows
+                                       : product.columns)
+        .push_back(label);
+  }
+  Labels summed = left;
+  std::erase_if(summed, [&](int label) { return contains(contract.result, label); });
+  const MatrixStack a = operand_matrices(operands[swapped ? 1 : 0], left,
+                                         {product.batch, product.rows, summed}, device);
+  const MatrixStack b = operand_matrices(operands[swapped ? 0 : 1], right,
+                                         {product.batch, summed, product.columns}, device);
+
+  const Tensor ordered = relabelled(result, contract.result, product.all());
+  const DType type = a.tensor.dtype();
+  const std::optional<MatrixStack> direct = as_matrices(ordered, product);
+  if (direct && direct->row_major && type == result.dtype()) return multiply(*direct, a, b);
+  const Tensor scratch = device.allocate({type, ordered.shape()});
+  multiply(as_matrices(scratch, product).value(), a, b);
+  device.launch(op::Map{Function::copy, type},
+                std::array{relabelled(scratch, product.all(), contract.result)}, result);
+}
+
+}  // namespace shardcheck

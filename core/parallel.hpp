@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace shardcheck {
+
+/// Sets how many threads `parallel_for` uses; 0 means one for each core that the process may use.
+void set_thread_count(int threads);
+int thread_count();
+
+/// Calls `task(i)` for each i below `count`, on all threads. Inside a task it is a plain loop.
+/// If tasks throw, the exception of the lowest `i` is rethrown.
+void parallel_for(int64_t count, const std::function<void(int64_t)>& task);
+
+/// Calls `task(begin, end)` on ranges of `grain` indices. The ranges do not depend on the number of
+/// threads, so neither does rounding.
+void parallel_ranges(int64_t count, int64_t grain,
+                     const std::function<void(int64_t, int64_t)>& task);
+
+}  // namespace shardcheck

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <fmt/core.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+namespace shardcheck {
+
+/// "[2, 3]"
+std::string to_string(const std::vector<int64_t>& dims);
+
+namespace detail {
+
+std::string format_text(std::string_view pattern, fmt::format_args arguments);
+
+template <class T>
+auto printable(const T& value) {
+  if constexpr (std::is_arithmetic_v<T>) {
+    return value;
+  } else if constexpr (std::is_convertible_v<const T&, std::string_view>) {
+    return std::string_view(value);
+  } else {
+    return std::string(to_string(value));
+  }
+}
+
+template <class... Args>
+std::string format_printables(std::string_view pattern, const Args&... arguments) {
+  return format_text(pattern, fmt::make_format_args(arguments...));
+}
+
+}  // namespace detail
+
+/// fmt::format, which also takes anything that has a `to_string`.
+template <class... Args>
+std::string text(std::string_view pattern, const Args&... arguments) {
+  return detail::format_printables(pattern, detail::printable(arguments)...);
+}
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator);
+std::vector<std::string> split(std::string_view whole, char separator);
+std::string lower_case(std::string_view word);
+std::string_view trimmed(std::string_view word);
+
+/// "1 rank", "2 ranks"
+std::string counted(int64_t count, std::string_view noun);
+
+/// "rank 3", "ranks 0-3, 8", "ranks 0, 8, ..., 4088". `ranks` ascend; long lists are cut short.
+std::string rank_ranges(const std::vector<int>& ranks);
+
+/// "1.5 MiB"
+std::string byte_size(double bytes);
+
+/// The bytes in a unit such as `B`, `kB` or `GiB`, in any letter case.
+std::optional<double> byte_unit(std::string_view unit);
+
+/// In `pattern`, `*` matches within one dotted part of `name` and `**` across parts.
+bool matches(std::string_view pattern, std::string_view name);
+bool matches_any(const std::vector<std::string>& patterns, std::string_view name);
+
+/// "did you mean `x`?" for the known word nearest to `word`; empty if none is near.
+std::string suggestion(std::string_view word, const std::vector<std::string>& known);
+
+}  // namespace shardcheck

@@ -1,0 +1,23 @@
+#include "sim/eigen_device.hpp"
+
+#include <stdexcept>
+
+#include "sim/kernels/kernels.hpp"
+
+namespace shardcheck {
+
+void EigenDevice::launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) {
+  if (result.count() == 0) return;
+  const kernels::Job job{*loops_, operands, result};
+  std::visit(
+      [&](const auto& primitive) {
+        if constexpr (requires { kernels::run(primitive, job); }) {
+          kernels::run(primitive, job);
+        } else {
+          throw std::logic_error("a view has no kernel");
+        }
+      },
+      op);
+}
+
+}  // namespace shardcheck

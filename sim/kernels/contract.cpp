@@ -1,0 +1,59 @@
+#include <algorithm>
+
+#include "core/half.hpp"
+#include "core/matrix_product.hpp"
+#include "core/parallel.hpp"
+#include "sim/eigen_device.hpp"
+#include "sim/kernels/kernels.hpp"
+
+namespace shardcheck::kernels {
+namespace {
+
+// Threads share a product by blocks of its result. Each block packs its operands again, which at
+// this size costs a few percent.
+constexpr int64_t block_side = 512;
+constexpr int64_t least_task_operations = int64_t{1} << 20;
+
+template <class T>
+Matrix<T> block_at(const MatrixStack& stack, int64_t matrix, int64_t row, int64_t column) {
+  const Tensor& tensor = stack.tensor;
+  const int64_t within =
+      stack.row_major ? row * stack.leading_stride + column : column * stack.leading_stride + row;
+  const int64_t start = offset_of(matrix, tensor.shape(), tensor.strides(), tensor.ndim() - 2);
+  return {tensor.data_as<T>() + start + within, stack.leading_stride, stack.row_major};
+}
+
+template <class T>
+void multiply(const Loops& loops, const MatrixStack& c, const MatrixStack& a,
+              const MatrixStack& b) {
+  const int64_t down = (c.rows() + block_side - 1) / block_side;
+  const int64_t across = (c.columns() + block_side - 1) / block_side;
+  const int64_t blocks = c.tensor.count() / (c.rows() * c.columns()) * down * across;
+  const int64_t operations = c.tensor.count() / blocks * a.columns();
+  parallel_ranges(blocks, 1 + least_task_operations / operations, [&](int64_t begin, int64_t end) {
+    for (int64_t block = begin; block < end; ++block) {
+      const int64_t matrix = block / (down * across);
+      const Interval rows = chunk_of(c.rows(), down, block / across % down);
+      const Interval columns = chunk_of(c.columns(), across, block % across);
+      if (rows.length == 0 || columns.length == 0) continue;
+      loops.of<T>().multiply(block_at<T>(c, matrix, rows.start, columns.start),
+                             block_at<const T>(a, matrix, rows.start, 0),
+                             block_at<const T>(b, matrix, 0, columns.start), rows.length,
+                             columns.length, a.columns());
+    }
+  });
+}
+
+}  // namespace
+
+void run(const op::Contract& contract, const Job& job) {
+  EigenDevice device(job.loops);
+  contract_by_products(contract, job.operands, job.result, device,
+                       [&](const MatrixStack& c, const MatrixStack& a, const MatrixStack& b) {
+                         with_arithmetic_type(c.tensor.dtype(), [&](auto zero) {
+                           multiply<decltype(zero)>(job.loops, c, a, b);
+                         });
+                       });
+}
+
+}  // namespace shardcheck::kernels

@@ -1,0 +1,103 @@
+#include "core/elements.hpp"
+#include "core/error.hpp"
+#include "core/half.hpp"
+#include "core/parallel.hpp"
+#include "sim/kernels/kernels.hpp"
+
+namespace shardcheck::kernels {
+namespace {
+
+// Pairs each element of `picked` with the element of `table` that its index names.
+class Lookup {
+ public:
+  Lookup(const Tensor& table, const Tensor& index, const Tensor& picked, int dim)
+      : picked_(picked),
+        index_(index.broadcast_to(picked.shape())),
+        table_strides_(table.strides()),
+        limit_(table.shape()[dim]),
+        jump_(table.strides()[dim]) {
+    for (int other = 0; other < table.ndim(); ++other) {
+      if (other == dim || table.shape()[other] == 1) table_strides_[other] = 0;
+    }
+  }
+
+  int64_t row_length() const { return picked_.shape().back(); }
+  int64_t row_count() const { return picked_.count() / row_length(); }
+
+  /// Calls `visit(offset in picked, offset in table or -1)` along one row of `picked`.
+  template <class Visit>
+  void for_row(int64_t row, const Visit& visit) const {
+    const auto start = [&](const Shape& strides) {
+      return offset_of(row, picked_.shape(), strides, picked_.ndim() - 1);
+    };
+    const int64_t* ids = index_.data_as<int64_t>() + start(index_.strides());
+    const int64_t in_picked = start(picked_.strides());
+    const int64_t in_table = start(table_strides_);
+    const int64_t picked_step = picked_.strides().back();
+    const int64_t table_step = table_strides_.back();
+    const int64_t id_step = index_.strides().back();
+    for (int64_t i = 0, length = row_length(); i < length; ++i) {
+      const int64_t id = ids[i * id_step];
+      visit(in_picked + i * picked_step,
+            id >= 0 && id < limit_ ? in_table + i * table_step + id * jump_ : -1);
+    }
+  }
+
+ private:
+  Tensor picked_;
+  Tensor index_;
+  Shape table_strides_;
+  int64_t limit_;
+  int64_t jump_;
+};
+
+}  // namespace
+
+void run(const op::Gather& gather, const Job& job) {
+  const Lookup lookup(job.operands[0], job.operands[1], job.result, gather.dim);
+  with_stored_type(job.result.dtype(), [&](auto zero) {
+    const auto* table = job.operands[0].data_as<decltype(zero)>();
+    auto* picked = job.result.data_as<decltype(zero)>();
+    parallel_ranges(
+        lookup.row_count(), 1 + grain / lookup.row_length(), [&](int64_t begin, int64_t end) {
+          for (int64_t row = begin; row < end; ++row) {
+            lookup.for_row(
+                row, [&](int64_t to, int64_t from) { picked[to] = from < 0 ? zero : table[from]; });
+          }
+        });
+  });
+}
+
+void run(const op::ScatterAdd& scatter, const Job& job) {
+  const DType type = arithmetic_type(job.result.dtype());
+  const bool direct = type == job.result.dtype();
+  const Tensor sums = direct ? job.result : Tensor::allocate({type, job.result.shape()});
+  const Tensor values = direct ? job.operands[0] : dense_as(job.operands[0], type);
+  copy_elements(constant_tensor({type, {}}, 0), sums);
+  if (values.count() > 0) {
+    const Lookup lookup(sums, job.operands[1], values, scatter.dim);
+    with_arithmetic_type(type, [&](auto zero) {
+      auto* table = sums.data_as<decltype(zero)>();
+      const auto* added = values.data_as<decltype(zero)>();
+      for (int64_t row = 0; row < lookup.row_count(); ++row) {
+        lookup.for_row(row, [&](int64_t from, int64_t to) {
+          if (to >= 0) table[to] = apply(Function::add, table[to], added[from], zero);
+        });
+      }
+    });
+  }
+  if (!direct) copy_elements(sums, job.result);
+}
+
+void run(const op::CheckRange& check, const Job& job) {
+  copy_elements(job.operands[0], job.result);
+  for (const int64_t id : std::span(job.result.data_as<int64_t>(), job.result.count())) {
+    if (id < 0 || id >= check.limit) {
+      throw InputError(
+          text("the id or label {} is out of range: it must be at least 0 and below {}", id,
+               check.limit));
+    }
+  }
+}
+
+}  // namespace shardcheck::kernels

@@ -1,0 +1,119 @@
+#include <algorithm>
+
+#include "core/elements.hpp"
+#include "core/half.hpp"
+#include "core/mesh.hpp"
+#include "core/parallel.hpp"
+#include "sim/kernels/kernels.hpp"
+
+namespace shardcheck::kernels {
+namespace {
+
+// Tiles are reduced in their own type, and their results are merged in this one.
+template <class T>
+using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
+
+// `x` is the kept dims and then the reduced ones.
+template <class T>
+void reduce_rows(const Loops& loops, Reduction reduction, const Tensor& x,
+                 std::vector<Total<T>>& totals) {
+  const ElementCursor cursor(x);
+  const auto rows = int64_t(totals.size());
+  const int64_t length = x.count() / rows;
+  if (length <= tile_size) {
+    const int64_t rows_in_tile = tile_size / length;
+    parallel_ranges(rows, grain / length, [&](int64_t begin, int64_t end) {
+      Tile<T> spare;
+      Tile<T> results;
+      for (int64_t row = begin; row < end; row += rows_in_tile) {
+        const int64_t count = std::min(rows_in_tile, end - row);
+        const T* values = cursor.read(row * length, count * length, spare.data());
+        loops.of<T>().reduce_rows(reduction, results.data(), values, count, length);
+        std::copy_n(results.data(), count, totals.data() + row);
+      }
+    });
+    return;
+  }
+  const Function merge = merging_function(reduction);
+  const int64_t spans = (length + grain - 1) / grain;
+  std::vector<Total<T>> partial(rows * spans, neutral_element<Total<T>>(reduction));
+  parallel_ranges(
+      rows * spans, std::max<int64_t>(1, grain / length), [&](int64_t begin, int64_t end) {
+        Tile<T> spare;
+        for (int64_t span = begin; span < end; ++span) {
+          const int64_t stop = std::min(length, (span % spans + 1) * grain);
+          for (int64_t at = span % spans * grain; at < stop; at += tile_size) {
+            const int64_t count = std::min(tile_size, stop - at);
+            T result{};
+            const T* values = cursor.read(span / spans * length + at, count, spare.data());
+            loops.of<T>().reduce_rows(reduction, &result, values, 1, count);
+            partial[span] = apply<Total<T>>(merge, partial[span], result, 0);
+          }
+        }
+      });
+  loops.of<Total<T>>().reduce_rows(reduction, totals.data(), partial.data(), rows, spans);
+}
+
+// `x` is the reduced dims and then the kept ones.
+template <class T>
+void reduce_columns(const Loops& loops, Reduction reduction, const Tensor& x,
+                    std::vector<T>& totals) {
+  const ElementCursor cursor(x);
+  const auto columns = int64_t(totals.size());
+  const int64_t rows = x.count() / columns;
+  const auto reduce_range = [&](int64_t first, int64_t end) {
+    const int64_t count = end - first;
+    const int64_t padded = (count + loop_width - 1) / loop_width * loop_width;
+    Tile<T> spare;
+    Tile<T> running;
+    std::fill_n(spare.data(), padded, T(0));
+    std::fill_n(running.data(), padded, neutral_element<T>(reduction));
+    for (int64_t row = 0; row < rows; ++row) {
+      const T* values = cursor.read(row * columns + first, count, spare.data());
+      if (padded != count && values != spare.data()) {
+        std::copy_n(values, count, spare.data());
+        values = spare.data();
+      }
+      loops.of<T>().map(merging_function(reduction), running.data(), running.data(), values, values,
+                        padded);
+    }
+    std::copy_n(running.data(), count, totals.data() + first);
+  };
+  parallel_ranges(columns, rows * tile_size > 4 * grain ? tile_size / 4 : tile_size, reduce_range);
+}
+
+// Whether the elements that lie closest in memory belong to different results.
+bool keeps_innermost(const Tensor& x, const std::vector<int>& reduced) {
+  int innermost = -1;
+  for (int dim = 0; dim < x.ndim(); ++dim) {
+    if (x.shape()[dim] > 1 && (innermost < 0 || x.strides()[dim] <= x.strides()[innermost])) {
+      innermost = dim;
+    }
+  }
+  return !contains(reduced, innermost);
+}
+
+}  // namespace
+
+void run(const op::Reduce& reduce, const Job& job) {
+  const Tensor& x = job.operands[0];
+  const bool by_columns = keeps_innermost(x, reduce.dims) && job.result.count() >= loop_width;
+  std::vector<int> order;
+  for (int dim = 0; dim < x.ndim(); ++dim) {
+    if (!contains(reduce.dims, dim)) order.push_back(dim);
+  }
+  order.insert(by_columns ? order.begin() : order.end(), reduce.dims.begin(), reduce.dims.end());
+  with_arithmetic_type(x.dtype(), [&](auto zero) {
+    using T = decltype(zero);
+    std::vector<Total<T>> totals(job.result.count(), neutral_element<Total<T>>(reduce.reduction));
+    if (x.count() > 0 && by_columns) {
+      reduce_columns(job.loops, reduce.reduction, permuted(x, order), totals);
+    } else if (x.count() > 0) {
+      reduce_rows<T>(job.loops, reduce.reduction, permuted(x, order), totals);
+    }
+    for (Total<T>& total : totals) total = apply<Total<T>>(Function::div, total, reduce.divisor, 0);
+    ElementCursor(job.result).write(0, job.result.count(), totals.data());
+  });
+}
+
+}  // namespace shardcheck::kernels

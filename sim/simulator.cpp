@@ -1,0 +1,136 @@
+#include "sim/simulator.hpp"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+#include <unordered_map>
+
+#include "core/error.hpp"
+#include "core/executor.hpp"
+#include "core/matcher.hpp"
+#include "sim/collectives.hpp"
+#include "sim/sharing_device.hpp"
+
+namespace shardcheck {
+namespace {
+
+// Ranks run in waves. In each, those at the same place in the same program go together to their
+// next call, so that equal work is seen at the same time and done once. Then the calls are matched.
+class Simulation final : public Run {
+ public:
+  Simulation(const MeshProgram& whole, Device& device)
+      : whole_(whole), device_(device), sharing_(device), pending_(whole.mesh.rank_count()) {
+    executors_.reserve(pending_.size());
+    for (int rank = 0; rank < whole.mesh.rank_count(); ++rank) executors_.emplace_back(whole, rank);
+  }
+
+  void step(Data& data, Sink& sink) override {
+    std::vector<int> ready(executors_.size());
+    std::iota(ready.begin(), ready.end(), 0);
+    for (Executor& executor : executors_) executor.begin_step();
+    while (!ready.empty()) {
+      std::map<std::pair<int, size_t>, std::vector<int>> cohorts;
+      for (const int rank : ready) {
+        cohorts[{whole_.program_of_rank[rank], executors_[rank].position()}].push_back(rank);
+      }
+      for (const auto& [place, ranks] : cohorts) run_to_next_call(ranks, data, sink);
+      ready = make_calls(ready);
+    }
+    ensure(std::ranges::all_of(executors_, &Executor::finished), "the simulated ranks hang");
+  }
+
+ private:
+  struct Pending {
+    std::vector<Message> messages;
+    size_t unmatched = 0;
+  };
+
+  struct Outcome {
+    std::vector<Tensor> operands;  // Kept alive, since their addresses are the key.
+    std::vector<Tensor> results;
+  };
+
+  void run_to_next_call(const std::vector<int>& ranks, Data& data, Sink& sink) {
+    const Executor& leader = executors_[ranks.front()];
+    Device& device = ranks.size() == 1 ? device_ : sharing_;
+    while (!leader.finished() && !leader.next().call()) {
+      at_location(whole_.origins[leader.next().origin].location, [&] {
+        for (const int rank : ranks) executors_[rank].run_local(device, data, sink);
+        sharing_.flush();
+      });
+    }
+  }
+
+  // Returns the ranks that may go on.
+  std::vector<int> make_calls(const std::vector<int>& ranks) {
+    std::vector<int> released;
+    for (const int rank : ranks) {
+      if (executors_[rank].finished()) continue;
+      Pending& own = pending_[rank];
+      own.messages = executors_[rank].pending_calls();
+      own.unmatched = own.messages.size();
+      for (size_t i = 0; i < own.messages.size(); ++i) {
+        const Message& message = own.messages[i];
+        auto [entry, added] = signatures_.try_emplace(message.instruction);
+        if (added)
+          entry->second = whole_.program(rank).signature(*message.instruction, whole_.mesh);
+        std::optional<Meeting> meeting =
+            matcher_.post(matcher_.posting(whole_.mesh, rank, message.call(), entry->second, i));
+        if (meeting) deliver(*meeting, released);
+      }
+    }
+    outcomes_.clear();
+    std::sort(released.begin(), released.end());
+    for (const int rank : released) {
+      executors_[rank].complete_calls(pending_[rank].messages);
+      pending_[rank].messages.clear();
+    }
+    return released;
+  }
+
+  Message& message_of(const Posting& posting) {
+    return pending_[posting.rank].messages[posting.position];
+  }
+
+  void deliver(Meeting& meeting, std::vector<int>& released) {
+    ensure(!find_disagreement(meeting), "simulated calls disagree");
+    if (const Call& call = message_of(meeting[0]).call();
+        call.axes.size() > 1 && !is_transfer(call.kind)) {
+      std::ranges::sort(meeting, {}, [&](const Posting& posting) {
+        return whole_.mesh.index_in_group(posting.rank, call.axes);
+      });
+    }
+    std::vector<const Message*> members;
+    std::vector<const void*> key;
+    for (const Posting& posting : meeting) {
+      members.push_back(&message_of(posting));
+      key.insert(key.end(), {members.back()->instruction, members.back()->operand.identity()});
+    }
+    Outcome& outcome = outcomes_[key];
+    if (outcome.results.empty()) {
+      outcome.results = collective_results(members, device_);
+      for (const Message* member : members) outcome.operands.push_back(member->operand);
+    }
+    for (size_t i = 0; i < meeting.size(); ++i) {
+      message_of(meeting[i]).result = outcome.results[i];
+      if (--pending_[meeting[i].rank].unmatched == 0) released.push_back(meeting[i].rank);
+    }
+  }
+
+  const MeshProgram& whole_;
+  Device& device_;
+  SharingDevice sharing_;
+  std::vector<Pending> pending_;
+  std::vector<Executor> executors_;
+  Matcher matcher_;
+  std::unordered_map<const Instruction*, Signature> signatures_;
+  std::map<std::vector<const void*>, Outcome> outcomes_;  // Groups that bring the same share one.
+};
+
+}  // namespace
+
+std::unique_ptr<Run> EigenSimulator::start_on(const MeshProgram& program, Device& device) {
+  return std::make_unique<Simulation>(program, device);
+}
+
+}  // namespace shardcheck

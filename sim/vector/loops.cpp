@@ -1,0 +1,216 @@
+// Compiled once for each instruction set. So that the linker never mixes the copies, the build
+// renames Eigen's namespace in each, and everything here is internal and works on raw pointers.
+#include "sim/vector/loops.hpp"
+
+#include <Eigen/Core>
+#include <unsupported/Eigen/SpecialFunctions>
+#include <utility>
+
+#include "core/random.hpp"
+
+namespace shardcheck {
+namespace {
+
+constexpr int64_t strip = 256;
+
+// Scratch for one strip of elements, on the stack.
+template <class T>
+using Strip = Eigen::Array<T, Eigen::Dynamic, 1, Eigen::ColMajor, strip, 1>;
+template <class T>
+using StripView = Eigen::Map<const Eigen::Array<T, Eigen::Dynamic, 1>>;
+
+// Eigen clamps the argument, and would give a subnormal where a mask of -inf must give zero.
+template <class T>
+Strip<T> exponential(const Strip<T>& x) {
+  const T lowest = std::is_same_v<T, float> ? -87 : -708;
+  Strip<T> result(x.size());
+  for (int64_t i = 0; i < x.size(); ++i) result[i] = x[i] < lowest ? lowest : x[i];
+  result = result.exp();
+  for (int64_t i = 0; i < x.size(); ++i) result[i] = x[i] < lowest ? T(0) : result[i];
+  return result;
+}
+
+template <class T>
+Strip<T> logistic(const Strip<T>& x) {
+  return T(1) / (T(1) + exponential<T>(-x));
+}
+
+// The functions that call libm, which a compiler cannot vectorise and Eigen can.
+template <Function function, class T>
+Strip<T> transcendental(const Strip<T>& a) {
+  using enum Function;
+  const T half = 0.5;
+  const T stretch = 2 * scalar::inverse_sqrt_2_pi;
+  if constexpr (function == exp) {
+    return exponential(a);
+  } else if constexpr (function == tanh) {
+    return a.tanh();
+  } else if constexpr (function == sigmoid) {
+    return logistic(a);
+  } else if constexpr (function == silu) {
+    return a * logistic(a);
+  } else if constexpr (function == silu_slope) {
+    const Strip<T> gate = logistic(a);
+    return gate * (T(1) + a * (T(1) - gate));
+  } else if constexpr (function == gelu || function == gelu_slope) {
+    const Strip<T> below = half * (T(1) + (a * T(scalar::inverse_sqrt_2)).erf());
+    if constexpr (function == gelu) return a * below;
+    return below + a * T(scalar::inverse_sqrt_2_pi) * exponential<T>(-half * a * a);
+  } else {
+    // (1 + tanh u) / 2 is the logistic function of 2 u.
+    const Strip<T> gate = logistic<T>(2 * stretch * (a + T(scalar::gelu_cubic) * a * a * a));
+    if constexpr (function == gelu_tanh) return a * gate;
+    return gate +
+           2 * stretch * a * gate * (T(1) - gate) * (T(1) + T(3 * scalar::gelu_cubic) * a * a);
+  }
+}
+
+constexpr bool is_transcendental(Function function) {
+  using enum Function;
+  return function == exp || function == tanh || function == sigmoid ||
+         (function >= gelu && function <= silu_slope);
+}
+
+template <Function function, class T>
+void map_one(T* result, const T* a, const T* b, const T* c, int64_t count) {
+  if constexpr (is_transcendental(function) && std::is_floating_point_v<T>) {
+    for (int64_t first = 0; first < count; first += strip) {
+      const int64_t length = count - first < strip ? count - first : strip;
+      Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>(result + first, length) =
+          transcendental<function, T>(StripView<T>(a + first, length));
+    }
+  } else {
+    for (int64_t i = 0; i < count; ++i) result[i] = apply(function, a[i], b[i], c[i]);
+  }
+}
+
+template <class T, int... Functions>
+void map_among(Function function, T* result, const T* a, const T* b, const T* c, int64_t count,
+               std::integer_sequence<int, Functions...> /*all*/) {
+  using Loop = void (*)(T*, const T*, const T*, const T*, int64_t);
+  static constexpr Loop loops[] = {map_one<Function(Functions), T>...};
+  loops[int(function)](result, a, b, c, count);
+}
+
+template <class T>
+void map(Function function, T* result, const T* a, const T* b, const T* c, int64_t count) {
+  map_among(function, result, a, b, c, count, std::make_integer_sequence<int, function_count>());
+}
+
+// A fixed number of running results, so that the order of additions is the same on every machine.
+template <Function merge, class T>
+void reduce_rows_by(T neutral, T* results, const T* values, int64_t rows, int64_t length) {
+  constexpr int64_t lanes = 2 * loop_width;
+  for (int64_t row = 0; row < rows; ++row, values += length) {
+    T total = neutral;
+    int64_t i = 0;
+    if (length >= lanes) {
+      T running[lanes];
+      for (T& lane : running) lane = neutral;
+      for (; i + lanes <= length; i += lanes) {
+#pragma omp simd
+        for (int64_t j = 0; j < lanes; ++j)
+          running[j] = apply(merge, running[j], values[i + j], T(0));
+      }
+      for (int64_t width = lanes / 2; width > 0; width /= 2) {
+        for (int64_t j = 0; j < width; ++j)
+          running[j] = apply(merge, running[j], running[j + width], T(0));
+      }
+      total = running[0];
+    }
+    for (; i < length; ++i) total = apply(merge, total, values[i], T(0));
+    results[row] = total;
+  }
+}
+
+template <class T>
+void reduce_rows(Reduction reduction, T* results, const T* values, int64_t rows, int64_t length) {
+  const T neutral = neutral_element<T>(reduction);
+  if (reduction == Reduction::max) {
+    reduce_rows_by<Function::maximum>(neutral, results, values, rows, length);
+  } else if (reduction == Reduction::min) {
+    reduce_rows_by<Function::minimum>(neutral, results, values, rows, length);
+  } else {
+    reduce_rows_by<Function::add>(neutral, results, values, rows, length);
+  }
+}
+
+template <class T, int Order>
+using MatrixView = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>,
+                              Eigen::Unaligned, Eigen::OuterStride<>>;
+
+template <class T, class Action>
+void with_view(Matrix<const T> matrix, int64_t rows, int64_t columns, const Action& action) {
+  const Eigen::OuterStride<> stride(matrix.stride);
+  if (matrix.row_major) {
+    action(MatrixView<T, Eigen::RowMajor>(matrix.data, rows, columns, stride));
+  } else {
+    action(MatrixView<T, Eigen::ColMajor>(matrix.data, rows, columns, stride));
+  }
+}
+
+template <class T>
+void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, int64_t m, int64_t n, int64_t k) {
+  Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, Eigen::Unaligned,
+             Eigen::OuterStride<>>
+      result(c.data, m, n, Eigen::OuterStride<>(c.stride));
+  with_view(a, m, k, [&](const auto& left) {
+    with_view(b, k, n, [&](const auto& right) { result.noalias() = left * right; });
+  });
+}
+
+// Integer products are rare and small, and must wrap round rather than overflow.
+void multiply_integers(Matrix<int64_t> c, Matrix<const int64_t> a, Matrix<const int64_t> b,
+                       int64_t m, int64_t n, int64_t k) {
+  const auto at = [](Matrix<const int64_t> x, int64_t row, int64_t column) {
+    return uint64_t(x.data[x.row_major ? row * x.stride + column : column * x.stride + row]);
+  };
+  for (int64_t row = 0; row < m; ++row) {
+    for (int64_t column = 0; column < n; ++column) {
+      uint64_t total = 0;
+      for (int64_t i = 0; i < k; ++i) total += at(a, row, i) * at(b, i, column);
+      c.data[row * c.stride + column] = int64_t(total);
+    }
+  }
+}
+
+// Each word of the blocks goes to an array of its own, which lets these loops be vectorised.
+struct Words {
+  Words(uint64_t key, uint32_t step, uint64_t first_block, int64_t blocks) {
+    for (int64_t i = 0; i < blocks; ++i) {
+      const random::Block drawn = random::block(key, step, first_block + i);
+      for (int lane = 0; lane < 4; ++lane) word[lane][i] = drawn.word[lane];
+    }
+  }
+
+  uint32_t word[4][strip];
+};
+
+void draw_uniform(double* draws, uint64_t key, uint32_t step, uint64_t first_block,
+                  int64_t blocks) {
+  const Words words(key, step, first_block, blocks);
+  for (int64_t i = 0; i < blocks; ++i) {
+    for (int lane = 0; lane < 4; ++lane) draws[4 * i + lane] = random::uniform(words.word[lane][i]);
+  }
+}
+
+void draw_normal(double* draws, uint64_t key, uint32_t step, uint64_t first_block, int64_t blocks) {
+  const Words words(key, step, first_block, blocks);
+  for (int64_t i = 0; i < blocks; ++i) {
+    const random::Block drawn{
+        {words.word[0][i], words.word[1][i], words.word[2][i], words.word[3][i]}};
+    for (int lane = 0; lane < 4; ++lane) draws[4 * i + lane] = random::normal(drawn, lane);
+  }
+}
+
+}  // namespace
+
+extern const Loops SHARDCHECK_LOOPS;
+const Loops SHARDCHECK_LOOPS{SHARDCHECK_INSTRUCTION_SET,
+                             {map<double>, reduce_rows<double>, multiply<double>},
+                             {map<float>, reduce_rows<float>, multiply<float>},
+                             {map<int64_t>, reduce_rows<int64_t>, multiply_integers},
+                             draw_normal,
+                             draw_uniform};
+
+}  // namespace shardcheck

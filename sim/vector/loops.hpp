@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+#include <vector>
+
+#include "core/scalar.hpp"
+
+namespace shardcheck {
+
+/// Elementwise loops run on whole multiples of this, so an element's value never depends on whether
+/// it fell in a vector or in a scalar tail.
+constexpr int64_t loop_width = 16;
+
+template <class T>
+struct Matrix {
+  T* data;
+  int64_t stride;  ///< Between rows, or between columns if not `row_major`.
+  bool row_major;
+};
+
+template <class T>
+struct TypedLoops {
+  /// `count` is a multiple of `loop_width`. `result` may be one of the operands.
+  void (*map)(Function function, T* result, const T* a, const T* b, const T* c, int64_t count);
+
+  /// Reduces each of `rows` rows of `length` elements.
+  void (*reduce_rows)(Reduction reduction, T* results, const T* values, int64_t rows,
+                      int64_t length);
+
+  /// c = a b, for a row-major c of m by n.
+  void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, int64_t m, int64_t n,
+                   int64_t k);
+};
+
+/// The inner loops, as compiled for one instruction set.
+struct Loops {
+  const char* instruction_set;
+  TypedLoops<double> float64;
+  TypedLoops<float> float32;
+  TypedLoops<int64_t> int64;
+
+  /// Four draws for each of at most `tile_size / 4` Philox blocks. Every set gives the same bits.
+  void (*draw_normal)(double* draws, uint64_t key, uint32_t step, uint64_t first_block,
+                      int64_t blocks);
+  void (*draw_uniform)(double* draws, uint64_t key, uint32_t step, uint64_t first_block,
+                       int64_t blocks);
+
+  template <class T>
+  const TypedLoops<T>& of() const {
+    if constexpr (std::is_same_v<T, double>) {
+      return float64;
+    } else if constexpr (std::is_same_v<T, float>) {
+      return float32;
+    } else {
+      return int64;
+    }
+  }
+};
+
+/// The sets that this processor can run, the fastest first. The last is the baseline.
+const std::vector<const Loops*>& supported_loops();
+
+}  // namespace shardcheck
