@@ -1,0 +1,147 @@
+#include "compiler/compile.hpp"
+
+#include <algorithm>
+
+#include "compiler/partition/buckets.hpp"
+#include "compiler/partition/lower.hpp"
+#include "compiler/spec/limits.hpp"
+
+namespace shardcheck {
+namespace {
+
+MeshProgram on_one_device(const Graph& graph, const Mesh& mesh,
+                          const std::vector<int>& body_of_microbatch) {
+  const PartitionOptions options{mesh, -1, int(body_of_microbatch.size())};
+  const Timetable timetable = lay_out(Schedule::one_f_one_b, 1, 1, options.microbatches, true);
+  return lower(partition(graph, options), options, {graph, timetable, body_of_microbatch});
+}
+
+// A second stream could start a gradient's reduction on one rank while another is in batch norm's.
+int streams_in_force(const Spec& spec, const SpmdProgram& program, const Origins& origins,
+                     std::vector<std::string>& notes) {
+  const bool communicates =
+      std::ranges::any_of(program.instructions, [&](const SpmdInstruction& instruction) {
+        return instruction.call() && origins[instruction.origin].op == "batch_norm";
+      });
+  if (spec.runtime.streams == 1 || (!communicates && spec.runtime.sync_batch_norm != true))
+    return spec.runtime.streams;
+  notes.push_back(
+      text("synchronised batch norm forces 1 stream, not the {} asked for", spec.runtime.streams));
+  return 1;
+}
+
+DType coarsest_type(const MeshProgram& whole, DType so_far) {
+  for (const Program& program : whole.programs) {
+    for (const Register& reg : program.registers) {
+      if (epsilon(reg.type.dtype) > epsilon(so_far)) so_far = reg.type.dtype;
+    }
+  }
+  return so_far;
+}
+
+void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled) {
+  const Graph& graph = *expansion.graph;
+  const Pipeline pipeline = spec.pipeline.value_or(Pipeline{});
+  const bool has_stages = spec.pipeline && spec.mesh.size(pipeline.axis) > 1;
+  const PartitionOptions options{spec.mesh, has_stages ? pipeline.axis : -1,
+                                 expansion.microbatches(), spec.runtime.manual};
+  if (double(options.stage_count() * pipeline.chunks +
+             graph.size() / int(graph.sections().size())) *
+          options.microbatches >
+      limits::scheduled_instructions) {
+    throw Unavailable(
+        text("the schedule has over {} instructions", limits::scheduled_instructions));
+  }
+  SpmdProgram program = partition(graph, options);
+  fill_buckets(program, spec.sharding.bucket_bytes);
+  for (const std::string& warning : program.warnings) {
+    if (std::ranges::count(compiled.notes, warning) == 0) compiled.notes.push_back(warning);
+  }
+  const int streams = streams_in_force(spec, program, graph.origins(), compiled.notes);
+  compiled.timetable = lay_out(pipeline.schedule, options.stage_count(), pipeline.chunks,
+                               options.microbatches, spec.train.has_value());
+  compiled.dependence = Dependence(graph, std::move(program.node_of_watch));
+  compiled.forbidden_calls = std::move(program.forbidden_calls);
+  compiled.mesh = lower(std::move(program), options,
+                        {graph, compiled.timetable, expansion.body_of_microbatch, streams});
+}
+
+}  // namespace
+
+Dependence::Dependence(const Graph& graph, std::vector<int> node_of_watch)
+    : node_of_watch_(std::move(node_of_watch)) {
+  std::map<int, int> stored;
+  for (int id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    edges_.insert(edges_.end(), node.operands.begin(), node.operands.end());
+    // A gradient is counted as following from its value, though it may not read it.
+    if (node.forward >= 0) edges_.push_back(node.forward);
+    edges_end_.push_back(int(edges_.size()));
+    if (node.as<node::Store>()) stored[node.operands[0]] = id;
+  }
+  for (int& node : node_of_watch_) {
+    if (stored.contains(node)) node = stored.at(node);
+  }
+}
+
+std::vector<bool> Dependence::downstream_of(const std::vector<int>& sources) const {
+  std::vector<bool> reached(edges_end_.size());
+  for (const int watch : sources) reached[node_of_watch_[watch]] = true;
+  for (size_t node = 0, edge = 0; node < reached.size(); ++node) {
+    for (; edge < size_t(edges_end_[node]); ++edge) {
+      if (reached[edges_[edge]]) reached[node] = true;
+    }
+  }
+  std::vector<bool> watches;
+  for (const int node : node_of_watch_) watches.push_back(reached[node]);
+  return watches;
+}
+
+Compiled compile(const Spec& spec, const CompileOptions& options) {
+  Origins origins;
+  DataBuilder data(spec, origins, options.widens);
+  const Expansion whole_batch = expand_spec(
+      spec, {false, false, options.widens, nullptr, nullptr, options.opened_block}, data, origins);
+
+  const bool has_microbatches = spec.train && spec.train->microbatches > 1;
+  const bool reference_has_them = has_microbatches && spec.train->reference_has_microbatches;
+  std::optional<Expansion> in_microbatches;
+  try {
+    if (has_microbatches)
+      in_microbatches =
+          expand_spec(spec, {false, true, options.widens, &whole_batch}, data, origins);
+  } catch (const InputError&) {
+    // Otherwise it only tells blocks their shapes, and a `reference` need not suit a microbatch.
+    if (reference_has_them) throw;
+  }
+  const Expansion* shapes = !has_microbatches ? &whole_batch
+                            : in_microbatches ? &*in_microbatches
+                                              : nullptr;
+  Expansion on_mesh =
+      expand_spec(spec, {true, true, options.widens, &whole_batch, shapes, options.opened_block},
+                  data, origins);
+
+  Compiled compiled;
+  add_mesh_program(spec, on_mesh, compiled);
+  compiled.coarsest_type =
+      coarsest_type(compiled.mesh, options.widens ? DType::float64 : spec.dtype);
+  if (options.for_running) {
+    const Expansion& reference = reference_has_them ? in_microbatches.value() : whole_batch;
+    compiled.reference =
+        on_one_device(*reference.graph, reference.mesh, reference.body_of_microbatch);
+    compiled.initial_data = on_one_device(data.initial_graph(), reference.mesh, {0});
+    compiled.input_data = on_one_device(data.input_graph(), reference.mesh, {0});
+    compiled.coarsest_type = coarsest_type(compiled.reference, compiled.coarsest_type);
+  }
+  compiled.sources = data.sources();
+  compiled.plain_steps = whole_batch.plain_steps;
+  compiled.data_placements = std::move(on_mesh.data_placements);
+  compiled.parameter_count = on_mesh.parameter_count;
+  compiled.inner_steps = std::move(on_mesh.inner_steps);
+  compiled.written_calls = std::move(on_mesh.written_calls);
+  compiled.defects = std::move(on_mesh.defects);
+  compiled.error_after_call = std::move(on_mesh.error_after_call);
+  return compiled;
+}
+
+}  // namespace shardcheck

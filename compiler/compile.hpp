@@ -1,0 +1,59 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/expand/expansion.hpp"
+#include "compiler/partition/schedule.hpp"
+
+namespace shardcheck {
+
+/// Which of a program's watched tensors are computed from which.
+class Dependence {
+ public:
+  Dependence() = default;
+  Dependence(const Graph& graph, std::vector<int> node_of_watch);
+
+  /// For each watch, whether it is computed from one of `sources`, or is one.
+  std::vector<bool> downstream_of(const std::vector<int>& sources) const;
+
+ private:
+  std::vector<int> edges_;  // Each node's operands, one node after another.
+  std::vector<int> edges_end_;
+  std::vector<int> node_of_watch_;
+};
+
+/// Everything that a spec compiles to.
+struct Compiled {
+  std::vector<DataSource> sources;
+  MeshProgram initial_data;  ///< Each watch's `order` is its number in `sources`.
+  MeshProgram input_data;
+  MeshProgram reference;
+  MeshProgram mesh;
+
+  Timetable timetable;
+  Dependence dependence;  ///< Of the mesh's watches.
+  std::map<std::string, Object> plain_steps;
+  std::map<std::string, Placement> data_placements;
+  int64_t parameter_count = 0;
+  DType coarsest_type = DType::float64;  ///< Of all floating tensors.
+
+  std::vector<Named> inner_steps;
+  WrittenCalls written_calls;
+  std::vector<Defect> defects;
+  std::vector<Finding> forbidden_calls;
+  std::optional<InputError> error_after_call;
+  std::vector<std::string> notes;
+};
+
+struct CompileOptions {
+  bool widens = false;            ///< Everything is float64, on data rounded to the spec's types.
+  bool for_running = true;        ///< Otherwise only `mesh` is made.
+  std::string opened_block = {};  ///< See ExpandOptions.
+};
+
+Compiled compile(const Spec& spec, const CompileOptions& options = {});
+
+}  // namespace shardcheck

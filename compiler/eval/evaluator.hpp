@@ -1,0 +1,18 @@
+#pragma once
+
+#include "compiler/eval/scope.hpp"
+
+namespace shardcheck {
+
+struct Site;
+
+/// Works out the plain values of `expr`, and adds its tensors to the site's graph.
+Object evaluate(const Expr& expr, Site& site);
+
+/// The same where a bare name stands for itself, unless a module's argument binds it to words.
+Object evaluate_word(const Expr& expr, Site& site);
+
+/// An expression that may give no tensor.
+Object evaluate_constant(const Expr& expr, Scope& scope, const Spec& spec);
+
+}  // namespace shardcheck

@@ -1,0 +1,73 @@
+#include "compiler/eval/functions.hpp"
+#include "compiler/eval/site.hpp"
+#include "core/error.hpp"
+
+namespace shardcheck {
+namespace {
+
+// No dims, as in torch, means all of them.
+std::vector<int> reduced_dims(const Arguments& a) {
+  const Value x = a.x();
+  if (!a.has("dim") || a.integers("dim").empty() || x.ndim() == 0) return first_dims(x.ndim());
+  std::vector<int> dims;
+  for (const int64_t dim : a.integers("dim")) {
+    if (contains(dims, x.dim(dim))) throw InputError(text("dim {} is named twice", dim));
+    insert_sorted(dims, x.dim(dim));
+  }
+  return dims;
+}
+
+template <Reduction reduction>
+Object reduced(const Arguments& a, Site& site) {
+  const Value x = cast(a.x(), dtype_argument(a, site, a.x().dtype()));
+  return reduce(x, reduction, reduced_dims(a), a.boolean("keepdim", false));
+}
+
+Object argmax(const Arguments& a, Site& /*site*/) {
+  const Value x = a.has("dim") ? a.x() : flatten(a.x(), 0, -1);
+  const int dim = x.dim(a.integer("dim", 0));
+  const Value index = top_indices(x, dim, 1, true);
+  if (!a.boolean("keepdim", false)) return squeeze(index, {dim});
+  return a.has("dim") ? index : reshape(index, Shape(a.x().ndim(), 1));
+}
+
+Object argsort(const Arguments& a, Site& /*site*/) {
+  const int dim = a.x().dim(a.integer("dim", -1));
+  return top_indices(a.x(), dim, a.x().size(dim), a.boolean("descending", false));
+}
+
+Object topk(const Arguments& a, Site& /*site*/) {
+  const int dim = a.x().dim(a.integer("dim", -1));
+  const Value indices = top_indices(a.x(), dim, a.integer("k"), a.boolean("largest", true));
+  return Object::List{gather(a.x(), dim, indices), indices};
+}
+
+Object var(const Arguments& a, Site& /*site*/) {
+  const double correction = a.number("correction", a.boolean("unbiased", true) ? 1 : 0);
+  return variance(a.x(), reduced_dims(a), correction, a.boolean("keepdim", false));
+}
+
+Object log_sum_exp(const Arguments& a, Site& /*site*/) {
+  return logsumexp(a.x(), reduced_dims(a), a.boolean("keepdim", false));
+}
+
+Object running_sum(const Arguments& a, Site& site) {
+  return cumsum(cast(a.x(), dtype_argument(a, site, a.x().dtype())), a.x().dim(a.integer("dim")));
+}
+
+}  // namespace
+
+Builtins reduction_functions() {
+  return {{"sum", "x dim|axis? keepdim? dtype?", reduced<Reduction::sum>},
+          {"mean", "x dim|axis? keepdim? dtype?", reduced<Reduction::avg>},
+          {"amax", "x dim|axis? keepdim? dtype?", reduced<Reduction::max>},
+          {"amin", "x dim|axis? keepdim? dtype?", reduced<Reduction::min>},
+          {"argmax", "x dim? keepdim?", argmax},
+          {"argsort", "x dim? descending? stable?", argsort},
+          {"topk", "x k dim? largest? sorted?", topk},
+          {"var", "x dim? unbiased? keepdim? correction?", var},
+          {"logsumexp", "x dim keepdim?", log_sum_exp},
+          {"cumsum", "x dim dtype?", running_sum}};
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,112 @@
+#include "compiler/expand/batch_layout.hpp"
+
+#include <algorithm>
+
+#include "compiler/ops/factors.hpp"
+#include "core/error.hpp"
+
+namespace shardcheck {
+namespace {
+
+// The batch lies within `dim`, inside a factor of `outer`.
+struct Tracked {
+  enum class State : uint8_t { absent, found, mixed };
+
+  State state = State::absent;
+  int dim = 0;
+  int64_t outer = 1;
+  int64_t batch = 0;
+
+  bool operator==(const Tracked&) const = default;
+};
+
+constexpr Tracked mixed{Tracked::State::mixed};
+
+int64_t flat_outer(const Tracked& tracked, const Shape& shape) {
+  return element_count({shape.begin(), shape.begin() + tracked.dim}) * tracked.outer;
+}
+
+Tracked through_reshape(const Tracked& tracked, const Shape& from, const Shape& to) {
+  const int64_t outer = flat_outer(tracked, from);
+  int64_t before = 1;
+  for (int dim = 0; dim < int(to.size()) && element_count(to) > 0 && outer % before == 0;
+       before *= to[dim++]) {
+    if (to[dim] % (outer / before * tracked.batch) == 0)
+      return {tracked.state, dim, outer / before, tracked.batch};
+  }
+  return mixed;
+}
+
+Tracked through_primitive(const Graph& graph, const Node& node, const std::vector<Tracked>& known) {
+  Tracked result;
+  for (size_t i = 0; i < node.operands.size(); ++i) {
+    Tracked own = known[node.operands[i]];
+    if (own.state == Tracked::State::absent) continue;
+    if (own == mixed) return mixed;
+    if (node.as<op::Reshape>())
+      return through_reshape(own, graph[node.operands[0]].type.shape, node.type.shape);
+    const Factors factors = factors_of(graph, node);
+    const int factor = factors.operands[i][own.dim];
+    own.dim = int(std::ranges::find(factors.result, factor) - factors.result.begin());
+    if (factor == Factors::whole || own.dim == node.type.ndim()) return mixed;
+    if (result.state == Tracked::State::found && result != own) return mixed;
+    result = own;
+  }
+  return result;
+}
+
+}  // namespace
+
+std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph) {
+  std::vector<Tracked> known(graph.size());
+  std::vector<std::optional<BatchLayout>> layouts(graph.size());
+  for (int id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const Section& section = graph.sections()[node.section];
+    if (node.as<node::Input>() && node.type.count() > 0 && node.type.ndim() > 0) {
+      known[id] = {Tracked::State::found, 0, 1, node.type.shape[0]};
+    } else if (!section.in_body() || section.backward) {
+      continue;
+    } else if (node.as<Op>()) {
+      known[id] = through_primitive(graph, node, known);
+    } else if (node.as<node::Named>() || node.as<node::Redirect>() || node.as<node::Enter>() ||
+               node.as<node::Whole>()) {
+      known[id] = known[node.operands[0]];
+    }
+    if (known[id].state == Tracked::State::found)
+      layouts[id] = {flat_outer(known[id], node.type.shape), known[id].batch};
+  }
+  return layouts;
+}
+
+std::vector<Segments> microbatch_rows(int64_t batch, const Cuts& cuts, const Mesh& mesh,
+                                      int microbatches) {
+  if (!std::ranges::all_of(cuts, &Cut::is_plain))
+    throw InputError("microbatches need a plain shard of dim 0");
+  const std::vector<int> ranks = mesh.group(0, axes_of(cuts));
+  std::vector<Segments> all(microbatches);
+  for (int j = 0; j < microbatches; ++j) {
+    Shape lengths;
+    for (const int rank : ranks) {
+      const Segments piece = piece_segments(batch, cuts, mesh, rank);
+      const Interval chunk = chunk_of(total_length(piece), microbatches, j);
+      for (const Interval& rows : select(piece, {chunk})) append(all[j], rows);
+      lengths.push_back(chunk.length);
+    }
+    const int64_t rows = total_length(all[j]);
+    const std::string hint =
+        text("make the batch a multiple of {}", int64_t(ranks.size()) * microbatches);
+    if (rows == 0)
+      throw InputError(text("of a batch of {}, microbatch {} would have no rows", batch, j), hint);
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      if (lengths[i] == piece_length(rows, cuts, mesh, ranks[i])) continue;
+      throw InputError(
+          text("of a batch of {}, the ranks' rows of microbatch {} would not be a shard(0)", batch,
+               j),
+          hint);
+    }
+  }
+  return all;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "compiler/ops/graph.hpp"
+
+namespace shardcheck {
+
+/// Where the batch is in a tensor whose rows were never mixed: row-major, the tensor is `outer` by
+/// `batch` by the rest.
+struct BatchLayout {
+  int64_t outer = 1;
+  int64_t batch = 0;
+};
+
+/// Follows dim 0 of the inputs through a graph of the whole batch. It gives an entry for each node.
+std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph);
+
+/// For each microbatch, the rows that it has, in its own order. Microbatch j is chunk j of each
+/// rank's piece. Throws InputError unless each is itself a shard(0) with at least one row.
+std::vector<Segments> microbatch_rows(int64_t batch, const Cuts& cuts, const Mesh& mesh,
+                                      int microbatches);
+
+}  // namespace shardcheck

@@ -1,0 +1,117 @@
+#include <algorithm>
+
+#include "compiler/eval/evaluator.hpp"
+#include "compiler/expand/blocks.hpp"
+
+namespace shardcheck {
+
+Value as_tensor(const Object& value, Graph& graph, std::string_view subject) {
+  const Value tensor = value.operand(graph, subject);
+  return cast(tensor, value.as<double>() ? graph.float_type : tensor.dtype());
+}
+
+BlockWalker::BlockWalker(ModelBuilder& model, Graph& graph, RankView& rank, const Named& step,
+                         Scope& outside, Import import)
+    : StepWalker(model.spec(), graph),
+      model_(model),
+      rank_(rank),
+      prefix_(step.name + "."),
+      import_(std::move(import)),
+      scope_(outside, [this](const std::string& alias,
+                             const Object& value) { return imported(alias, value); }),
+      phase_(model.site_for(step.name, outside).phase) {
+  unseen_prefix_ = prefix_.size();
+}
+
+Object BlockWalker::imported(const std::string& alias, const Object& outside) {
+  if (const auto* tensor = outside.as<Value>()) return import_(alias, *tensor);
+  if (!outside.as<Object::List>()) return outside;
+  Object::List items;
+  for (const Object& item : outside.list(""))
+    items.push_back(imported(text("{}.{}", alias, items.size()), item));
+  return items;
+}
+
+Value BlockWalker::run_local(const Steps& steps) {
+  const Object value = run(steps, scope_, prefix_);
+  return at_location(steps.back().location,
+                     [&] { return as_tensor(value, graph_, "a block's last step"); });
+}
+
+void BlockWalker::run_backward(const Steps& steps) {
+  phase_ = Phase::backward;
+  run(steps, scope_, prefix_);
+}
+
+Site BlockWalker::site_for(const std::string& name, Scope& scope) {
+  Site site{Site::Kind::model, spec_, graph_, &scope, name, phase_};
+  site.surroundings = this;
+  site.rank = &rank_;
+  return site;
+}
+
+Object BlockWalker::define(const Named& step, Object value, const Expr* /*expr*/, Site* /*site*/) {
+  if (step.name.ends_with(')') && phase_ != Phase::backward) {
+    throw InputError("inside a block, only the steps of `backward` may be named grad(NAME)");
+  }
+  if (value.as<Value>() && phase_ != Phase::backward &&
+      model_.options().opened_block + "." == prefix_) {
+    std::vector<Named>& known = model_.out().inner_steps;
+    Watch watch{step.name};
+    watch.order = std::ranges::find(known, step.name, &Named::name) - known.begin();
+    if (watch.order == int64_t(known.size())) known.push_back(step);
+    graph_.add(node::Observe{watch}, {*value.as<Value>()}, {});
+  }
+  return value;
+}
+
+// The params belong to the model, and the block sees them as it does any outside tensor.
+void BlockWalker::add_params(const std::vector<Definition>& params, const std::string& prefix,
+                             Scope& scope) {
+  if (params.empty()) return;
+  if (!rank_.is_reference && !model_.data().has(prefix + params[0].name)) {
+    throw InputError(text("one device never makes `{}{}`, so it has nothing to be compared with",
+                          prefix, params[0].name),
+                     "in a block that has a `reference`, pass params to a module as arguments");
+  }
+  Scope outside(scope, nullptr);
+  model_.add_params(params, prefix, outside);
+  for (const Definition& param : params) {
+    scope.define(
+        param, imported(prefix.substr(prefix_.size()) + param.name, outside.own().at(param.name)));
+  }
+}
+
+Object BlockWalker::run_block(const Named& /*step*/, const Block& /*block*/, Scope& /*scope*/) {
+  throw InputError("a `local` block cannot hold another");
+}
+
+Value add_reference_block(ModelBuilder& model, const Named& step, const Block& block,
+                          Scope& scope) {
+  Graph& graph = *model.out().graph;
+  RankView rank{model.out().mesh, 0, true};
+  BlockWalker walker(model, graph, rank, step, scope, [&](const std::string& alias, Value outside) {
+    if (!outside.node().needs_gradient) return outside;
+    const Restore origin(graph.context.origin, 0);
+    return graph.add(node::Named{{}, model.share_watch(outside, step, alias)}, {outside},
+                     outside.type());
+  });
+  if (block.reference) {
+    Site site = model.site_for(step.name, walker.scope());
+    return at_location(block.reference->location, [&] {
+      return as_tensor(evaluate(*block.reference, site), graph, "`reference`");
+    });
+  }
+  try {
+    return walker.run_local(block.local);
+  } catch (InputError& error) {
+    if (error.hint.empty() && model.spec().mesh.rank_count() > 1) {
+      error.hint =
+          "this is on one device, with whole tensors: a block with no `reference` must run there "
+          "too";
+    }
+    throw;
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,284 @@
+// A training step from end to end: the forward pass, the gradients, `after`, clipping and the
+// update.
+#include "compiler/expand/expansion.hpp"
+
+#include <algorithm>
+
+#include "compiler/autodiff/differentiate.hpp"
+#include "compiler/expand/model_builder.hpp"
+#include "compiler/expand/optimizer.hpp"
+
+namespace shardcheck {
+namespace {
+
+class Trainer {
+ public:
+  Trainer(ModelBuilder& model, const Train& train, DataBuilder& data)
+      : model_(model),
+        train_(train),
+        data_(data),
+        out_(model.out()),
+        graph_(*out_.graph),
+        late_(out_.microbatches() == 1 ? *model.body_scopes()[0] : model.outer_scope(), nullptr) {}
+
+  void add() {
+    graph_.context.tracks_gradients = false;
+    add_gradients();
+    run_with_gradients(train_.after, "grad", true);
+    if (train_.clip_grad_norm) clip(*train_.clip_grad_norm);
+    add_update();
+  }
+
+ private:
+  struct Trained {
+    Named name;
+    Value param;
+    Value gradient;  // Null if it is frozen.
+
+    const node::Variable& variable() const { return *param.node().as<node::Variable>(); }
+  };
+
+  std::optional<DType> honoured(std::optional<DType> type) const {
+    return type ? std::optional(graph_.honoured(*type)) : type;
+  }
+
+  Value loss_of(Scope& body) const {
+    const auto found = body.own().find(train_.loss.name);
+    if (found == body.own().end()) {
+      const std::string near = suggestion(train_.loss.name, body.visible_names());
+      throw InputError(train_.loss.location,
+                       text("`model` has no step `{}` to differentiate", train_.loss.name),
+                       near.empty() ? "name the scalar step in `train.loss`" : near);
+    }
+    const Value* loss = found->second.as<Value>();
+    if (loss && loss->type().count() == 1 && is_floating(loss->dtype())) return *loss;
+    throw InputError(loss ? location_of(*loss) : train_.loss.location,
+                     text("the loss `{}` must be a floating scalar, not {}", train_.loss.name,
+                          loss ? to_string(loss->type()) : found->second.description()),
+                     "reduce it with mean(...) or sum(...)");
+  }
+
+  Location location_of(Value step) const { return graph_.origins()[step.node().origin].location; }
+
+  void add_gradients() {
+    const int forward_end = graph_.size();
+    const double weight = train_.averages_microbatches ? 1.0 / out_.microbatches() : 1.0;
+    Differentiator differentiator(graph_, honoured(train_.grad_dtype));
+    std::vector<Value> losses;
+    for (const auto& body : model_.body_scopes()) {
+      const Value loss = losses.emplace_back(loss_of(*body));
+      if (!loss.node().needs_gradient) continue;
+      Section section = graph_.sections()[loss.node().section];
+      section.backward = true;
+      const Restore in_backward(graph_.context.section, graph_.section_number(section));
+      model_.set_origin("full", {train_.loss.name, location_of(loss)}, Phase::backward);
+      const Value seed = full(graph_, loss.type(), weight);
+      seed.node().ends_call = true;
+      seed.node().forward = loss.id;
+      differentiator.add_gradient(loss, seed);
+    }
+    if (out_.microbatches() > 1) add_total_loss(losses, weight);
+    differentiator.sweep(0, forward_end);
+
+    for (const auto& [name, param] : model_.params()) trained_.push_back({name, param, {}});
+    std::vector<Trained*> by_readiness;
+    for (Trained& one : trained_) {
+      model_.position_of(one.name.name);
+      if (one.param.node().needs_gradient) by_readiness.push_back(&one);
+    }
+    std::ranges::sort(by_readiness, std::greater(),
+                      [&](const Trained* one) { return model_.position_of(one->name.name); });
+    for (Trained* one : by_readiness)
+      finish_gradient(*one, differentiator.take_gradients(one->param));
+  }
+
+  void add_total_loss(std::vector<Value> losses, double weight) {
+    const Named name{train_.loss.name, location_of(losses[0])};
+    model_.set_origin("", name, Phase::forward);
+    const int first = losses[0].id;
+    for (Value& loss : losses) {
+      const Restore in_body(graph_.context.section, loss.node().section);
+      const Value wide = widened(loss);
+      loss = graph_.add_direct(node::Accumulate{first, false}, {wide}, wide.type());
+    }
+    const Value total = cast(graph_.add(node::Total{}, losses, losses[0].type()) * weight,
+                             graph_[first].type.dtype);
+    model_.observe(total, model_.watch(name, Watch::Role::step, Period::forward));
+    model_.note(total, {name.name});
+    late_.set(name.name, total);
+  }
+
+  void finish_gradient(Trained& one, std::vector<Value> terms) {
+    const TensorType type{honoured(train_.grad_dtype).value_or(one.param.dtype()),
+                          one.param.shape()};
+    model_.set_origin("", one.name, Phase::backward);
+    if (terms.empty()) terms.push_back(full(graph_, type, 0));
+    const Restore of_param(graph_.context.forward, one.param.id);
+    one.gradient = graph_.add_direct(node::Total{one.variable().in_update}, terms, type);
+    const bool is_replaced =
+        std::ranges::count(train_.after, text("grad({})", one.name.name), &Step::name) > 0;
+    const Watch::Role role =
+        is_replaced ? Watch::Role::replaced_gradient : Watch::Role::param_gradient;
+    model_.observe(one.gradient, model_.watch(one.name, role, Period::backward));
+  }
+
+  Value placed(Value value, const Placement& placement) {
+    return graph_.add_direct(
+        node::Named{PlacementRequest::exactly(placement, out_.mesh), {}, "sharding"}, {value},
+        value.type());
+  }
+
+  // Runs steps that may use grad(param), and gives the values of those that are `prefix(NAME)`.
+  std::map<std::string, Value> run_with_gradients(const Steps& steps, const std::string& prefix,
+                                                  bool compared) {
+    if (steps.empty()) return {};
+    Scope gradients(late_, nullptr);
+    std::map<std::string, const Trained*> by_gradient;
+    std::map<std::string, Value> results;
+    for (const Trained& one : trained_) {
+      if (!one.gradient) continue;
+      const std::string name = text("grad({})", one.name.name);
+      gradients.set(name, one.gradient);
+      model_.note(one.gradient, {name, one.variable().in_use});
+      by_gradient[name] = &one;
+      results[text("{}({})", prefix, one.name.name)] = prefix == "grad" ? one.gradient : one.param;
+    }
+    for (const auto& [name, state] : states_) results[text("next({})", name.name)] = state;
+    // A sharded gradient is gathered only if a step asks for it.
+    Scope scope(gradients, [&](const std::string& name, const Object& value) -> Object {
+      if (!by_gradient.contains(name)) return value;
+      const Trained& one = *by_gradient.at(name);
+      const Restore origin(graph_.context.origin);
+      model_.set_origin("", one.name, Phase::update);
+      const Value seen = placed(one.gradient, one.variable().in_use);
+      model_.note(seen, {name, one.variable().in_use});
+      return seen;
+    });
+    model_.run_late_steps(steps, scope, results, compared);
+    std::map<std::string, Value> given;
+    for (const auto& [name, value] : scope.own()) {
+      if (results.contains(name)) {
+        given[name.substr(prefix.size() + 1, name.size() - prefix.size() - 2)] = value.tensor("");
+      } else {
+        late_.set(name, value);
+      }
+    }
+    for (Trained& one : trained_) {
+      if (prefix != "grad" || !given.contains(one.name.name)) continue;
+      model_.set_origin("", one.name, Phase::update);
+      one.gradient = placed(given.at(one.name.name), one.variable().in_update);
+    }
+    return given;
+  }
+
+  void clip(const Limit& limit) {
+    const Named name{"grad_norm", limit.location};
+    if (late_.peek(name.name))
+      throw InputError(limit.location,
+                       "`clip_grad_norm` makes `grad_norm`, which is defined already");
+    model_.set_origin("", name, Phase::update);
+    DType type = DType::float32;
+    for (const Trained& one : trained_)
+      type = one.gradient ? promote(type, one.gradient.dtype()) : type;
+    std::vector<Value> squares{full(graph_, {type, {}}, 0)};
+    for (const Trained& one : trained_) {
+      if (!one.gradient) continue;
+      const Value each = map(Function::mul, {one.gradient, one.gradient}, type);
+      squares.push_back(reduce(each, Reduction::sum, first_dims(each.ndim())));
+    }
+    if (squares.size() > 1) squares.erase(squares.begin());
+    const Value norm =
+        map(Function::sqrt, {graph_.add(node::Total{Placement{}}, squares, {type, {}})});
+    model_.observe(norm, model_.watch(name, Watch::Role::step, Period::after));
+    const Value factor =
+        map(Function::minimum, {number(graph_, limit.value) / (norm + 1e-6), number(graph_, 1)});
+    for (Trained& one : trained_) {
+      if (one.gradient)
+        one.gradient = map(Function::mul, {one.gradient, factor}, one.gradient.dtype());
+    }
+  }
+
+  void add_update() {
+    // With both, the optimizer is the truth that the hand-written update is held against.
+    const bool is_written = model_.options().on_mesh || !train_.optimizer;
+    std::map<std::string, Value> next;
+    if (is_written) {
+      for (const int source : data_.initial_values(train_.state, "", late_)) {
+        states_.push_back(model_.add_state(source));
+        late_.set(states_.back().name.name, states_.back().value);
+      }
+      next = run_with_gradients(train_.update, "next", !train_.optimizer);
+    }
+    std::optional<OptimizerRule> rule;
+    model_.set_origin("", {}, Phase::update);
+    if (train_.optimizer) rule.emplace(*train_.optimizer, graph_);
+    for (const Trained& one : trained_) {
+      if (next.contains(one.name.name)) {
+        const Value value = next.at(one.name.name);
+        keep({one.name.name, location_of(value)}, one.param, value, true);
+      } else if (rule && one.gradient) {
+        model_.set_origin(train_.optimizer->name, {one.name.name, train_.optimizer->location},
+                          Phase::update);
+        keep(one.name, one.param, optimised(one, *rule), true);
+      }
+    }
+    for (const auto& [name, state] : states_) {
+      if (next.contains(name.name)) keep(name, state, next.at(name.name), !train_.optimizer);
+    }
+  }
+
+  Value optimised(const Trained& one, const OptimizerRule& rule) {
+    const TensorType type{honoured(train_.master_dtype).value_or(one.param.dtype()),
+                          one.param.shape()};
+    const auto state_from = [&](std::optional<int> source) {
+      return graph_.add(
+          node::Variable{Storage::optimizer, source, 0, one.variable().in_update, one.param.id}, {},
+          type);
+    };
+    const bool decays = std::ranges::none_of(train_.no_decay, [&](const Named& pattern) {
+      return matches(pattern.name, one.name.name);
+    });
+    const auto new_state = [&] { return state_from({}); };
+    if (type == one.param.type())
+      return rule.updated(placed(one.param, one.variable().in_update), one.gradient, decays,
+                          new_state);
+    const Value master = state_from(one.variable().source);
+    return store(master, rule.updated(master, one.gradient, decays, new_state));
+  }
+
+  void keep(const Named& name, Value variable, Value value, bool compared) {
+    model_.set_origin("", name, Phase::update);
+    store(variable, value);
+    Watch watch = model_.watch(name, Watch::Role::updated, Period::updated);
+    if (!compared) watch.part = Watch::Part::unknown;
+    model_.observe(variable, watch);
+  }
+
+  ModelBuilder& model_;
+  const Train& train_;
+  DataBuilder& data_;
+  Expansion& out_;
+  Graph& graph_;
+  Scope late_;  // What the steps after the backward pass see.
+  std::vector<Trained> trained_;
+  std::vector<ModelBuilder::Variable> states_;
+};
+
+}  // namespace
+
+Expansion expand_spec(const Spec& spec, const ExpandOptions& options, DataBuilder& data,
+                      Origins& origins) {
+  Expansion out{std::make_unique<Graph>(origins, options.widens ? DType::float64 : spec.dtype),
+                options.on_mesh ? spec.mesh : spec.mesh.of_ones()};
+  out.graph->ignores_casts = options.widens;
+  ModelBuilder model(spec, options, data, out);
+  model.build_forward();
+  if (spec.train) Trainer(model, *spec.train, data).add();
+  for (const auto& [name, statistic] : model.statistics()) {
+    model.observe(statistic, model.watch(name, Watch::Role::updated, Period::updated));
+  }
+  if (options.on_mesh) model.check_all_matched();
+  return out;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,345 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "compiler/autodiff/differentiate.hpp"
+#include "compiler/expand/blocks.hpp"
+#include "compiler/expand/rank_code.hpp"
+#include "compiler/spec/limits.hpp"
+
+namespace shardcheck {
+namespace {
+
+class BlockReader {
+ public:
+  BlockReader(ModelBuilder& model, const Named& step, const Block& block, Scope& scope)
+      : model_(model),
+        step_(step),
+        block_(block),
+        scope_(scope),
+        mesh_(model.out().mesh),
+        graph_(*model.out().graph) {}
+
+  Value add() {
+    read_all_ranks();
+    check_patterns(block_.in, "in");
+    check_patterns(block_.grads, "grads");
+    const TensorType type = check_value();
+    bool gives_gradient = code_->backward_refusal.has_value();
+    for (size_t i = 0; i < operands_.size(); ++i) {
+      check_gradient(int(i));
+      gives_gradient = gives_gradient || code_->operands[i].gets_gradient;
+    }
+    model_.set_origin("", step_, model_.site_for(step_.name, scope_).phase);
+    const Value result = graph_.add(node::Block{code_}, operands_, type);
+    result.node().needs_gradient = result.node().needs_gradient && gives_gradient && !code_->misfit;
+    model_.note(result, {step_.name, code_->out});
+    return result;
+  }
+
+ private:
+  // Ranks differ only along the axes that the code asks about, and those that cut unevenly. Reading
+  // can reveal more of them, and then the wider group is read.
+  void read_all_ranks() {
+    std::unordered_map<int, int> variant_of_rank;
+    for (bool complete = false; !complete;) {
+      code_->axes = axes_;
+      code_->variant_at.clear();
+      for (const int rank : mesh_.group(0, code_->axes)) {
+        const auto [entry, is_new] = variant_of_rank.try_emplace(rank);
+        if (is_new) entry->second = variant_number(read_rank(rank));
+        code_->variant_at.push_back(entry->second);
+        if (axes_ != code_->axes) break;
+      }
+      complete = axes_ == code_->axes;
+    }
+  }
+
+  int variant_number(RankCode code) {
+    std::vector<int>& alike = variants_by_hash_[hash_of(code)];
+    for (const int number : alike) {
+      if (code_->variants[number] == code) return number;
+    }
+    alike.push_back(int(code_->variants.size()));
+    code_->variants.push_back(std::move(code));
+    return alike.back();
+  }
+
+  RankCode read_rank(int rank) {
+    Graph graph(graph_.origins(), graph_.float_type);
+    graph.ignores_casts = graph_.ignores_casts;
+    const bool differentiates = graph_.context.tracks_gradients;
+    graph.context.tracks_gradients = differentiates && !block_.backward;
+    RankView view{mesh_, rank, false, &model_.out().written_calls};
+    std::map<int, Value> pieces;
+    BlockWalker walker(
+        model_, graph, view, step_, scope_, [&](const std::string& alias, Value outside) {
+          const int operand = operand_for(alias, outside);
+          const Shape shape =
+              piece_shape(outside.shape(), code_->operands[operand].seen, mesh_, rank);
+          const Value piece = graph.add(node::Piece{operand}, {}, {outside.dtype(), shape});
+          piece.node().needs_gradient =
+              outside.node().needs_gradient && graph.context.tracks_gradients;
+          return pieces[operand] = piece;
+        });
+    Value value;
+    try {
+      value = walker.run_local(block_.local);
+    } catch (InputError& error) {
+      stop_at_error(error, graph, rank);
+    }
+    const int backward_start = graph.size();
+    std::vector<Value> gradients;
+    if (value && differentiates) {
+      gradients =
+          block_.backward ? written_gradients(walker, value) : derived_gradients(value, pieces);
+    }
+    for (const int axis : view.asked) insert_sorted(axes_, axis);
+    if ((nodes_read_ += graph.size()) > 4 * limits::primitives) {
+      throw InputError(text("over all ranks, this block expands to over {} primitive ops",
+                            4 * limits::primitives));
+    }
+    return rank_code(graph, backward_start, value, gradients);
+  }
+
+  // A call with unequal pieces can make later shapes wrong. So if the rank has made one, it stops
+  // here in a call that nothing matches, and the matcher gets to speak first.
+  void stop_at_error(InputError& error, Graph& graph, int rank) {
+    if (error.hint.empty())
+      error.hint = text("this is on rank {}, where each tensor is that rank's piece", rank);
+    bool has_called = false;
+    for (int id = 0; id < graph.size(); ++id) has_called = has_called || graph[id].as<Call>();
+    if (!has_called || !model_.expected_shape(step_.name)) throw error;
+    if (!model_.out().error_after_call) model_.out().error_after_call = error;
+    graph.add(Call{Collective::recv}, {}, {});
+  }
+
+  Value entering_gradient(Value value) {
+    Graph& graph = *value.graph;
+    graph.context = {graph.origins().number({"", step_.name, step_.location, Phase::backward})};
+    graph.context.tracks_gradients = false;
+    const Value entering = graph.add(node::Piece{}, {}, value.type());
+    double copies = 1;
+    for (const Partial& partial : claim_of_value(value.type().shape).partials) {
+      if (partial.op == Reduction::avg) copies *= mesh_.size(partial.axis);
+    }
+    return copies == 1 ? entering : entering / copies;
+  }
+
+  std::vector<Value> derived_gradients(Value value, const std::map<int, Value>& pieces) {
+    if (!value.node().needs_gradient) return {};
+    const int end = value.graph->size();
+    Differentiator differentiator(*value.graph);
+    differentiator.add_gradient(value, entering_gradient(value));
+    try {
+      differentiator.sweep(0, end);
+    } catch (const InputError& refusal) {
+      if (!code_->backward_refusal) code_->backward_refusal = refusal;
+      return {};
+    }
+    std::vector<Value> gradients(operands_.size());
+    for (const auto& [operand, piece] : pieces) {
+      for (const Value& term : differentiator.take_gradients(piece)) {
+        gradients[operand] = gradients[operand] ? gradients[operand] + term : term;
+      }
+    }
+    return trimmed_gradients(std::move(gradients));
+  }
+
+  std::vector<Value> written_gradients(BlockWalker& walker, Value value) {
+    walker.scope().set(text("grad({})", step_.name.substr(step_.name.rfind('.') + 1)),
+                       entering_gradient(value));
+    walker.run_backward(*block_.backward);
+    std::vector<Value> gradients;
+    for (const Step& step : *block_.backward) {
+      if (!step.name.starts_with("grad(")) continue;
+      const std::string alias = step.name.substr(5, step.name.size() - 6);
+      const auto found = std::ranges::find(aliases_, alias);
+      if (found == aliases_.end()) {
+        throw InputError(step.location,
+                         text("`{}` is no outside tensor that the block uses", alias),
+                         suggestion(alias, aliases_));
+      }
+      const size_t operand = found - aliases_.begin();
+      if (!operands_[operand].node().needs_gradient) continue;
+      gradients.resize(std::max(gradients.size(), operand + 1));
+      gradients[operand] = at_location(step.location, [&] {
+        return cast(walker.scope().own().at(step.name).tensor(text("`{}`", step.name)),
+                    operands_[operand].dtype());
+      });
+    }
+    return gradients;
+  }
+
+  static std::vector<Value> trimmed_gradients(std::vector<Value> gradients) {
+    while (!gradients.empty() && !gradients.back()) gradients.pop_back();
+    return gradients;
+  }
+
+  int operand_for(const std::string& alias, Value outside) {
+    if (const auto found = std::ranges::find(aliases_, alias); found != aliases_.end())
+      return int(found - aliases_.begin());
+    const ModelBuilder::Known* known = model_.known(outside);
+    const std::vector<std::string> names{alias, known ? known->name : alias};
+    const Placement replicated = Placement::replicated(outside.ndim());
+    BlockCode::Operand operand{replicated, replicated, model_.share_watch(outside, step_, alias)};
+    if (const auto request = request_for(block_.in, names, outside.ndim(), mesh_)) {
+      operand.seen = checked(request->over(replicated, outside.shape(), mesh_), request->location);
+    } else if (known && known->placement) {
+      operand.seen = *known->placement;
+    } else if (mesh_.rank_count() > 1) {
+      throw InputError(
+          step_.location,
+          text("`in` must say how the block `{}` sees the step `{}`", step_.name, alias),
+          text("for example: in: {{{}: {{{}: replicate}}}}", alias,
+               mesh_.name(mesh_.long_axes()[0])));
+    }
+    operand.gradient_claim = operand.seen.shards();
+    if (const auto request = request_for(block_.grads, names, outside.ndim(), mesh_)) {
+      operand.gradient_claim =
+          checked(request->over(operand.gradient_claim, outside.shape(), mesh_), request->location);
+      operand.share_watch.location = request->location;
+    }
+    for (const int axis : uneven_axes(outside.shape(), operand.seen, mesh_))
+      insert_sorted(axes_, axis);
+    used_names_.insert(used_names_.end(), names.begin(), names.end());
+    aliases_.push_back(alias);
+    operands_.push_back(outside);
+    code_->operands.push_back(std::move(operand));
+    return int(operands_.size()) - 1;
+  }
+
+  Placement checked(Placement placement, const Location& location) const {
+    const auto& pipeline = model_.spec().pipeline;
+    if (pipeline && !placement.is_replicated_on(pipeline->axis)) {
+      throw InputError(location, text("nothing can be placed on `{}`, which is the pipeline's axis",
+                                      mesh_.name(pipeline->axis)));
+    }
+    return placement;
+  }
+
+  void check_patterns(const std::vector<PlacementRule>& rules, const char* key) const {
+    for (const PlacementRule& rule : rules) {
+      const auto is_match = [&](const std::string& name) { return matches(rule.pattern, name); };
+      // A branch that no rank of this mesh takes may use a tensor that is only in scope.
+      if (std::ranges::any_of(used_names_, is_match) ||
+          std::ranges::any_of(scope_.visible_names(), is_match))
+        continue;
+      throw InputError(
+          rule.location,
+          text("`{}` in `{}` matches no tensor that the block can see", rule.pattern, key),
+          suggestion(rule.pattern, used_names_));
+    }
+  }
+
+  Placement claim_of_value(const Shape& shape) const {
+    const auto request = request_for(block_.out, {step_.name}, int(shape.size()), mesh_);
+    return request ? checked(request->placement, request->location)
+                   : Placement::replicated(int(shape.size()));
+  }
+
+  const RankCode& code_of(int rank) const { return code_->variants[code_->variant(mesh_, rank)]; }
+
+  const TensorType* value_of(int rank) const {
+    const RankCode& code = code_of(rank);
+    return code.value == no_register ? nullptr : &code.registers[code.value];
+  }
+
+  // The shape that the pieces give if they are put side by side.
+  Shape joined_shape(const Placement& claim) const {
+    Shape shape(claim.cuts.size());
+    for (size_t dim = 0; dim < shape.size(); ++dim) {
+      for (const int rank : mesh_.group(0, axes_of(claim.cuts[dim]))) {
+        if (value_of(rank) && value_of(rank)->shape.size() == shape.size())
+          shape[dim] += value_of(rank)->shape[dim];
+      }
+    }
+    return shape;
+  }
+
+  template <class PieceOf>
+  std::optional<Misfit> find_misfit(const TensorType& whole, const Placement& claim,
+                                    const PieceOf& piece_of) const {
+    Axes axes = code_->axes;
+    for (const int axis : uneven_axes(whole.shape, claim, mesh_)) insert_sorted(axes, axis);
+    const auto is_wrong = [&](int rank) {
+      const TensorType* piece = piece_of(rank);
+      return piece &&
+             *piece != TensorType{whole.dtype, piece_shape(whole.shape, claim, mesh_, rank)};
+    };
+    if (std::ranges::none_of(mesh_.group(0, axes), is_wrong)) return std::nullopt;
+    Misfit misfit;
+    for (int rank = 0; rank < mesh_.rank_count(); ++rank) {
+      if (is_wrong(rank)) misfit.ranks.push_back(rank);
+    }
+    const int first = misfit.ranks[0];
+    misfit.message = text("Rank {} has {}. Claimed {}, its piece of {} would be {}.", first,
+                          *piece_of(first), describe(claim, mesh_), whole.shape,
+                          TensorType{whole.dtype, piece_shape(whole.shape, claim, mesh_, first)});
+    return misfit;
+  }
+
+  void report(const Misfit& misfit, const Watch& watch) {
+    Finding finding{
+        FindingKind::value,
+        text("{} has pieces whose shapes do not fit its claim\n{}", watch.name, misfit.message),
+        watch.location, watch.name, 0};
+    finding.ranks = misfit.ranks;
+    finding.fix =
+        "Make the code give each rank that piece: it may lack a gather or a split, or cut another "
+        "dim.";
+    model_.out().defects.push_back({std::move(finding), watch.key(), watch.order});
+  }
+
+  TensorType check_value() {
+    const Shape* expected = model_.expected_shape(step_.name);
+    const auto stopped = [](const RankCode& code) { return code.value == no_register; };
+    if (std::ranges::any_of(code_->variants, stopped)) {
+      code_->misfit = Misfit{};
+      code_->out = Placement::replicated(int(expected->size()));
+      return {value_of(0) ? value_of(0)->dtype : graph_.float_type, *expected};
+    }
+    code_->out = claim_of_value(expected ? *expected : value_of(0)->shape);
+    TensorType whole{value_of(0)->dtype, expected ? *expected : joined_shape(code_->out)};
+    if (const auto request = request_for(block_.out, {step_.name}, whole.ndim(), mesh_))
+      request->over(code_->out, whole.shape, mesh_);
+    code_->misfit = find_misfit(whole, code_->out, [&](int rank) { return value_of(rank); });
+    if (code_->misfit)
+      report(*code_->misfit, model_.watch(step_, Watch::Role::step, model_.period()));
+    return whole;
+  }
+
+  void check_gradient(int index) {
+    BlockCode::Operand& operand = code_->operands[index];
+    const auto gradient_in = [&](const RankCode& code) {
+      const bool has = index < int(code.gradients.size()) && code.gradients[index] != no_register;
+      return has ? &code.registers[code.gradients[index]] : nullptr;
+    };
+    operand.gets_gradient = std::ranges::any_of(code_->variants, gradient_in);
+    operand.misfit = find_misfit(operands_[index].type(), operand.gradient_claim,
+                                 [&](int rank) { return gradient_in(code_of(rank)); });
+    if (operand.misfit && !code_->misfit) report(*operand.misfit, operand.share_watch);
+  }
+
+  ModelBuilder& model_;
+  const Named& step_;
+  const Block& block_;
+  Scope& scope_;
+  const Mesh& mesh_;
+  Graph& graph_;
+
+  std::shared_ptr<BlockCode> code_ = std::make_shared<BlockCode>();
+  std::vector<Value> operands_;
+  std::vector<std::string> aliases_;
+  std::vector<std::string> used_names_;
+  Axes axes_;
+  std::unordered_map<size_t, std::vector<int>> variants_by_hash_;
+  int64_t nodes_read_ = 0;
+};
+
+}  // namespace
+
+Value add_mesh_block(ModelBuilder& model, const Named& step, const Block& block, Scope& scope) {
+  return BlockReader(model, step, block, scope).add();
+}
+
+}  // namespace shardcheck

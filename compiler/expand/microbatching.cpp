@@ -1,0 +1,80 @@
+#include "compiler/expand/microbatching.hpp"
+
+#include "compiler/ops/primitives.hpp"
+
+namespace shardcheck {
+
+Microbatching::Microbatching(const Spec& spec, const ExpandOptions& options,
+                             const DataBuilder& data)
+    : spec_(spec), whole_batch_(options.whole_batch) {
+  if (!options.with_microbatches || !spec.train || spec.train->microbatches == 1) return;
+  count_ = spec.train->microbatches;
+  const Location& location = spec.train->microbatches_location;
+  const DataSource* first = nullptr;
+  for (const DataSource& input : data.sources()) {
+    if (!input.is_input) continue;
+    if (input.type.ndim() == 0) {
+      throw InputError(
+          location,
+          text("microbatches cut every input along dim 0, but `{}` has no dims", input.name),
+          "make it a var, or a step of `train.before`");
+    }
+    const auto request = request_for(spec.place, {input.name}, input.type.ndim(), spec.mesh);
+    const Cuts cuts = request ? request->placement.cuts[0] : Cuts{};
+    if (first && cuts != cuts_) {
+      throw InputError(location, text("with microbatches, all inputs must be placed alike on dim "
+                                      "0, but `{}` and `{}` are not",
+                                      first->name, input.name));
+    }
+    first = &input;
+    cuts_ = cuts;
+  }
+  if (!first) throw InputError(location, "microbatches need `inputs` to cut");
+  layouts_ = find_batch_layouts(*whole_batch_->graph);
+}
+
+Microbatching::Rows Microbatching::rows(int64_t batch) {
+  Rows& rows = rows_[batch];
+  if (!rows) {
+    rows = at_location(spec_.train->microbatches_location, [&] {
+      return std::make_shared<const std::vector<Segments>>(
+          microbatch_rows(batch, cuts_, spec_.mesh, count_));
+    });
+  }
+  return rows;
+}
+
+void Microbatching::relate(Watch& watch, const std::string& step) {
+  if (count_ == 1) return;
+  watch.per_microbatch = true;
+  if (spec_.train->reference_has_microbatches) return;
+  watch.part = Watch::Part::unknown;
+  const auto node = whole_batch_->node_of_step.find(step);
+  if (node == whole_batch_->node_of_step.end()) return;
+  if (const std::optional<BatchLayout>& layout = layouts_[node->second]) {
+    watch.part = Watch::Part::rows;
+    watch.outer = layout->outer;
+    watch.batch = layout->batch;
+    watch.rows = rows(layout->batch);
+  }
+}
+
+Value Microbatching::whole_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch) {
+  const auto node = whole_batch_->node_of_dropout.find(key);
+  if (node == whole_batch_->node_of_dropout.end() || x.type().count() == 0) return numbers;
+  const std::optional<BatchLayout>& layout = layouts_[node->second];
+  if (!layout) return numbers;
+  Graph& graph = *x.graph;
+  const auto integer = [&](int64_t value) { return whole_number(graph, value); };
+  const int64_t own_rows = total_length((*rows(layout->batch))[microbatch]);
+  const Value inner = integer(x.type().count() / (layout->outer * own_rows));
+  const Value line = map(Function::floor_div, {numbers, inner});
+  const Value row_numbers =
+      graph.add(node::MicrobatchRows{rows(layout->batch)}, {}, {DType::int64, {own_rows}});
+  const Value table = reshape(row_numbers, with_dim(Shape(x.ndim(), 1), 0, own_rows));
+  const Value row = gather(table, 0, map(Function::mod, {line, integer(own_rows)}));
+  const Value outer = map(Function::floor_div, {line, integer(own_rows)});
+  return (outer * integer(layout->batch) + row) * inner + map(Function::mod, {numbers, inner});
+}
+
+}  // namespace shardcheck

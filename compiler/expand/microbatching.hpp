@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <memory>
+
+#include "compiler/expand/expansion.hpp"
+
+namespace shardcheck {
+
+/// How the batch is cut into microbatches, and how their tensors relate to the whole batch's.
+class Microbatching {
+ public:
+  using Rows = std::shared_ptr<const std::vector<Segments>>;
+
+  Microbatching(const Spec& spec, const ExpandOptions& options, const DataBuilder& data);
+
+  int count() const { return count_; }
+  Rows rows(int64_t batch);
+
+  /// Says in `watch` how one microbatch's `step`, or its gradient, is to be compared.
+  void relate(Watch& watch, const std::string& step);
+
+  /// See Surroundings::whole_batch_numbers.
+  Value whole_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch);
+
+ private:
+  const Spec& spec_;
+  const Expansion* whole_batch_;
+  int count_ = 1;
+  Cuts cuts_;  // Of every input's dim 0, on the spec's mesh.
+  std::vector<std::optional<BatchLayout>> layouts_;
+  std::map<int64_t, Rows> rows_;
+};
+
+}  // namespace shardcheck

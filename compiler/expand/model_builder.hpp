@@ -1,0 +1,128 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "compiler/expand/expansion.hpp"
+#include "compiler/expand/microbatching.hpp"
+#include "compiler/expand/step_walker.hpp"
+
+namespace shardcheck {
+
+/// The parts of a training step, in the order in which their findings come.
+enum class Period : uint8_t { forward, backward, after, updated };
+
+/// Adds the steps of a spec to a graph: names, watches and places each, and gives it its stage.
+class ModelBuilder final : public StepWalker {
+ public:
+  struct Variable {
+    Named name;
+    Value value;
+  };
+
+  ModelBuilder(const Spec& spec, const ExpandOptions& options, DataBuilder& data, Expansion& out);
+
+  /// Inputs, params and `train.before`, and then the model for each kind of microbatch.
+  void build_forward();
+
+  /// Throws if a pattern or a name of the plan has matched nothing.
+  void check_all_matched() const;
+
+  // What training builds on.
+
+  Scope& outer_scope() { return outer_; }
+  std::vector<std::unique_ptr<Scope>>& body_scopes() { return bodies_; }
+  const std::vector<Variable>& params() const { return params_; }
+  const std::vector<Variable>& statistics() const { return statistics_; }
+  Variable add_state(int source);
+
+  /// Runs steps after the backward pass. Those named in `results` are placed like the given
+  /// tensors. Unless `compared`, only their replicas are checked.
+  void run_late_steps(const Steps& steps, Scope& scope, const std::map<std::string, Value>& results,
+                      bool compared);
+
+  Watch watch(const Named& tensor, Watch::Role role, Period period);
+  void observe(Value value, const Watch& watch) {
+    graph_.add_direct(node::Observe{watch}, {value}, {});
+  }
+  int64_t position_of(const std::string& name) {
+    return positions_.try_emplace(name, positions_.size()).first->second;
+  }
+  void set_origin(const std::string& op, const Named& serves, Phase phase);
+
+  // What blocks build on.
+
+  /// What is known of a named tensor before propagation.
+  struct Known {
+    std::string name;
+    std::optional<Placement> placement = {};
+  };
+  const Known* known(Value value) const;
+  void note(Value value, Known what) { known_[value.id] = std::move(what); }
+
+  /// For the gradient of `tensor` that `block` gives under the name `alias`.
+  Watch share_watch(Value tensor, const Named& block, const std::string& alias);
+
+  /// The shape that one device gives a step of the current body, if that is known.
+  const Shape* expected_shape(const std::string& step) const;
+
+  void add_params(const std::vector<Definition>& params, const std::string& prefix,
+                  Scope& scope) override;
+  Site site_for(const std::string& name, Scope& scope) override;
+  int microbatch() override;
+  int microbatch_count() override { return microbatching_.count(); }
+  Value whole_batch_numbers(Value x, Value numbers, uint64_t key) override;
+
+  const Spec& spec() const { return spec_; }
+  const ExpandOptions& options() const { return options_; }
+  const DataBuilder& data() const { return data_; }
+  Expansion& out() { return out_; }
+  bool in_body() const { return body_ >= 0; }
+  Period period() const { return period_; }
+
+ private:
+  Object define(const Named& step, Object value, const Expr* expr, Site* site) override;
+  Object run_block(const Named& step, const Block& block, Scope& scope) override;
+  void begin_step(const std::string& name) override;
+  void reach_instance(const std::string& repeat, int64_t index, int64_t count) override;
+
+  void add_inputs();
+  void build_body(int microbatch);
+  void enter_chunk(int chunk);
+  void claim_name(const Named& name);
+  Value add_param(int source);
+  Value define_tensor(const Named& step, Value value);
+  void keep_running_statistics(const Named& step, const BatchNorm& norm, double momentum);
+  std::optional<PlacementRequest> place(const std::string& name, int ndim);
+  Placement place_data(const DataSource& source);
+  bool selects(const std::vector<Named>& patterns, const std::string& name);
+
+  const ExpandOptions& options_;
+  DataBuilder& data_;
+  Expansion& out_;
+  Microbatching microbatching_;
+
+  Scope outer_;
+  std::vector<std::unique_ptr<Scope>> bodies_;
+  std::vector<Variable> inputs_;
+  std::vector<Variable> params_;
+  std::vector<Variable> statistics_;
+  std::map<std::string, Value> variables_;
+  std::map<int, Known> known_;
+  std::map<std::string, int64_t> positions_;
+  std::map<std::string, int> defined_in_;  // The body, or -1.
+  std::set<const void*> matched_;          // Patterns and names of the plan.
+
+  int body_ = -1;
+  int microbatch_ = 0;
+  bool uses_microbatch_index_ = false;
+  int scanned_nodes_ = 0;
+  int recompute_groups_ = 0;
+  Period period_ = Period::forward;
+  const std::map<std::string, Value>* results_ = nullptr;
+  bool compared_ = true;
+};
+
+}  // namespace shardcheck

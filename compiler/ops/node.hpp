@@ -1,0 +1,180 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <variant>
+
+#include "compiler/ops/value.hpp"
+#include "compiler/spec/placement_rule.hpp"
+#include "core/program.hpp"
+
+namespace shardcheck {
+
+struct BlockCode;
+
+/// What a gradient rule may see: the gradient of a node's result, and the node's own tensors.
+struct Backward {
+  Value forward;
+  Value gradient;
+
+  /// An operand, as the forward op consumed it.
+  Value operand(int index) const;
+  Value result() const;
+  const TensorType& operand_type(int index) const;
+
+  /// Has `value`, an operand's gradient, cut as the operand was on the dims that only it has.
+  Value placed_like(Value value, int index) const;
+};
+
+/// The nodes that are no primitive. They give a graph its structure.
+namespace node {
+
+/// A tensor of the Data, made anew for each training step.
+struct Input {
+  int source = 0;
+  Placement placement;
+};
+
+/// A tensor that lasts from step to step. It starts as a tensor of the Data, or else as `initial`.
+struct Variable {
+  Storage storage = Storage::optimizer;
+  std::optional<int> source = {};
+  double initial = 0;
+  std::optional<Placement> placement = {};  ///< If not given, as its first use wants it.
+  int beside = -1;                          ///< The param on whose stages it lives.
+
+  // For a param:
+  Placement in_use = {};     ///< As `place` has it.
+  Placement in_update = {};  ///< As its gradient ends, and the optimizer works.
+  int sharding_level = 0;
+  bool keep_gathered = false;
+};
+
+/// (variable, value)
+struct Store {};
+
+struct StepNumber {};
+
+/// An input's rows for the current microbatch: a chunk of each rank's piece, unless they are given.
+struct Microbatch {
+  std::shared_ptr<const std::vector<Segments>> rows = {};
+};
+
+/// The indices of those rows in the whole batch.
+struct MicrobatchRows {
+  std::shared_ptr<const std::vector<Segments>> rows;
+};
+
+/// Brings a value into the section that uses it: from another stage, or out of a param's shards.
+struct Enter {};
+
+/// The operand, under a name. `request` redistributes it.
+struct Named {
+  std::optional<PlacementRequest> request = {};
+  std::optional<Watch> gradient_watch = {};
+  const char* reason = "place";
+};
+
+/// Its first operand. The gradient goes through `rule` to operand `receiver`; with no rule,
+/// nowhere.
+struct Redirect {
+  int receiver = 0;
+  std::function<Value(const Backward&)> rule = {};
+};
+
+/// Makes the operand whole, or takes each rank's partial result for the whole one. The second is
+/// wrong on purpose: it is batch norm without synchronisation.
+struct Whole {
+  bool by_pretending = false;
+};
+
+struct Observe {
+  Watch watch;
+};
+
+/// The forward node that is its operand: that node's result, or one of its operands as consumed.
+struct Saved {
+  int operand = -1;
+};
+
+/// Divides a gradient by the count of the mean `forward`.
+struct MeanShare {};
+
+/// Adds the gradients of `forward`, and moves the sum by rule 4.
+struct GradientSum {};
+
+/// Adds its operand over the microbatches, for the value `total_of` outside them.
+struct Accumulate {
+  int total_of = -1;
+  bool is_gradient = true;
+};
+
+/// Adds its operands with the least traffic. With a `placement`, the sum is moved there, on the
+/// stages of the param `forward` or else on all.
+struct Total {
+  std::optional<Placement> placement = {};
+};
+
+/// Hand-written code, forward. Its backward takes the gradient, and gives no tensor itself.
+struct Block {
+  std::shared_ptr<const BlockCode> code;
+};
+struct BlockBackward {};
+
+/// What that backward gives for one operand.
+struct BlockGradient {
+  int operand = 0;
+};
+
+/// In a block's own graph: an outside tensor's piece, or for -1 the gradient that enters.
+struct Piece {
+  int operand = -1;
+};
+
+}  // namespace node
+
+using NodeKind = std::variant<Op, Call, node::Input, node::Variable, node::Store, node::StepNumber,
+                              node::Microbatch, node::MicrobatchRows, node::Enter, node::Named,
+                              node::Redirect, node::Whole, node::Observe, node::Saved,
+                              node::MeanShare, node::GradientSum, node::Accumulate, node::Total,
+                              node::Block, node::BlockBackward, node::BlockGradient, node::Piece>;
+
+/// What new nodes take from the code that is building the graph.
+struct NodeContext {
+  int origin = 0;
+  int section = 0;
+  int forward = -1;          ///< For a backward node, the node whose gradient it computes.
+  int recompute_group = -1;  ///< The module instance that is run again in the backward pass.
+  bool within_fused_kernel = false;
+  bool tracks_gradients = true;
+};
+
+struct Node : NodeContext {
+  NodeKind kind;
+  std::vector<int> operands;
+  TensorType type;
+
+  bool needs_gradient = false;
+  bool from_params = false;  ///< Computed from params and constants alone.
+  bool constant = false;   ///< Computed from no tensor of the Data, so any rank can make any piece.
+  bool is_number = false;  ///< A plain number, which has no say in a result's type.
+  bool ends_call = false;  ///< The value of one of the spec's calls.
+  int placed_like = -1;    ///< See Backward::placed_like.
+
+  template <class Kind>
+  const Kind* as() const {
+    if constexpr (std::is_constructible_v<Op, Kind> && !std::is_same_v<Kind, Op>) {
+      return std::get_if<Kind>(std::get_if<Op>(&kind));
+    } else {
+      return std::get_if<Kind>(&kind);
+    }
+  }
+
+  bool is_param() const {
+    const auto* variable = as<node::Variable>();
+    return variable && variable->storage == Storage::param;
+  }
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,120 @@
+#include "compiler/partition/emitter.hpp"
+
+#include <algorithm>
+
+namespace shardcheck {
+
+Emitter::Emitter(SpmdProgram& program, const Graph& graph, const Mesh& mesh, int stage_axis,
+                 Axes manual_axes)
+    : program_(program),
+      graph_(graph),
+      mesh_(mesh),
+      stage_axis_(stage_axis),
+      manual_axes_(std::move(manual_axes)) {
+  program.sections.resize(graph.sections().size());
+  program.transfers.resize(graph.sections().size());
+}
+
+Held Emitter::new_value(TensorType type, Placement placement) {
+  program_.values.push_back(
+      {std::move(type), placement.cuts,
+       context.within_fused_kernel ? Storage::within_fused_kernel : Storage::activation,
+       !context.in_setup && graph_.sections()[context.section].in_body()});
+  return {int(program_.values.size()) - 1, std::move(placement)};
+}
+
+SpmdInstruction& Emitter::append(Instruction instruction) {
+  const int number = int(program_.instructions.size());
+  (context.in_setup ? program_.setup : program_.sections[context.section]).push_back(number);
+  if (context.copy_to && !context.in_setup) context.copy_to->push_back(number);
+  SpmdInstruction& added =
+      program_.instructions.emplace_back(SpmdInstruction{std::move(instruction), context.stages});
+  added.moves_param = context.moves_param;
+  added.finishes_gradient = context.finishes_gradient;
+  return added;
+}
+
+Held Emitter::emit(Action action, const std::vector<Held>& operands, TensorType type,
+                   Placement placement) {
+  Held result = new_value(std::move(type), std::move(placement));
+  emit_into(result, std::move(action), operands);
+  return result;
+}
+
+void Emitter::emit_into(const Held& result, Action action, const std::vector<Held>& operands) {
+  Instruction instruction{std::move(action), {}, result.value, context.origin};
+  for (const Held& operand : operands) instruction.operands.push_back(operand.value);
+  append(std::move(instruction));
+}
+
+void Emitter::mark() { emit_into({}, action::Mark{}, {}); }
+
+Held Emitter::combine(Function function, const Held& a, const Held& b) {
+  return emit(op::Map{function, arithmetic_type(type(a).dtype)}, {a, b}, type(a), a.placement);
+}
+
+Held Emitter::scalar(double value) {
+  return emit(op::Full{value, int64_t(value)}, {}, {DType::float64, {}}, {});
+}
+
+Held Emitter::piece_start(int64_t size, const Cuts& cuts) {
+  return emit(action::PieceStart{size, cuts}, {}, {DType::int64, {}}, {});
+}
+
+Held Emitter::scale(const Held& x, int64_t numerator, int64_t denominator) {
+  if (numerator == denominator) return x;
+  Origin origin = graph_.origins()[context.origin];
+  origin.op = "scale";
+  const Restore as_scale(context.origin, graph_.origins().number(origin));
+  mark();
+  const Held multiplied = numerator == 1 ? x : combine(Function::mul, x, scalar(double(numerator)));
+  return denominator == 1 ? multiplied
+                          : combine(Function::div, multiplied, scalar(double(denominator)));
+}
+
+Held Emitter::call(Call call, const Held& x, Placement placement, const char* reason) {
+  refuse_if_manual(call);
+  Held result = emit(std::move(call), {x}, type(x), std::move(placement));
+  program_.instructions.back().reason = reason;
+  return result;
+}
+
+void Emitter::transfer(const Held& x, int from, int to, const Held& result, int after) {
+  const bool in_body =
+      graph_.sections()[after].in_body() && graph_.sections()[context.section].in_body();
+  for (const bool sends : {true, false}) {
+    Call call{sends ? Collective::send : Collective::recv, {stage_axis_}};
+    call.peer = sends ? to : from;
+    if (sends) refuse_if_manual(call);
+    const int written = sends ? new_value(type(x), x.placement).value : result.value;
+    (in_body ? program_.transfers[after] : program_.sections[context.section])
+        .push_back(int(program_.instructions.size()));
+    program_.instructions.push_back(
+        {{call, sends ? std::vector{x.value} : std::vector<int>{}, written, context.origin,
+          "pipeline: it is used on another stage"},
+         {sends ? from : to}});
+  }
+}
+
+void Emitter::refuse_if_manual(const Call& call) {
+  const auto manual = std::ranges::find_first_of(call.axes, manual_axes_);
+  if (manual == call.axes.end()) return;
+  const Origin& origin = graph_.origins()[context.origin];
+  const std::string tensor =
+      origin.phase == Phase::backward ? text("grad({})", origin.serves) : origin.serves;
+  if (std::ranges::count(program_.forbidden_calls, tensor, &Finding::tensor) > 0) return;
+  const std::string& axis = mesh_.name(*manual);
+  Finding finding{FindingKind::sequence,
+                  text("{} needs {} over {} that the code does not make", tensor, call.kind, axis),
+                  origin.location,
+                  tensor,
+                  0,
+                  axis};
+  finding.fix = text(
+      "`runtime.manual` says that all traffic on {0} is hand-written: add the {1} of {2} over {0} "
+      "to the code.",
+      axis, call.kind, tensor);
+  program_.forbidden_calls.push_back(std::move(finding));
+}
+
+}  // namespace shardcheck

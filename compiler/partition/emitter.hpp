@@ -1,0 +1,76 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/ops/graph.hpp"
+#include "compiler/partition/spmd.hpp"
+
+namespace shardcheck {
+
+/// A value, and what its pieces mean.
+struct Held {
+  int value = no_register;
+  Placement placement = {};
+};
+
+/// Appends instructions to an SpmdProgram.
+class Emitter {
+ public:
+  /// Where and for whom new instructions are.
+  struct Context {
+    int section = 0;
+    Stages stages = {0};
+    int origin = 0;
+    bool in_setup = false;
+    bool within_fused_kernel = false;
+    bool moves_param = false;
+    bool finishes_gradient = false;
+    SpmdProgram::Sequence* copy_to = nullptr;  ///< Also gets each new instruction's number.
+  };
+
+  Emitter(SpmdProgram& program, const Graph& graph, const Mesh& mesh, int stage_axis,
+          Axes manual_axes);
+
+  const Mesh& mesh() const { return mesh_; }
+  SpmdProgram& program() { return program_; }
+  const TensorType& type(const Held& held) const { return program_.values[held.value].type; }
+
+  Held new_value(TensorType type, Placement placement);
+  SpmdInstruction& append(Instruction instruction);
+
+  Held emit(Action action, const std::vector<Held>& operands, TensorType type, Placement placement);
+  void emit_into(const Held& result, Action action, const std::vector<Held>& operands);
+
+  /// Puts the current origin's call in the list of ops.
+  void mark();
+
+  /// `function` of `a` and `b`, typed and placed as `a`.
+  Held combine(Function function, const Held& a, const Held& b);
+  Held scalar(double value);
+
+  /// The index at which each rank's piece of a dim begins.
+  Held piece_start(int64_t size, const Cuts& cuts);
+
+  /// `x` times `numerator / denominator`, as the op `scale`.
+  Held scale(const Held& x, int64_t numerator, int64_t denominator);
+
+  /// An inserted collective.
+  Held call(Call call, const Held& x, Placement placement, const char* reason);
+
+  /// Sends `x` from one stage into `result` on another. In a body, this follows the tick in which
+  /// section `after` runs.
+  void transfer(const Held& x, int from, int to, const Held& result, int after);
+
+  Context context;
+
+ private:
+  void refuse_if_manual(const Call& call);
+
+  SpmdProgram& program_;
+  const Graph& graph_;
+  const Mesh& mesh_;
+  int stage_axis_;
+  Axes manual_axes_;
+};
+
+}  // namespace shardcheck

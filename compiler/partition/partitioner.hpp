@@ -1,0 +1,20 @@
+#pragma once
+
+#include "compiler/ops/graph.hpp"
+#include "compiler/partition/spmd.hpp"
+
+namespace shardcheck {
+
+struct PartitionOptions {
+  const Mesh& mesh;
+  int stage_axis = -1;
+  int microbatches = 1;
+  Axes manual_axes = {};
+
+  int stage_count() const { return stage_axis < 0 ? 1 : mesh.size(stage_axis); }
+};
+
+/// Places every node of a graph on the mesh, and inserts the communication that this needs.
+SpmdProgram partition(const Graph& graph, const PartitionOptions& options);
+
+}  // namespace shardcheck

@@ -1,0 +1,189 @@
+#include "compiler/partition/value_table.hpp"
+
+#include <algorithm>
+
+#include "compiler/partition/redistribute.hpp"
+
+namespace shardcheck {
+namespace {
+
+// The axes on which going from one placement to the other needs traffic.
+int traffic_between(const Placement& from, const Placement& to) {
+  int count = 0;
+  for (const Partial& partial : from.partials) count += to.partial_on(partial.axis) ? 0 : 1;
+  for (size_t dim = 0; dim < from.cuts.size(); ++dim) {
+    count += int(from.cuts[dim].end() - std::ranges::mismatch(from.cuts[dim], to.cuts[dim]).in1);
+  }
+  return count;
+}
+
+}  // namespace
+
+ValueTable::ValueTable(const Graph& graph, Emitter& emitter, Recomputer& recomputer,
+                       int microbatches, Stages all_stages)
+    : graph_(graph),
+      emitter_(emitter),
+      recomputer_(recomputer),
+      microbatches_(microbatches),
+      all_stages_(std::move(all_stages)),
+      entries_(graph.size()) {}
+
+int ValueTable::current_body() const {
+  return microbatches_ == 1 ? -1 : graph_.sections()[emitter_.context.section].body;
+}
+
+bool ValueTable::is_visible(const Version& version) const {
+  return (version.body < 0 || version.body == current_body()) &&
+         std::ranges::includes(version.stages, emitter_.context.stages);
+}
+
+Held ValueTable::remember(int node, Held held) {
+  const bool is_per_microbatch = emitter_.program().values[held.value].per_microbatch;
+  entries_[node].versions.push_back(
+      {held, emitter_.context.stages, is_per_microbatch ? current_body() : -1});
+  return held;
+}
+
+void ValueTable::set(int node, Held held) {
+  entries_[node].stages = emitter_.context.stages;
+  remember(node, std::move(held));
+}
+
+void ValueTable::defer(int node, Placement placement) {
+  const bool is_anywhere = graph_[node].constant || graph_[node].as<node::Variable>();
+  entries_[node] = {
+      {}, is_anywhere ? all_stages_ : emitter_.context.stages, true, std::move(placement)};
+}
+
+const Placement& ValueTable::placement(int node) const {
+  const Entry& entry = entries_[node];
+  if (entry.deferred) return entry.when_deferred;
+  const Placement* best = &original(node).placement;
+  for (const Version& version : entry.versions) {
+    if (version.held.placement.partials.size() < best->partials.size() && is_visible(version))
+      best = &version.held.placement;
+  }
+  return *best;
+}
+
+Held ValueTable::get(int node, const Placement& target, const char* reason) {
+  for (const Version& version : entries_[node].versions) {
+    if (version.held.placement == target && is_visible(version)) return version.held;
+  }
+  if (is_deferred(node) && graph_[node].as<node::Variable>()) {
+    create_variable(node, target.shards());
+  } else if (is_deferred(node)) {
+    return remember(node, make_deferred(node, target, reason));
+  }
+  // What does not change between microbatches is moved once, before them.
+  const Restore context(emitter_.context);
+  if (current_body() >= 0 && graph_[node].section == Section::prologue &&
+      !graph_[node].as<node::Variable>()) {
+    emitter_.context.section = Section::prologue;
+    emitter_.context.copy_to = nullptr;
+  }
+  emitter_.context.within_fused_kernel = graph_[node].within_fused_kernel;
+  return remember(node, redistribute(emitter_, nearest(node, target), target, reason));
+}
+
+Held ValueTable::nearest(int node, const Placement& target) {
+  const Version* best = nullptr;
+  for (const Version& version : entries_[node].versions) {
+    if (!is_visible(version)) continue;
+    if (!best || traffic_between(version.held.placement, target) <
+                     traffic_between(best->held.placement, target))
+      best = &version;
+  }
+  if (best) return best->held;
+  // After the backward pass, a step may use tensors of different stages.
+  const Held source = original(node);
+  const Held copy = emitter_.new_value(emitter_.type(source), source.placement);
+  for (const int stage : Stages(emitter_.context.stages)) {
+    const Restore on_stage(emitter_.context.stages, {stage});
+    if (contains(stages(node), stage)) {
+      emitter_.emit_into(copy, action::Move{}, {source});
+    } else {
+      emitter_.transfer(source, stages(node).front(), stage, copy, emitter_.context.section);
+    }
+  }
+  return remember(node, copy);
+}
+
+Held ValueTable::make_deferred(int id, const Placement& target, const char* reason) {
+  const Node& node = graph_[id];
+  const Restore fused(emitter_.context.within_fused_kernel, node.within_fused_kernel);
+  const Placement replicated = Placement::replicated(node.type.ndim());
+  Held made;
+  if (node.as<node::StepNumber>()) {
+    made = emitter_.emit(action::StepNumber{}, {}, node.type, replicated);
+  } else if (const auto* rows = node.as<node::MicrobatchRows>()) {
+    int64_t batch = 0;
+    for (const Segments& of_one : *rows->rows) batch += total_length(of_one);
+    const Held all = emitter_.emit(op::Iota{}, {}, {DType::int64, {batch}}, replicated);
+    made = emitter_.emit(action::TakeSegments{0, *rows->rows}, {all}, node.type, replicated);
+  } else {
+    Choice choice;
+    if (node.as<op::Reshape>()) {
+      choice = choose_for_reshape(node.type.shape, graph_[node.operands[0]].type.shape,
+                                  target.shards(), emitter_.mesh(), true);
+      std::swap(choice.operands[0], choice.result);
+    } else {
+      choice = choose_for_result(factors_of(graph_, node), target);
+    }
+    if (const Placement& natural = entries_[id].when_deferred;
+        natural.partials == target.partials && !node.constant) {
+      choice.result.partials = choice.operands[0].partials = natural.partials;
+    }
+    if (!node.constant)
+      choice.result.divisor = choice.operands[0].divisor = entries_[id].when_deferred.divisor;
+    std::vector<Held> operands;
+    for (size_t i = 0; i < node.operands.size(); ++i)
+      operands.push_back(get(node.operands[i], choice.operands[i], reason));
+    made = emit_primitive(node, std::get<Op>(node.kind), std::move(operands), choice);
+  }
+  return redistribute(emitter_, made, target, reason);
+}
+
+Held ValueTable::emit_primitive(const Node& node, Op op, std::vector<Held> operands,
+                                const Choice& choice) {
+  if (!choice.indexed.empty()) {
+    const auto* gather = std::get_if<op::Gather>(&op);
+    const int64_t size = gather ? emitter_.type(operands[0]).shape[gather->dim]
+                                : node.type.shape[std::get<op::ScatterAdd>(op).dim];
+    operands[1] =
+        emitter_.combine(Function::sub, operands[1], emitter_.piece_start(size, choice.indexed));
+  }
+  // A view of a gathered param must be made again with it, or it would keep the param alive.
+  const Restore group(emitter_.context.copy_to);
+  if (is_view(op) && !graph_.sections()[emitter_.context.section].backward) {
+    if (const int gathered = recomputer_.param_group_of(operands[0]);
+        gathered != Recomputer::no_group) {
+      emitter_.context.copy_to = recomputer_.instructions_of(gathered);
+    }
+  }
+  return emitter_.emit(std::move(op), operands, node.type, choice.result);
+}
+
+void ValueTable::create_variable(int id, const Placement& placement) {
+  const Node& node = graph_[id];
+  const auto& variable = *node.as<node::Variable>();
+  const Restore context(emitter_.context,
+                        {Section::prologue, emitter_.context.stages, node.origin, true});
+  Held first;
+  if (variable.source) {
+    const TensorType& fed = variable.beside >= 0 ? graph_[variable.beside].type : node.type;
+    first = emitter_.emit(action::Feed{*variable.source, fed.shape, placement.shards()}, {}, fed,
+                          placement.shards());
+    if (fed != node.type)
+      first = emitter_.emit(op::Map{Function::copy, arithmetic_type(fed.dtype)}, {first}, node.type,
+                            placement.shards());
+    first = redistribute(emitter_, first, placement, "");
+  } else {
+    first = emitter_.emit(op::Full{variable.initial}, {}, node.type, placement);
+  }
+  emitter_.program().values[first.value].storage = variable.storage;
+  entries_[id].deferred = false;
+  set(id, first);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/partition/propagate.hpp"
+#include "compiler/partition/recomputer.hpp"
+
+namespace shardcheck {
+
+/// Where each node's value is held. It makes a redistribution once and reuses it.
+///
+/// Constants and broadcasts are deferred: they are made only when asked for, and then directly in
+/// the placement that is wanted, so a causal mask is never whole and a broadcast never travels.
+class ValueTable {
+ public:
+  ValueTable(const Graph& graph, Emitter& emitter, Recomputer& recomputer, int microbatches,
+             Stages all_stages);
+
+  /// The node's value is `held`, on the emitter's current stages.
+  void set(int node, Held held);
+  void defer(int node, Placement placement);
+
+  bool is_deferred(int node) const { return entries_[node].deferred; }
+  const Stages& stages(int node) const { return entries_[node].stages; }
+
+  /// As it was computed.
+  const Held& original(int node) const { return entries_[node].versions.at(0).held; }
+
+  /// The placement that the next op sees: a reduced copy's, if there is one.
+  const Placement& placement(int node) const;
+
+  /// The value in that placement, on the emitter's current stages.
+  Held get(int node, const Placement& target, const char* reason);
+  Held get(int node) { return get(node, Placement(placement(node)), ""); }
+
+  /// Emits a primitive, given its operands as `choice` places them.
+  Held emit_primitive(const Node& node, Op op, std::vector<Held> operands, const Choice& choice);
+
+  /// Gives a variable its register, and its first value.
+  void create_variable(int node, const Placement& placement);
+
+ private:
+  struct Version {
+    Held held;
+    Stages stages;
+    int body;
+  };
+
+  struct Entry {
+    std::vector<Version> versions;
+    Stages stages;
+    bool deferred = false;
+    Placement when_deferred;
+  };
+
+  int current_body() const;
+  bool is_visible(const Version& version) const;
+  Held remember(int node, Held held);
+  Held nearest(int node, const Placement& target);
+  Held make_deferred(int node, const Placement& target, const char* reason);
+
+  const Graph& graph_;
+  Emitter& emitter_;
+  Recomputer& recomputer_;
+  int microbatches_;
+  Stages all_stages_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/location.hpp"
+#include "core/placement.hpp"
+
+namespace shardcheck {
+
+/// A placement as a spec writes it, before the tensor is known.
+struct PlacementRule {
+  struct Entry {
+    int axis = 0;
+    std::optional<int64_t> dim = {};  ///< For a cut. It may be negative.
+    Cut cut = {};
+    std::optional<Reduction> partial = {};
+    Location location = {};
+  };
+
+  std::string pattern;  ///< The names that it is for.
+  Location location;
+  std::vector<Entry> entries = {};
+  std::optional<int> ndim = {};  ///< For the by-dim spelling, which settles every axis.
+};
+
+/// What rules ask of one tensor: a placement on some axes.
+struct PlacementRequest {
+  Placement placement = {};
+  Axes axes = {};
+  bool ordered = false;  ///< The order of the cuts is given, rather than the mesh's.
+  Location location = {};
+
+  static PlacementRequest exactly(Placement placement, const Mesh& mesh);
+
+  /// `base`, changed on the axes asked for.
+  Placement over(const Placement& base, const Shape& shape, const Mesh& mesh) const;
+};
+
+/// Combines the rules whose pattern matches one of a tensor's `names`; nothing if none does.
+std::optional<PlacementRequest> request_for(const std::vector<PlacementRule>& rules,
+                                            const std::vector<std::string>& names, int ndim,
+                                            const Mesh& mesh);
+
+}  // namespace shardcheck

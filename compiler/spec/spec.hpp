@@ -1,0 +1,157 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "compiler/eval/object.hpp"
+#include "compiler/eval/written_call.hpp"
+#include "compiler/spec/expectations.hpp"
+#include "compiler/spec/expression.hpp"
+#include "compiler/spec/placement_rule.hpp"
+
+namespace shardcheck {
+
+/// A name as the spec writes it.
+struct Named {
+  std::string name;
+  Location location;
+};
+
+struct Definition : Named {
+  Expr expr;
+};
+
+struct Block;
+struct Loop;
+
+/// One of `expr`, `block` and `loop` is its meaning.
+struct Step : Named {
+  Expr expr = {};
+  std::shared_ptr<const Block> block = {};
+  std::shared_ptr<const Loop> loop = {};
+};
+
+using Steps = std::vector<Step>;
+
+/// Hand-written per-rank code.
+struct Block {
+  Steps local;
+  std::optional<Steps> backward;
+  std::vector<PlacementRule> in;
+  std::vector<PlacementRule> out;  ///< At most one.
+  std::vector<PlacementRule> grads;
+  std::optional<Expr> reference;
+};
+
+struct Loop {
+  std::string index;
+  Expr times;
+  std::vector<Definition> carry;
+  Steps steps;
+};
+
+struct Module {
+  std::vector<std::string> args;
+  std::vector<Definition> params;
+  Steps steps;
+};
+
+enum class Schedule : uint8_t { gpipe, one_f_one_b, interleaved };
+
+std::string_view to_string(Schedule schedule);
+
+struct Pipeline {
+  int axis = 0;
+  Location location;
+  std::optional<Named> repeat;  ///< The repeat to share out, or else:
+  std::vector<Named> starts;    ///< the steps that begin each later chunk.
+  Schedule schedule = Schedule::one_f_one_b;
+  int chunks = 1;  ///< On each stage.
+};
+
+struct ShardingRule {
+  Axes axes;
+  int level = 0;
+  bool keep_gathered = false;
+};
+
+struct Sharding {
+  ShardingRule general;
+  std::vector<std::pair<Named, ShardingRule>> by_pattern;
+  double bucket_bytes = 0;
+};
+
+struct Optimizer {
+  enum class Kind : uint8_t { sgd, adam, adamw };
+
+  Kind kind = Kind::sgd;
+  std::string name;
+  Location location;
+  double lr = 0;
+  double weight_decay = 0;
+  bool maximize = false;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+  double beta1 = 0;
+  double beta2 = 0;
+  double eps = 0;
+  bool amsgrad = false;
+};
+
+struct Train {
+  Named loss;
+  std::optional<Optimizer> optimizer;
+  int steps = 1;
+  std::optional<Limit> clip_grad_norm;
+  int microbatches = 1;
+  Location microbatches_location;
+  bool averages_microbatches = true;
+  bool reference_has_microbatches = false;
+  Steps before;
+  Steps after;
+  Steps update;
+  std::vector<Definition> state;
+  std::optional<DType> master_dtype;
+  std::optional<DType> grad_dtype;
+  std::vector<Named> frozen;
+  std::vector<Named> no_decay;
+  std::vector<Named> recompute;
+};
+
+struct Runtime {
+  std::optional<bool> sync_batch_norm;
+  int streams = 1;
+  Axes manual;
+};
+
+/// A spec that has been read and checked as far as it can be without shapes. docs/spec.md has the
+/// meaning of each key.
+struct Spec {
+  std::string path;
+  std::map<std::string, Object> vars;
+  Mesh mesh;
+  DType dtype = DType::float64;
+  uint64_t seed = 0;
+  std::vector<Definition> inputs;
+  std::vector<Definition> params;
+  std::map<std::string, Module> modules;
+  Steps model;
+  std::optional<Pipeline> pipeline;
+  std::vector<PlacementRule> place;
+  Sharding sharding;
+  std::optional<Train> train;
+  Runtime runtime;
+  Expectations expect;
+  std::optional<CallEdit> edit;  ///< A fix that is being tried.
+
+  int training_steps() const { return train ? train->steps : 1; }
+};
+
+/// `document` has its includes and settings applied.
+Spec read_spec(const Yaml& document, const std::string& path);
+
+}  // namespace shardcheck
