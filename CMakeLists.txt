@@ -1,0 +1,28 @@
+cmake_minimum_required(VERSION 3.22)
+project(shardcheck VERSION 0.1.0 LANGUAGES CXX)
+
+option(SHARDCHECK_TESTS "Build the tests" OFF)
+option(SHARDCHECK_VECTOR_LOOPS "Also build the AVX2 and AVX-512 loops on x86" ON)
+set(SHARDCHECK_SANITIZERS "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+include(cmake/compiler_options.cmake)
+include(cmake/dependencies.cmake)
+
+# The target shardcheck_NAME, from every source beneath the current folder.
+function(shardcheck_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCLUDE)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
+  list(REMOVE_ITEM sources ${arg_EXCLUDE} "")
+  add_library(shardcheck_${name} STATIC ${sources})
+endfunction()
+
+add_subdirectory(core)
+add_subdirectory(sim)
+add_subdirectory(compiler)
+add_subdirectory(checker)
+add_subdirectory(cli)
+
+if(SHARDCHECK_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,205 @@
+#include "checker/check.hpp"
+
+#include <algorithm>
+
+#include "checker/diagnosis/causes.hpp"
+#include "checker/diagnosis/fixes.hpp"
+#include "checker/diagnosis/stall.hpp"
+#include "checker/plan/expectations.hpp"
+#include "checker/plan/summary.hpp"
+#include "checker/stopwatch.hpp"
+#include "checker/values/expected_values.hpp"
+#include "checker/values/memory_guard.hpp"
+#include "core/host_memory.hpp"
+
+namespace shardcheck {
+namespace {
+
+std::optional<Finding> find_stall(const Compiled& compiled) {
+  const std::unique_ptr<Stall> stall = rehearse_calls(compiled.mesh);
+  if (compiled.error_after_call && (!stall || !stall->mismatched))
+    throw InputError(*compiled.error_after_call);
+  return stall ? std::optional(explain_stall(compiled.mesh, *stall)) : std::nullopt;
+}
+
+bool needs_float64_run(const Spec& spec, const Compiled& compiled) {
+  return compiled.coarsest_type != DType::float64 && !spec.expect.plain_tolerance;
+}
+
+class SpecCheck {
+ public:
+  SpecCheck(const Spec& spec, const CheckOptions& options, Result& result)
+      : spec_(spec),
+        options_(options),
+        result_(result),
+        backend_(options.backend ? *options.backend : options.simulator),
+        compiled_(compile(spec, {false, options.runs})) {
+    if (!options.save_path.empty()) saver_.emplace(options.saves_mesh);
+  }
+
+  void run() {
+    const std::optional<Finding> stall = find_stall(compiled_);
+    summarise_plan(spec_, compiled_, result_);
+    check_expected_names(spec_, compiled_);
+    std::vector<Finding> of_plan = compiled_.forbidden_calls;
+    std::ranges::move(check_plan_expectations(spec_.expect, result_), std::back_inserter(of_plan));
+    if (stall) {
+      result_.findings = {*stall};
+      save_without_mesh();
+    } else if (options_.runs) {
+      check_values();
+    } else {
+      for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
+    }
+    if (options_.runs && !result_.findings.empty()) suggest_fix();
+    if (!stall) result_.findings.insert(result_.findings.end(), of_plan.begin(), of_plan.end());
+    if (saver_) write_safetensors(options_.save_path, saver_->contents());
+    give_verdict();
+  }
+
+ private:
+  double available_memory() const {
+    return options_.max_memory.value_or(double(available_host_memory()));
+  }
+
+  void save_without_mesh() {
+    if (!saver_) return;
+    if (saver_->from_mesh()) {
+      result_.notes.emplace_back("nothing is saved, as the mesh cannot run");
+      saver_.reset();
+      return;
+    }
+    require_memory(compiled_, options_.simulator, false, available_memory());
+    ValueCheck{spec_, compiled_, options_.simulator, backend_, true, &*saver_}.save_reference();
+  }
+
+  // In float64, rounding and a bug are many orders of magnitude apart, so that run decides.
+  void check_values() {
+    result_.ran = true;
+    if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
+    if (result_.findings.empty() || saver_) check_values_of(compiled_, true);
+  }
+
+  void check_values_of(const Compiled& compiled, bool in_own_types) {
+    require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
+                   available_memory());
+    const ValueCheck check{spec_,    compiled,     options_.simulator,
+                           backend_, in_own_types, in_own_types && saver_ ? &*saver_ : nullptr};
+    const ValueOutcome outcome = check.run();
+    result_.seconds.reference += outcome.seconds.reference;
+    result_.seconds.mesh += outcome.seconds.mesh;
+    result_.seconds.compare += outcome.seconds.compare;
+    if (!result_.findings.empty()) return;
+    result_.findings = find_causes(check, outcome);
+    if (!result_.findings.empty() && in_own_types && needs_float64_run(spec_, compiled_) &&
+        !outcome.faults.empty()) {
+      result_.findings[0].message +=
+          text("\nIn float64 the plan is right: this shows only in {}.", compiled.coarsest_type);
+    }
+    for (TensorSummary& tensor : result_.tensors) {
+      const auto margin = outcome.margins.find(tensor.name);
+      if (margin == outcome.margins.end()) continue;
+      tensor.error = margin->second.error;
+      tensor.bound = margin->second.bound;
+    }
+  }
+
+  bool passes(const Spec& changed) const {
+    try {
+      const Compiled own = compile(changed);
+      if (find_stall(own) || !own.defects.empty() || !own.forbidden_calls.empty()) return false;
+      const auto holds = [&](const Compiled& compiled, bool in_own_types) {
+        require_memory(compiled, options_.simulator, true, available_memory());
+        return ValueCheck{changed, compiled, options_.simulator, options_.simulator, in_own_types}
+            .run()
+            .passed();
+      };
+      return (!needs_float64_run(changed, own) || holds(compile(changed, {true}), false)) &&
+             holds(own, true);
+    } catch (const InputError&) {
+      return false;
+    } catch (const Unavailable&) {
+      return false;
+    }
+  }
+
+  void suggest_fix() {
+    // Enough for every candidate of a small spec, and for a few of a large one.
+    const double seconds = 0.5 + 3 * (result_.seconds.reference + result_.seconds.mesh);
+    try_fixes(
+        spec_, compiled_.written_calls, seconds,
+        [&](const Spec& changed) { return passes(changed); }, result_.findings[0]);
+  }
+
+  void give_verdict() {
+    result_.status = result_.findings.empty() ? Status::pass : Status::fail;
+    const std::optional<ExpectedFailure>& fails = spec_.expect.fails;
+    if (!fails) return;
+    result_.failed_as_expected = is_expected_failure(*fails, result_.findings);
+    const bool needs_values =
+        fails->kind == FindingKind::value || fails->kind == FindingKind::replica;
+    if (result_.failed_as_expected) {
+      result_.status = Status::pass;
+    } else if (result_.findings.empty() && needs_values && !options_.runs) {
+      result_.notes.push_back(
+          text("`expect.fails` is a {} finding, which only `run` can check", fails->kind));
+    } else if (result_.findings.empty()) {
+      result_.status = Status::fail;
+      result_.findings.push_back(
+          {fails->kind,
+           text("the spec should fail with a {} finding, but nothing is wrong", fails->kind),
+           fails->location});
+    } else {
+      result_.notes.push_back(text(
+          "{}: the first finding is not the one that `expect.fails` describes", fails->location));
+    }
+  }
+
+  const Spec& spec_;
+  const CheckOptions& options_;
+  Result& result_;
+  Backend& backend_;
+  Compiled compiled_;
+  std::optional<Saver> saver_;
+};
+
+}  // namespace
+
+Result result_of_exception(Result so_far) {
+  so_far.status = Status::inconclusive;
+  try {
+    throw;
+  } catch (const InputError& error) {
+    so_far.status = Status::error;
+    so_far.error = error;
+  } catch (const Unavailable& error) {
+    so_far.error = InputError(error.what());
+  } catch (const std::bad_alloc&) {
+    so_far.error = InputError("the machine ran out of memory",
+                              "use `shardcheck plan`, or shrink the model with --set");
+  } catch (const std::exception& error) {
+    so_far.error = InputError(text("internal error: {}", error.what()),
+                              "this is a bug in shardcheck: please report it with the spec");
+  }
+  return so_far;
+}
+
+Result check_document(const Yaml& document, const std::string& path, const Settings& settings,
+                      const CheckOptions& options) {
+  const Stopwatch stopwatch;
+  Result result{path};
+  for (const Setting& setting : settings)
+    result.settings.emplace_back(setting.key, to_string(setting.value));
+  if (options.backend) result.backend = options.backend->name();
+  try {
+    const Spec spec = read_spec(with_settings(document, settings), path);
+    result.mesh = spec.mesh;
+    SpecCheck(spec, options, result).run();
+  } catch (const std::exception&) {
+    result = result_of_exception(std::move(result));
+  }
+  result.seconds.total = stopwatch.seconds();
+  return result;
+}
+
+}  // namespace shardcheck

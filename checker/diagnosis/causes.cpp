@@ -1,0 +1,111 @@
+#include "checker/diagnosis/causes.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include "checker/diagnosis/inner_steps.hpp"
+#include "checker/diagnosis/not_finite.hpp"
+#include "checker/diagnosis/pieces_diagnosis.hpp"
+
+namespace shardcheck {
+namespace {
+
+struct Cause {
+  int64_t order;
+  Finding finding;
+  std::vector<bool> downstream = {};
+  std::set<std::string> consequences = {};
+};
+
+std::string shown(const Location& location) {
+  return text("\n  {}\n{}", location, location.excerpt(false));
+}
+
+// These run the spec again, so they are for the first finding only.
+void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding& finding) {
+  const Comparison& comparison = fault.comparison;
+  const bool reference_is_finite =
+      !comparison.expected || std::isfinite(comparison.distance.magnitude);
+  if (!std::isfinite(comparison.distance.error) || !std::isfinite(comparison.distance.magnitude)) {
+    const MeshProgram& program =
+        reference_is_finite ? check.compiled.mesh : check.compiled.reference;
+    if (const auto alert = first_non_finite(check.compiled, program, step, check.simulator);
+        alert && alert->location) {
+      finding.message +=
+          text("\nIt begins in `{}` or its gradient: {}.{}", alert->location.source().substr(0, 80),
+               alert->what(), shown(alert->location));
+      finding.fix = alert->hint;
+    }
+    return;
+  }
+  const Watch& watch = *comparison.watch;
+  if (watch.block.empty() || watch.role == Watch::Role::share || step > 0 || fault.tolerance)
+    return;
+  if (const std::optional<Named> stray = first_stray_step(check.spec, watch, check.simulator)) {
+    finding.message += text(
+        "\nThe first step whose pieces do not make up one device's tensor, under any placement, is "
+        "`{}`:{}",
+        stray->name, shown(stray->location));
+    if (finding.fix.empty()) {
+      finding.fix = text(
+          "Rewrite `{}` so that it gives each rank its piece of what one device computes: a "
+          "reshape must keep the cut dim "
+          "outermost, and a count or statistic must cover all ranks.",
+          stray->name);
+    }
+  }
+  if (finding.fix.empty() && finding.kind == FindingKind::value) {
+    finding.fix = text(
+        "In `{}`, look for a mean, count, position or gather that treats this rank's piece as the "
+        "whole tensor, or the "
+        "whole as a piece.",
+        watch.block);
+  }
+}
+
+}  // namespace
+
+std::vector<Finding> find_causes(const ValueCheck& check, const ValueOutcome& outcome) {
+  constexpr size_t most_diagnosed = 20;
+  const Compiled& compiled = check.compiled;
+  const std::vector<Watch>& watches = compiled.mesh.watches;
+  const auto downstream_of = [&](const std::string& key) {
+    std::vector<int> sources;
+    for (size_t i = 0; i < watches.size(); ++i) {
+      if (watches[i].key() == key) sources.push_back(int(i));
+    }
+    return compiled.dependence.downstream_of(sources);
+  };
+  std::vector<Cause> causes;
+  for (const Defect& defect : compiled.defects)
+    causes.push_back({defect.order, defect.finding, downstream_of(defect.watch_key)});
+  for (const Fault& fault : outcome.faults) {
+    const Watch& watch = *fault.comparison.watch;
+    const auto on_mesh =
+        std::ranges::find_if(watches, [&](const Watch& one) { return &one == &watch; });
+    // What only the reference has, or is past counting, is put down to the first cause.
+    const auto earlier = std::ranges::find_if(causes, [&](const Cause& cause) {
+      return cause.order <= watch.order &&
+             (on_mesh == watches.end() || causes.size() >= most_diagnosed ||
+              cause.downstream[on_mesh - watches.begin()]);
+    });
+    if (earlier != causes.end()) {
+      if (watch.name != earlier->finding.tensor) earlier->consequences.insert(watch.name);
+      continue;
+    }
+    Finding finding = diagnose_pieces(fault, outcome.step);
+    if (causes.empty()) look_closer(check, fault, outcome.step, finding);
+    causes.push_back({watch.order, std::move(finding), downstream_of(watch.key())});
+  }
+  for (const auto& [order, finding] : outcome.unmet_values) causes.push_back({order, finding});
+  std::ranges::stable_sort(causes, {}, &Cause::order);
+  std::vector<Finding> findings;
+  for (Cause& cause : causes) {
+    cause.finding.consequences = int64_t(cause.consequences.size());
+    findings.push_back(std::move(cause.finding));
+  }
+  return findings;
+}
+
+}  // namespace shardcheck

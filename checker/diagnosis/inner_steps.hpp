@@ -1,0 +1,14 @@
+#pragma once
+
+#include <optional>
+
+#include "compiler/spec/spec.hpp"
+#include "core/backend.hpp"
+
+namespace shardcheck {
+
+/// In the block whose value is watched by `value`, the first step whose pieces make up one device's
+/// tensor under no placement. Nothing if the block has a `reference`, which has no inner steps.
+std::optional<Named> first_stray_step(const Spec& spec, const Watch& value, Simulator& simulator);
+
+}  // namespace shardcheck

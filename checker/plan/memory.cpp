@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "checker/plan/summary.hpp"
+#include "core/counting_device.hpp"
+#include "core/executor.hpp"
+
+namespace shardcheck {
+namespace {
+
+// Stands in for everything around one rank.
+class Surroundings final : public CountingDevice, public Data, public Sink {
+ public:
+  const Register* result = nullptr;  // Of the instruction being run.
+
+  Tensor compute(const Op& op, std::span<const Tensor> operands, const TensorType& type) override {
+    operands_ = operands;
+    return Device::compute(op, operands, type);
+  }
+
+  // A fused kernel stores no intermediate, but keeps what it would make it from.
+  Tensor allocate(const TensorType& type) override {
+    if (result->storage != Storage::within_fused_kernel) return counted(type);
+    return {type,
+            {static_cast<std::byte*>(nullptr),
+             [kept = std::vector(operands_.begin(), operands_.end())](std::byte*) {}}};
+  }
+
+  Tensor arrival(const TensorType& type) { return counted(type); }
+  Tensor piece(int /*source*/, const Region& /*region*/) override { return counted(result->type); }
+  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+
+ private:
+  std::span<const Tensor> operands_;
+};
+
+}  // namespace
+
+Memory planned_memory(const MeshProgram& whole, int rank) {
+  const Program& program = whole.program(rank);
+  Memory memory;
+  for (const Register& reg : program.registers) {
+    if (reg.storage == Storage::param) memory.params += double(reg.type.bytes());
+    if (reg.storage == Storage::optimizer) memory.optimizer += double(reg.type.bytes());
+  }
+  Surroundings around;
+  Executor executor(whole, rank);
+  std::vector<bool> has_gradient(program.registers.size());
+  for (executor.begin_step(); !executor.finished();) {
+    const Instruction& next = executor.next();
+    around.result = next.result == no_register ? nullptr : &program.registers[next.result];
+    if (next.call()) {
+      std::vector<Message> messages = executor.pending_calls();
+      for (Message& message : messages) {
+        message.result = message.call().kind == Collective::send
+                             ? message.operand
+                             : around.arrival(*message.result_type);
+      }
+      executor.complete_calls(messages);
+    } else {
+      executor.run_local(around, around, around);
+    }
+    if (around.result && around.result->storage == Storage::gradient &&
+        !has_gradient[next.result]) {
+      has_gradient[next.result] = true;
+      memory.grads += double(around.result->type.bytes());
+    }
+    if (whole.origins[next.origin].phase != Phase::update) {
+      memory.activations = std::max(
+          memory.activations, around.live() - memory.params - memory.optimizer - memory.grads);
+    }
+  }
+  memory.peak = around.peak();
+  return memory;
+}
+
+}  // namespace shardcheck

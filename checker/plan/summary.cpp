@@ -1,0 +1,136 @@
+#include "checker/plan/summary.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <unordered_map>
+
+#include "core/parallel.hpp"
+
+namespace shardcheck {
+namespace {
+
+ProgramSummary summary_of(const MeshProgram& whole, const Program& program) {
+  ProgramSummary summary{program.ranks, {}, 0, planned_memory(whole, program.ranks[0])};
+  bool in_bucket = false;
+  for (size_t position = 0; position < program.schedule.size(); ++position) {
+    const Instruction& instruction = program.issued(position);
+    if (std::holds_alternative<action::Mark>(instruction.action))
+      summary.ops.push_back({instruction.origin});
+    const Call* call = instruction.call();
+    if (!call) continue;
+    const Signature signature = program.signature(instruction, whole.mesh);
+    summary.bytes_sent += bytes_sent(signature, call->group_size(whole.mesh));
+    if (!in_bucket) {
+      summary.ops.push_back({instruction.origin, call->kind, call->axes, 0, call->written,
+                             call->stream, instruction.reason});
+      std::ranges::sort(summary.ops.back().axes);
+    }
+    summary.ops.back().bytes += signature.bytes();
+    in_bucket = call->grouped_with_next && !is_transfer(call->kind);
+  }
+  return summary;
+}
+
+void merge_into(ProgramSummary& kept, const ProgramSummary& other) {
+  kept.ranks.insert(kept.ranks.end(), other.ranks.begin(), other.ranks.end());
+  for (const auto field :
+       {&Memory::params, &Memory::grads, &Memory::optimizer, &Memory::activations, &Memory::peak}) {
+    kept.memory.*field = std::max(kept.memory.*field, other.memory.*field);
+  }
+}
+
+std::vector<ProgramSummary> distinct_programs(const MeshProgram& whole) {
+  std::vector<ProgramSummary> all(whole.programs.size());
+  parallel_for(int64_t(all.size()),
+               [&](int64_t i) { all[i] = summary_of(whole, whole.programs[i]); });
+  std::vector<ProgramSummary> distinct;
+  std::unordered_multimap<size_t, size_t> by_hash;
+  for (ProgramSummary& one : all) {
+    size_t hash = 0;
+    for (const ListedOp& op : one.ops)
+      hash = mix_hash(mix_hash(hash, size_t(op.origin)), size_t(op.bytes));
+    auto [alike, end] = by_hash.equal_range(hash);
+    while (alike != end && (distinct[alike->second].ops != one.ops ||
+                            distinct[alike->second].bytes_sent != one.bytes_sent))
+      ++alike;
+    if (alike != end) {
+      merge_into(distinct[alike->second], one);
+    } else {
+      by_hash.emplace(hash, distinct.size());
+      distinct.push_back(std::move(one));
+    }
+  }
+  for (ProgramSummary& one : distinct) std::ranges::sort(one.ranks);
+  return distinct;
+}
+
+// A communicator for each group of more than one rank that some call uses.
+void count_communicators(const MeshProgram& whole, Result& result) {
+  using Kind = std::pair<Axes, std::vector<int>>;
+  std::map<Kind, std::set<int>> first_members;
+  for (const Program& program : whole.programs) {
+    std::set<Kind> own;
+    for (const Instruction& instruction : program.instructions) {
+      const Call* call = instruction.call();
+      if (!call || call->group_size(whole.mesh) == 1) continue;
+      Axes axes = call->axes;
+      std::erase_if(axes, [&](int axis) { return whole.mesh.size(axis) == 1; });
+      own.emplace(axes, call->among);
+    }
+    result.most_communicators_on_a_rank =
+        std::max(result.most_communicators_on_a_rank, int(own.size()));
+    for (const Kind& kind : own) {
+      std::set<int>& firsts = first_members[kind];
+      for (const int rank : program.ranks) firsts.insert(whole.mesh.member(rank, kind.first, 0));
+    }
+  }
+  for (const auto& [kind, firsts] : first_members) result.communicators += int(firsts.size());
+}
+
+std::vector<TensorSummary> tensors_of(const Compiled& compiled) {
+  std::vector<TensorSummary> tensors;
+  std::set<std::string> seen;
+  for (const DataSource& source : compiled.sources) {
+    if (!compiled.data_placements.contains(source.name)) continue;
+    seen.insert(source.name);
+    tensors.push_back(
+        {source.name, source.type, compiled.data_placements.at(source.name), source.location});
+  }
+  // A tensor that has a whole-batch form, as the loss does, is shown in that form.
+  std::map<std::string, size_t> per_microbatch;
+  for (const Watch& watch : compiled.mesh.watches) {
+    if (watch.role == Watch::Role::share || watch.role == Watch::Role::replaced_gradient) continue;
+    TensorSummary summary{watch.name, watch.type, watch.placement, watch.location, watch.stages};
+    if (!watch.per_microbatch && per_microbatch.contains(watch.name))
+      tensors[per_microbatch.at(watch.name)] = summary;
+    if (!seen.insert(watch.name).second) continue;
+    if (watch.per_microbatch) per_microbatch[watch.name] = tensors.size();
+    tensors.push_back(std::move(summary));
+  }
+  return tensors;
+}
+
+}  // namespace
+
+void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) {
+  const MeshProgram& whole = compiled.mesh;
+  result.origins = whole.origins;
+  result.tensors = tensors_of(compiled);
+  result.programs = distinct_programs(whole);
+  count_communicators(whole, result);
+  result.parameters = compiled.parameter_count;
+  result.streams = whole.streams;
+  result.sync_batch_norm = spec.runtime.sync_batch_norm.value_or(true);
+  result.notes = compiled.notes;
+  if (spec.pipeline) {
+    result.pipeline = {spec.mesh.name(spec.pipeline->axis),
+                       std::string(to_string(spec.pipeline->schedule)),
+                       spec.pipeline->chunks,
+                       whole.microbatches,
+                       compiled.timetable.bubble(),
+                       compiled.timetable.most_in_flight()};
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,145 @@
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "checker/report/report.hpp"
+
+namespace shardcheck {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int report_version = 1;
+
+Json number(double value) {
+  if (std::isnan(value)) return "nan";
+  if (std::isinf(value)) return value > 0 ? "inf" : "-inf";
+  return value;
+}
+
+Json whole_bytes(double bytes) { return bytes < 0x1p63 ? Json(std::llround(bytes)) : Json(bytes); }
+
+Json or_null(const std::string& word) { return word.empty() ? Json() : Json(word); }
+
+void add_location(Json& entry, const Location& location) {
+  entry["file"] = location ? Json(location.file->path) : Json();
+  entry["line"] = location ? Json(location.line()) : Json();
+  entry["column"] = location ? Json(location.column()) : Json();
+}
+
+Json finding_json(const Finding& finding) {
+  Json entry{{"kind", to_string(finding.kind)},
+             {"tensor", or_null(finding.tensor)},
+             {"step", finding.step ? Json(*finding.step) : Json()},
+             {"axis", or_null(finding.axis)},
+             {"factor", finding.factor ? number(*finding.factor) : Json()},
+             {"ranks", finding.ranks.empty() ? Json() : Json(finding.ranks)},
+             {"message", finding.message},
+             {"fix", or_null(finding.fix)},
+             {"consequences", finding.consequences}};
+  add_location(entry, finding.location);
+  return entry;
+}
+
+Json tensor_json(const TensorSummary& tensor, const Mesh& mesh) {
+  Json placement = Json::object();
+  for (int axis = 0; axis < mesh.axis_count(); ++axis)
+    placement[mesh.name(axis)] = describe_axis(tensor.placement, axis);
+  return {{"shape", tensor.type.shape},
+          {"dtype", to_string(tensor.type.dtype)},
+          {"placement", std::move(placement)},
+          {"error", tensor.error ? number(*tensor.error) : Json()},
+          {"bound", tensor.error ? number(tensor.bound) : Json()}};
+}
+
+Json op_json(const ListedOp& op, const Result& result) {
+  const Origin& origin = result.origins[op.origin];
+  Json entry = Json::object();
+  entry["op"] = op.name(result.origins);
+  entry["phase"] = to_string(origin.phase);
+  entry["for"] = origin.serves;
+  if (!op.call) return entry;
+  Json& axes = entry["axes"] = Json::array();
+  for (const int axis : op.axes) axes.push_back(result.mesh.name(axis));
+  entry["bytes"] = op.bytes;
+  entry["written"] = op.written;
+  entry["stream"] = op.stream;
+  entry["reason"] = or_null(op.reason);
+  return entry;
+}
+
+Json program_json(const ProgramSummary& program, const Result& result) {
+  const Memory& memory = program.memory;
+  Json entry{{"ranks", program.ranks},
+             {"bytes_sent", whole_bytes(program.bytes_sent)},
+             {"memory",
+              {{"params", whole_bytes(memory.params)},
+               {"grads", whole_bytes(memory.grads)},
+               {"optimizer", whole_bytes(memory.optimizer)},
+               {"activations", whole_bytes(memory.activations)},
+               {"peak", whole_bytes(memory.peak)}}}};
+  Json& ops = entry["ops"] = Json::array();
+  for (const ListedOp& op : program.ops) ops.push_back(op_json(op, result));
+  return entry;
+}
+
+Json setting_json(const std::string& written) {
+  Json parsed = Json::parse(written, nullptr, false);
+  return parsed.is_discarded() ? Json(written) : parsed;
+}
+
+Json result_json(const Result& result) {
+  Json entry{
+      {"spec", result.spec},
+      {"set", Json::object()},
+      {"backend", result.backend},
+      {"status", to_string(result.status)},
+      {"mesh", Json::array()},
+      {"findings", Json::array()},
+      {"notes", result.notes},
+      {"tensors", Json::object()},
+      {"groups", Json::object()},
+      {"communicators",
+       {{"total", result.communicators}, {"most_on_a_rank", result.most_communicators_on_a_rank}}},
+      {"programs", Json::array()},
+      {"pipeline", nullptr},
+      {"error", nullptr},
+      {"parameters", result.parameters},
+      {"runtime", {{"streams", result.streams}, {"sync_batch_norm", result.sync_batch_norm}}},
+      {"seconds",
+       {{"reference", result.seconds.reference},
+        {"mesh", result.seconds.mesh},
+        {"compare", result.seconds.compare},
+        {"total", result.seconds.total}}}};
+  for (const auto& [key, value] : result.settings) entry["set"][key] = setting_json(value);
+  for (int axis = 0; axis < result.mesh.axis_count(); ++axis) {
+    entry["mesh"].push_back(Json::array({result.mesh.name(axis), result.mesh.size(axis)}));
+    entry["groups"][result.mesh.name(axis)] = result.mesh.groups({axis});
+  }
+  for (const Finding& finding : result.findings) entry["findings"].push_back(finding_json(finding));
+  for (const TensorSummary& tensor : result.tensors)
+    entry["tensors"][tensor.name] = tensor_json(tensor, result.mesh);
+  for (const ProgramSummary& program : result.programs)
+    entry["programs"].push_back(program_json(program, result));
+  if (const auto& pipeline = result.pipeline) {
+    entry["pipeline"] = {{"axis", pipeline->axis},     {"schedule", pipeline->schedule},
+                         {"chunks", pipeline->chunks}, {"microbatches", pipeline->microbatches},
+                         {"bubble", pipeline->bubble}, {"in_flight", pipeline->in_flight}};
+  }
+  if (result.error) {
+    entry["error"] = {{"message", result.error->what()}, {"hint", or_null(result.error->hint)}};
+    add_location(entry["error"], result.error->location);
+  }
+  return entry;
+}
+
+}  // namespace
+
+std::string json_report(const std::vector<Result>& results) {
+  Json report{{"version", report_version},
+              {"status", to_string(overall_status(results))},
+              {"results", Json::array()}};
+  for (const Result& result : results) report["results"].push_back(result_json(result));
+  return report.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,171 @@
+#include <algorithm>
+#include <map>
+
+#include "checker/report/report.hpp"
+
+namespace shardcheck {
+namespace {
+
+using Rows = std::vector<std::vector<std::string>>;
+
+class PlanWriter {
+ public:
+  PlanWriter(const Result& result, bool in_full) : result_(result), in_full_(in_full) {}
+
+  std::string write() {
+    write_groups();
+    write_pipeline();
+    write_placements();
+    const size_t shown = limit(result_.programs.size(), 4);
+    for (size_t i = 0; i < shown; ++i) write_program(result_.programs[i]);
+    if (shown < result_.programs.size()) write_overview();
+    return std::move(out_) + "\n";
+  }
+
+ private:
+  size_t limit(size_t count, size_t most) const { return in_full_ ? count : std::min(count, most); }
+
+  void table(const Rows& rows, size_t total) {
+    std::vector<size_t> widths;
+    for (const auto& row : rows) {
+      widths.resize(std::max(widths.size(), row.size()));
+      for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+    }
+    for (const auto& row : rows) {
+      std::string line = "  ";
+      for (size_t i = 0; i < row.size(); ++i)
+        line += text("  {:<{}}", row[i], i + 1 < row.size() ? widths[i] : 0);
+      out_ += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+    }
+    if (rows.size() < total)
+      out_ += text("    ... and {} more: --all shows them\n", total - rows.size());
+  }
+
+  void write_groups() {
+    const Mesh& mesh = result_.mesh;
+    out_ +=
+        text("\n  {} on {}; {} in use, at most {} on a rank\n",
+             counted(result_.parameters, "parameter"), counted(mesh.rank_count(), "rank"),
+             counted(result_.communicators, "communicator"), result_.most_communicators_on_a_rank);
+    Rows rows;
+    for (int axis = 0; axis < mesh.axis_count(); ++axis) {
+      const auto groups = mesh.groups({axis});
+      std::string listed;
+      for (size_t i = 0; i < limit(groups.size(), 4); ++i) {
+        const std::string ranks = rank_ranges(groups[i]);
+        listed += "{" + ranks.substr(ranks.find(' ') + 1) + "} ";
+      }
+      rows.push_back({mesh.name(axis),
+                      text("{} of {}", counted(int64_t(groups.size()), "group"), mesh.size(axis)),
+                      listed + (limit(groups.size(), 4) < groups.size() ? "..." : "")});
+    }
+    table(rows, rows.size());
+  }
+
+  void write_pipeline() {
+    if (!result_.pipeline) return;
+    const PipelineSummary& pipeline = *result_.pipeline;
+    out_ += text("\n  pipeline over {}: {}, {} a stage, {} microbatch{}\n", pipeline.axis,
+                 pipeline.schedule, counted(pipeline.chunks, "chunk"), pipeline.microbatches,
+                 pipeline.microbatches == 1 ? "" : "es");
+    table({{"bubble", text("{:.1f}% of the busy time", 100 * pipeline.bubble)},
+           {"most in flight, by stage",
+            to_string(Shape(pipeline.in_flight.begin(), pipeline.in_flight.end()))}},
+          2);
+  }
+
+  void write_placements() {
+    out_ += "\n  placements\n";
+    Rows rows;
+    for (size_t i = 0; i < limit(result_.tensors.size(), 40); ++i) {
+      const TensorSummary& tensor = result_.tensors[i];
+      const std::string stages =
+          tensor.stages.empty()
+              ? ""
+              : text(" on stages {}", Shape(tensor.stages.begin(), tensor.stages.end()));
+      rows.push_back(
+          {tensor.name, to_string(tensor.type), describe(tensor.placement, result_.mesh) + stages});
+    }
+    table(rows, result_.tensors.size());
+  }
+
+  void write_program(const ProgramSummary& program) {
+    const Memory& memory = program.memory;
+    out_ += text("\n  {}: each sends {} a step\n", rank_ranges(program.ranks),
+                 byte_size(program.bytes_sent));
+    out_ += text("  peak memory {}: params {}, gradients {}, optimizer {}, activations {}\n",
+                 byte_size(memory.peak), byte_size(memory.params), byte_size(memory.grads),
+                 byte_size(memory.optimizer), byte_size(memory.activations));
+    constexpr size_t most_ops = 60;
+    if (limit(program.ops.size(), most_ops) < program.ops.size()) return write_totals(program);
+    Rows rows;
+    for (const ListedOp& op : program.ops) {
+      const Origin& origin = result_.origins[op.origin];
+      rows.push_back({std::string(to_string(origin.phase)), op_label(op, result_), origin.serves,
+                      op.call ? byte_size(double(op.bytes)) : "", cause_of(op)});
+    }
+    table(rows, rows.size());
+  }
+
+  static std::string cause_of(const ListedOp& op) {
+    return (op.written ? "written by hand" : op.reason) +
+           std::string(op.stream > 0 ? " (second stream)" : "");
+  }
+
+  // Like calls of repeated layers make one row.
+  void write_totals(const ProgramSummary& program) {
+    std::map<std::vector<std::string>, std::pair<int64_t, double>> totals;
+    for (const ListedOp& op : program.ops) {
+      if (!op.call) continue;
+      const Origin& origin = result_.origins[op.origin];
+      std::vector<std::string> parts = split(origin.serves, '.');
+      std::ranges::replace_if(
+          parts,
+          [](const std::string& part) {
+            return part.find_first_not_of("0123456789") == std::string::npos;
+          },
+          "*");
+      auto& [count, bytes] = totals[{std::string(to_string(origin.phase)), op_label(op, result_),
+                                     join(parts, "."), cause_of(op)}];
+      ++count;
+      bytes += double(op.bytes);
+    }
+    std::vector<std::pair<std::vector<std::string>, std::pair<int64_t, double>>> largest(
+        totals.begin(), totals.end());
+    std::ranges::stable_sort(largest, std::greater(),
+                             [](const auto& entry) { return entry.second.second; });
+    Rows rows;
+    for (size_t i = 0; i < limit(largest.size(), 20); ++i) {
+      const auto& [key, total] = largest[i];
+      rows.push_back(
+          {key[0], text("{} x {}", total.first, key[1]), key[2], byte_size(total.second), key[3]});
+    }
+    out_ += text("  {} ops; the calls among them, largest first (--all lists every op):\n",
+                 program.ops.size());
+    table(rows, largest.size());
+  }
+
+  void write_overview() {
+    out_ += "\n  all programs\n";
+    Rows rows;
+    for (size_t i = 0; i < limit(result_.programs.size(), 32); ++i) {
+      const ProgramSummary& program = result_.programs[i];
+      rows.push_back({rank_ranges(program.ranks), counted(int64_t(program.ops.size()), "op"),
+                      "sends " + byte_size(program.bytes_sent),
+                      "peak " + byte_size(program.memory.peak)});
+    }
+    table(rows, result_.programs.size());
+  }
+
+  const Result& result_;
+  bool in_full_;
+  std::string out_;
+};
+
+}  // namespace
+
+std::string plan_text(const Result& result, bool in_full) {
+  return result.programs.empty() ? "" : PlanWriter(result, in_full).write();
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,83 @@
+#include <algorithm>
+#include <array>
+
+#include "checker/report/report.hpp"
+
+namespace shardcheck {
+namespace {
+
+constexpr size_t width = 100;
+
+// Indents each line. Prose is wrapped; lines that are indented already are quoted from elsewhere.
+std::string paragraph(const std::string& words) {
+  std::string out;
+  for (std::string line : split(words, '\n')) {
+    while (!line.starts_with(' ') && line.size() > width - 2 &&
+           line.rfind(' ', width - 2) != std::string::npos) {
+      const size_t space = line.rfind(' ', width - 2);
+      out += "  " + line.substr(0, space) + "\n";
+      line.erase(0, space + 1);
+    }
+    out += "  " + line + "\n";
+  }
+  return out;
+}
+
+std::string finding_text(const Finding& finding) {
+  const size_t first_break = finding.message.find('\n');
+  std::vector<std::string> context;
+  if (finding.step && (finding.kind == FindingKind::value || finding.kind == FindingKind::replica))
+    context.push_back(text("step {}", *finding.step));
+  if (!finding.axis.empty() && !context.empty()) context.push_back("axis " + finding.axis);
+  std::string words = finding.message.substr(0, first_break) +
+                      (context.empty() ? "" : " (" + join(context, ", ") + ")");
+  if (finding.location)
+    words += text("\n  {}\n{}", finding.location, finding.location.excerpt(false));
+  if (first_break != std::string::npos) words += finding.message.substr(first_break);
+  if (!finding.fix.empty()) words += "\nFix: " + finding.fix;
+  if (finding.consequences > 0) {
+    words += text("\n{} {} because of it.", counted(finding.consequences, "later tensor"),
+                  finding.consequences == 1 ? "differs" : "differ");
+  }
+  return "\n" + paragraph(words);
+}
+
+}  // namespace
+
+std::string verdict_text(const Result& result) {
+  constexpr size_t most_findings = 5;
+  std::string out =
+      text("{}  {}", std::array{"PASS", "FAIL", "ERROR", "INCONCLUSIVE"}.at(size_t(result.status)),
+           result.spec);
+  for (const auto& [key, value] : result.settings) out += text(" {}={}", key, value);
+  if (result.status == Status::error) return out + "\n" + result.error.value().report() + "\n";
+  out += text("   {}{}   {:.2f} s", result.mesh,
+              result.backend == "sim" ? "" : " on " + result.backend, result.seconds.total);
+  if (result.failed_as_expected) out += "   (fails as expected)";
+  out += "\n";
+  if (result.error)
+    out += paragraph(result.error->what() +
+                     (result.error->hint.empty() ? "" : "\n" + result.error->hint));
+  for (const std::string& note : result.notes) out += paragraph("note: " + note);
+  const size_t shown =
+      std::min(result.findings.size(), result.failed_as_expected ? 1 : most_findings);
+  for (size_t i = 0; i < shown; ++i) out += finding_text(result.findings[i]);
+  if (shown < result.findings.size() && !result.failed_as_expected) {
+    out += "\n" + paragraph(text("The JSON report has {} more.", result.findings.size() - shown));
+  }
+  return result.findings.empty() ? out : out + "\n";
+}
+
+std::string summary_text(const std::vector<Result>& results) {
+  std::vector<std::string> parts;
+  for (const auto& [status, word] : {std::pair(Status::pass, "passed"),
+                                     {Status::fail, "failed"},
+                                     {Status::error, "with bad input"},
+                                     {Status::inconclusive, "inconclusive"}}) {
+    if (const auto count = std::ranges::count(results, status, &Result::status); count > 0)
+      parts.push_back(text("{} {}", count, word));
+  }
+  return join(parts, ", ") + "\n";
+}
+
+}  // namespace shardcheck

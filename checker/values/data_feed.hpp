@@ -1,0 +1,28 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "compiler/compile.hpp"
+#include "core/backend.hpp"
+
+namespace shardcheck {
+
+/// Makes each training step's Data, in turn, on the simulator.
+class DataFeed {
+ public:
+  DataFeed(const Compiled& compiled, Simulator& simulator, Device& device);
+
+  /// Starts again from the first step, with the initial values that `other` has made.
+  DataFeed(const DataFeed& other, Simulator& simulator);
+
+  /// A tensor for each source.
+  std::vector<Tensor> next();
+
+ private:
+  const Compiled& compiled_;
+  std::vector<Tensor> initial_;
+  std::unique_ptr<Run> inputs_;
+};
+
+}  // namespace shardcheck

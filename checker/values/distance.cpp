@@ -1,0 +1,66 @@
+#include "checker/values/distance.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <vector>
+
+#include "core/elements.hpp"
+#include "core/half.hpp"
+#include "core/parallel.hpp"
+
+namespace shardcheck {
+namespace {
+
+constexpr int64_t grain = 64 * tile_size;
+
+// Absolute values order as their bits do, with NaN on top. Integers let the compiler vectorise.
+template <class T, class Bits>
+Distance measure(const ElementCursor& got, const ElementCursor& expected, T scale, int64_t begin,
+                 int64_t end) {
+  Tile<T> spare_got;
+  Tile<T> spare_expected;
+  Bits error = 0;
+  Bits size = 0;
+  for (int64_t first = begin; first < end; first += tile_size) {
+    const int64_t count = std::min(tile_size, end - first);
+    const T* a = got.read(first, count, spare_got.data());
+    const T* b = expected.read(first, count, spare_expected.data());
+    for (int64_t i = 0; i < count; ++i) {
+      const T scaled = a[i] * scale;
+      const auto gap = same_bits<Bits>(std::fabs(scaled - b[i]));
+      error = std::max(error, scaled == b[i] ? Bits{0} : gap);
+      size = std::max(size, same_bits<Bits>(std::fabs(b[i])));
+    }
+  }
+  return {double(same_bits<T>(error)), double(same_bits<T>(size))};
+}
+
+bool fits_float(const Tensor& tensor) { return arithmetic_type(tensor.dtype()) == DType::float32; }
+
+}  // namespace
+
+double worse(double a, double b) { return a > b || std::isnan(a) ? a : b; }
+
+void Distance::include(const Distance& other) {
+  error = worse(error, other.error);
+  magnitude = worse(magnitude, other.magnitude);
+}
+
+Distance distance(const Tensor& got, const Tensor& expected, double scale) {
+  const ElementCursor a(got);
+  const ElementCursor b(expected);
+  const bool in_float = fits_float(got) && fits_float(expected);
+  const auto part = [&](int64_t begin, int64_t end) {
+    return in_float ? measure<float, int32_t>(a, b, float(scale), begin, end)
+                    : measure<double, int64_t>(a, b, scale, begin, end);
+  };
+  if (got.count() <= grain) return part(0, got.count());
+  std::vector<Distance> parts((got.count() + grain - 1) / grain);
+  parallel_ranges(got.count(), grain,
+                  [&](int64_t begin, int64_t end) { parts[begin / grain] = part(begin, end); });
+  Distance whole;
+  for (const Distance& one : parts) whole.include(one);
+  return whole;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "core/tensor.hpp"
+
+namespace shardcheck {
+
+/// How far a tensor is from the one that it should equal. Either figure may be infinite or NaN.
+struct Distance {
+  double error = 0;      ///< The largest difference; equal infinities have none.
+  double magnitude = 0;  ///< The largest absolute value of the expected tensor.
+
+  void include(const Distance& other);
+};
+
+/// Of `got * scale` from `expected`, in one pass. Both are on the host and have one shape.
+Distance distance(const Tensor& got, const Tensor& expected, double scale = 1);
+
+inline double magnitude(const Tensor& tensor) { return distance(tensor, tensor).magnitude; }
+
+/// The larger, with NaN above all.
+double worse(double a, double b);
+
+}  // namespace shardcheck

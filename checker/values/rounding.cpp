@@ -1,0 +1,117 @@
+#include "checker/values/rounding.hpp"
+
+#include <cmath>
+
+#include "core/elements.hpp"
+#include "core/half.hpp"
+#include "core/parallel.hpp"
+
+namespace shardcheck {
+namespace {
+
+bool rounds(const Op& op, std::span<const Tensor> operands, const Tensor& result) {
+  if (const auto* map = std::get_if<op::Map>(&op)) {
+    using enum Function;
+    if (map->function == copy)
+      return epsilon(result.dtype()) > epsilon(operands[0].dtype()) &&
+             is_floating(operands[0].dtype());
+    return map->function == pow || (map->function >= exp && map->function <= div);
+  }
+  const auto* reduce = std::get_if<op::Reduce>(&op);
+  return (reduce && reduce->reduction == Reduction::sum) ||
+         std::holds_alternative<op::Contract>(op) || std::holds_alternative<op::ScatterAdd>(op) ||
+         std::holds_alternative<op::Fold>(op) || std::holds_alternative<op::Cumsum>(op);
+}
+
+// The nudge is a function of the value, so equal values stay equal and an exact tie stays a tie.
+// Small whole numbers, such as counts and zeros, are taken to be exact.
+class NudgingDevice final : public Device {
+ public:
+  NudgingDevice(Device& device, double epsilon, int seed)
+      : device_(device), epsilon_(epsilon), seed_(size_t(seed) + 1) {}
+
+  Tensor allocate(const TensorType& type) override { return device_.allocate(type); }
+
+  void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
+    if (!is_floating(result.dtype()) || !rounds(op, operands, result))
+      return device_.launch(op, operands, result);
+    std::vector<Tensor> terms(operands.begin(), operands.end());
+    // A sum's error is relative to its terms, which may be data that nothing has nudged yet.
+    if (!std::holds_alternative<op::Map>(op)) {
+      terms[0] = device_.allocate(operands[0].type());
+      nudge(operands[0], terms[0]);
+    }
+    device_.launch(op, terms, result);
+    nudge(result, result);
+  }
+
+ private:
+  void nudge(const Tensor& from, const Tensor& to) const {
+    const ElementCursor source(from);
+    const ElementCursor target(to);
+    parallel_ranges(to.count(), 16 * tile_size, [&](int64_t begin, int64_t end) {
+      Tile<double> spare;
+      for (int64_t first = begin; first < end; first += tile_size) {
+        const int64_t count = std::min(tile_size, end - first);
+        const double* values = source.read(first, count, spare.data());
+        for (int64_t i = 0; i < count; ++i) spare[i] = nudged(values[i]);
+        target.write(first, count, spare.data());
+      }
+    });
+  }
+
+  double nudged(double value) const {
+    constexpr double units = 4;
+    if (std::fabs(value) * epsilon_ * units < 1 && value == double(int64_t(value))) return value;
+    const size_t noise = mix_hash(mix_hash(mix_hash(0, seed_), same_bits<uint64_t>(value)), seed_);
+    return value * (1 + units * epsilon_ * double(int64_t(noise)) * 0x1p-63);
+  }
+
+  Device& device_;
+  double epsilon_;
+  size_t seed_;
+};
+
+}  // namespace
+
+double rounding_floor(DType coarsest) {
+  if (coarsest == DType::float64) return 1e-11;
+  return epsilon(coarsest) * (coarsest == DType::float32 ? 256 : 8);
+}
+
+struct RoundingProbe::Sample {
+  Sample(const RoundingProbe& probe, int seed)
+      : device(probe.simulator_.device(), epsilon(probe.compiled_.coarsest_type), seed),
+        data(probe.data_, probe.simulator_),
+        run(probe.simulator_.start_on(probe.compiled_.reference, device)) {}
+
+  NudgingDevice device;
+  DataFeed data;
+  std::unique_ptr<Run> run;
+  int steps_run = 0;
+};
+
+RoundingProbe::RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data)
+    : compiled_(compiled), simulator_(simulator), data_(data) {}
+
+RoundingProbe::~RoundingProbe() = default;
+
+// Narrow types flip near ties often, and a nudged run flips a given one only about half the time.
+int RoundingProbe::most_samples() const {
+  return compiled_.coarsest_type == DType::float64 ? 3 : 24;
+}
+
+WholeTensors RoundingProbe::tensors(int sample, int step) {
+  while (int(samples_.size()) <= sample)
+    samples_.push_back(std::make_unique<Sample>(*this, int(samples_.size())));
+  Sample& own = *samples_[sample];
+  Collector collector(compiled_.reference);
+  for (; own.steps_run <= step; ++own.steps_run) {
+    collector.tensors.clear();
+    Data data(own.data.next());
+    own.run->step(data, collector);
+  }
+  return std::move(collector.tensors);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "checker/values/comparer.hpp"
+#include "checker/values/data_feed.hpp"
+
+namespace shardcheck {
+
+/// The difference that any two orders of arithmetic may show, over a tensor's largest magnitude.
+double rounding_floor(DType coarsest);
+
+/// Measures how much rounding can move each tensor of the reference, by running it again with every
+/// arithmetic result nudged by a few units in the last place. This covers what no fixed bound can:
+/// a gradient that is zero but for rounding, Adam magnifying it, a near tie that flips, drift.
+class RoundingProbe {
+ public:
+  /// A difference of up to this many times the measured movement is put down to rounding.
+  static constexpr double margin = 16;
+
+  RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data);
+  ~RoundingProbe();
+
+  int most_samples() const;
+
+  /// The tensors of nudged run number `sample` in that training step. Steps must not go back.
+  WholeTensors tensors(int sample, int step);
+
+ private:
+  struct Sample;
+
+  const Compiled& compiled_;
+  Simulator& simulator_;
+  const DataFeed& data_;
+  std::vector<std::unique_ptr<Sample>> samples_;
+};
+
+}  // namespace shardcheck

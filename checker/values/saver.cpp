@@ -1,0 +1,50 @@
+#include "checker/values/saver.hpp"
+
+#include "core/elements.hpp"
+
+namespace shardcheck {
+
+Saver::Saver(bool from_mesh)
+    : from_mesh_(from_mesh), contents_{{}, {{"format", "shardcheck tensors"}, {"version", "1"}}} {}
+
+Tensor* Saver::slot(int step, const Watch& watch) {
+  using Role = Watch::Role;
+  if (watch.role != Role::step && watch.role != Role::param_gradient && watch.role != Role::updated)
+    return nullptr;
+  return &contents_
+              .tensors[text("{}/{}", watch.role == Role::updated ? step + 1 : step, watch.name)];
+}
+
+void Saver::add_data(int step, const std::vector<DataSource>& sources,
+                     const std::vector<Tensor>& tensors) {
+  // A param that the step before has updated is there already.
+  for (size_t i = 0; i < sources.size(); ++i)
+    contents_.tensors.try_emplace(text("{}/{}", step, sources[i].name), tensors[i]);
+}
+
+void Saver::add_reference(int step, const MeshProgram& reference, const WholeTensors& tensors) {
+  if (from_mesh_) return;
+  for (const Watch& watch : reference.watches) {
+    if (Tensor* saved = watch.per_microbatch ? nullptr : slot(step, watch))
+      *saved = tensors.at(watch.key());
+  }
+}
+
+void Saver::add_mesh(int step, const Comparison& comparison) {
+  const Watch& watch = *comparison.watch;
+  const bool has_rows = watch.part == Watch::Part::rows && comparison.expected;
+  Tensor* saved = from_mesh_ && (!watch.per_microbatch || has_rows) ? slot(step, watch) : nullptr;
+  if (!saved) return;
+  const Tensor assembled = comparison.pieces.assembled(watch.type, watch.placement);
+  if (!has_rows) {
+    *saved = assembled;
+    return;
+  }
+  if (!*saved) *saved = Tensor::allocate({watch.type.dtype, comparison.whole_expected.shape()});
+  const Region rows = flat_batch_region(watch, comparison.microbatch, saved->count());
+  const Shape flat = flat_batch_shape(watch, saved->count());
+  put_region(assembled.reshaped(with_dim(flat, 1, total_length(rows[1]))).value(), rows,
+             saved->reshaped(flat).value());
+}
+
+}  // namespace shardcheck

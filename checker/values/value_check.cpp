@@ -1,0 +1,162 @@
+#include "checker/values/value_check.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "checker/stopwatch.hpp"
+#include "checker/values/expected_values.hpp"
+#include "checker/values/rounding.hpp"
+
+namespace shardcheck {
+namespace {
+
+double deviation(const Comparison& comparison) {
+  return worse(comparison.distance.error, comparison.largest_gap());
+}
+
+bool is_finite(const Comparison& comparison) {
+  return std::isfinite(deviation(comparison)) && std::isfinite(comparison.distance.magnitude);
+}
+
+// Decides, a training step at a time, which differences are more than rounding.
+class Judge {
+ public:
+  Judge(const ValueCheck& check, const DataFeed& data, ValueOutcome& outcome)
+      : check_(check), probe_(check.compiled, check.simulator, data), outcome_(outcome) {}
+
+  void consider(Comparison comparison) {
+    const double size = comparison.distance.magnitude;
+    Suspect suspect{{std::move(comparison)}, rounding_floor(check_.compiled.coarsest_type) * size};
+    const Watch& watch = *suspect.fault.comparison.watch;
+    if (!is_floating(watch.type.dtype)) suspect.automatic = 0;
+    if (check_.in_own_types) {
+      if (check_.spec.expect.plain_tolerance) suspect.automatic = HUGE_VAL;
+      suspect.given =
+          tightest_tolerance(check_.spec.expect, watch.name, size, suspect.fault.tolerance);
+    }
+    holds(suspect) ? note(suspect) : suspects_.push_back(std::move(suspect));
+  }
+
+  void end_step(int step) {
+    const auto may_be_rounding = [&](const Suspect& suspect) {
+      const Comparison& comparison = suspect.fault.comparison;
+      return !holds(suspect) && comparison.whole_expected && is_finite(comparison) &&
+             !comparison.has_wrong_shape() && deviation(comparison) > suspect.automatic;
+    };
+    for (int sample = 0;
+         sample < probe_.most_samples() && std::ranges::any_of(suspects_, may_be_rounding);
+         ++sample) {
+      widen_bounds(sample, step);
+    }
+    for (Suspect& suspect : suspects_) {
+      note(suspect);
+      if (holds(suspect)) continue;
+      suspect.fault.bound = std::min(suspect.automatic, suspect.given);
+      if (suspect.automatic <= suspect.given) suspect.fault.tolerance = nullptr;
+      outcome_.faults.push_back(std::move(suspect.fault));
+    }
+    suspects_.clear();
+    outcome_.step = step;
+    std::ranges::stable_sort(outcome_.faults, {}, [](const Fault& fault) {
+      const Watch& watch = *fault.comparison.watch;
+      return std::pair(watch.order, watch.role != Watch::Role::share);
+    });
+  }
+
+ private:
+  struct Suspect {
+    Fault fault;
+    double automatic = 0;
+    double given = HUGE_VAL;
+  };
+
+  static bool holds(const Suspect& suspect) {
+    const Comparison& comparison = suspect.fault.comparison;
+    return is_finite(comparison) && !comparison.has_wrong_shape() &&
+           deviation(comparison) <= std::min(suspect.automatic, suspect.given);
+  }
+
+  void widen_bounds(int sample, int step) {
+    WholeTensors nudged;
+    try {
+      nudged = probe_.tensors(sample, step);
+    } catch (const InputError&) {
+      return;  // A nudge pushed an index out of range, so this run says nothing.
+    }
+    for (Suspect& suspect : suspects_) {
+      const Comparison& comparison = suspect.fault.comparison;
+      const auto moved = nudged.find(key_of(*comparison.watch, comparison.microbatch));
+      if (moved == nudged.end() || !comparison.whole_expected) continue;
+      const double movement = distance(moved->second, comparison.whole_expected).error;
+      if (std::isfinite(movement))
+        suspect.automatic = std::max(suspect.automatic, RoundingProbe::margin * movement);
+    }
+  }
+
+  void note(const Suspect& suspect) {
+    const Comparison& comparison = suspect.fault.comparison;
+    if (!comparison.expected) return;
+    const Margin margin{comparison.has_wrong_shape() ? HUGE_VAL : deviation(comparison),
+                        std::min(suspect.automatic, suspect.given)};
+    const auto [entry, is_new] = outcome_.margins.try_emplace(comparison.watch->name, margin);
+    if (!(margin.error * entry->second.bound <= entry->second.error * margin.bound))
+      entry->second = margin;
+  }
+
+  const ValueCheck& check_;
+  RoundingProbe probe_;
+  ValueOutcome& outcome_;
+  std::vector<Suspect> suspects_;
+};
+
+}  // namespace
+
+ValueOutcome ValueCheck::run() const {
+  ValueOutcome outcome;
+  DataFeed feed(compiled, simulator, simulator.device());
+  Judge judge(*this, feed, outcome);
+  const std::unique_ptr<Run> reference = simulator.start(compiled.reference);
+  const std::unique_ptr<Run> mesh = backend.start(compiled.mesh);
+  for (int step = 0; step < spec.training_steps() && (saver || outcome.passed()); ++step) {
+    const bool judges = outcome.passed();
+    Data data(feed.next());
+    Collector collector(compiled.reference);
+    const Stopwatch reference_time;
+    reference->step(data, collector);
+    outcome.seconds.reference += reference_time.seconds();
+    if (step == 0 && in_own_types)
+      outcome.unmet_values =
+          check_expected_values(spec, compiled, data.sources(), collector.tensors);
+    if (saver) {
+      saver->add_data(step, compiled.sources, data.sources());
+      saver->add_reference(step, compiled.reference, collector.tensors);
+    }
+    Comparer comparer(compiled.mesh, compiled.reference, std::move(collector.tensors),
+                      [&](Comparison comparison) {
+                        if (saver) saver->add_mesh(step, comparison);
+                        if (judges) judge.consider(std::move(comparison));
+                      });
+    const Stopwatch mesh_time;
+    mesh->step(data, comparer);
+    outcome.seconds.mesh += mesh_time.seconds() - comparer.seconds();
+    const Stopwatch judging_time;
+    comparer.finish();
+    if (judges) judge.end_step(step);
+    outcome.seconds.compare += comparer.seconds() + judging_time.seconds();
+  }
+  return outcome;
+}
+
+void ValueCheck::save_reference() const {
+  DataFeed feed(compiled, simulator, simulator.device());
+  const std::unique_ptr<Run> reference = simulator.start(compiled.reference);
+  for (int step = 0; step < spec.training_steps(); ++step) {
+    Data data(feed.next());
+    Collector collector(compiled.reference);
+    reference->step(data, collector);
+    saver->add_data(step, compiled.sources, data.sources());
+    saver->add_reference(step, compiled.reference, collector.tensors);
+  }
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checker/result.hpp"
+#include "checker/values/saver.hpp"
+
+namespace shardcheck {
+
+/// A comparison that failed.
+struct Fault {
+  Comparison comparison;
+  double bound = 0;
+  const Tolerance* tolerance = nullptr;  ///< Set if it is the spec's own tolerance that it exceeds.
+};
+
+struct Margin {
+  double error = 0;
+  double bound = 0;
+};
+
+/// What running the reference and the mesh showed.
+struct ValueOutcome {
+  int step = 0;               ///< The training step of the faults. Later ones would only follow.
+  std::vector<Fault> faults;  ///< In the order of findings.
+  std::vector<std::pair<int64_t, Finding>> unmet_values;  ///< Of `expect.values`, with their order.
+  std::map<std::string, Margin> margins;                  ///< Each tensor's closest to failing.
+  Seconds seconds;
+
+  bool passed() const { return faults.empty() && unmet_values.empty(); }
+};
+
+struct ValueCheck {
+  const Spec& spec;
+  const Compiled& compiled;
+  Simulator& simulator;
+  Backend& backend;          ///< For the mesh.
+  bool in_own_types = true;  ///< Only then do `expect.values` and tolerances apply.
+  Saver* saver = nullptr;
+
+  ValueOutcome run() const;
+
+  /// For a mesh that cannot run.
+  void save_reference() const;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace shardcheck {
+
+/// The command line, as it was typed.
+struct Options {
+  std::string command;
+  std::vector<std::string> paths;
+  std::vector<std::string> settings;
+  std::string backend = "sim";
+  std::string json_path;
+  std::string save_path;
+  std::string save_from = "reference";
+  std::string max_memory;
+  int threads = 0;
+  bool in_full = false;
+};
+
+/// Gives an exit status if there is no more to do: help or the version was printed. Bad usage is an
+/// InputError, with `options` filled in as far as it could be.
+std::optional<int> parse_options(int argc, const char* const* argv, Options& options);
+
+}  // namespace shardcheck

@@ -1,0 +1,57 @@
+#include "tests/support/program.hpp"
+
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <filesystem>
+
+#include "core/error.hpp"
+#include "core/files.hpp"
+
+namespace shardcheck::testing {
+namespace {
+
+std::string for_shell(const std::string& word) {
+  return "'" + join(split(word, '\''), "'\\''") + "'";
+}
+
+}  // namespace
+
+std::string source_path(const std::string& path) {
+  return std::filesystem::path(SHARDCHECK_SOURCE_DIR) / path;
+}
+
+ScratchFolder::ScratchFolder()
+    : root_(std::filesystem::temp_directory_path() / "shardcheck-test-XXXXXX") {
+  ensure(mkdtemp(root_.data()) != nullptr, "cannot make a scratch folder");
+}
+
+ScratchFolder::~ScratchFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(root_, ignored);
+}
+
+std::string ScratchFolder::write(const std::string& name, const std::string& bytes) const {
+  std::filesystem::create_directories(std::filesystem::path(path(name)).parent_path());
+  write_file(path(name), bytes);
+  return path(name);
+}
+
+Outcome run_command(const std::vector<std::string>& words) {
+  constexpr size_t most_bytes = size_t{1} << 30;
+  const ScratchFolder folder;
+  std::string command = "cd " + for_shell(source_path("")) + " && exec";
+  for (const std::string& word : words) command += " " + for_shell(word);
+  command +=
+      " </dev/null >" + for_shell(folder.path("out")) + " 2>" + for_shell(folder.path("err"));
+  const int status = std::system(command.c_str());
+  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
+          read_file(folder.path("out"), most_bytes), read_file(folder.path("err"), most_bytes)};
+}
+
+Outcome run_program(std::vector<std::string> arguments) {
+  arguments.insert(arguments.begin(), SHARDCHECK_PROGRAM);
+  return run_command(arguments);
+}
+
+}  // namespace shardcheck::testing
