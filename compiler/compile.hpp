@@ -40,7 +40,7 @@ struct Compiled {
   int64_t parameter_count = 0;
   DType coarsest_type = DType::float64;  ///< Of all floating tensors.
 
-  std::vector<Named> inner_steps;
+  std::vector<Definition> inner_steps;
   WrittenCalls written_calls;
   std::vector<Defect> defects;
   std::vector<Finding> forbidden_calls;

@@ -19,4 +19,6 @@ function(shardcheck_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} --report_level=short)
 endfunction()
 
-shardcheck_tests(checker)
+foreach(folder core sim compiler checker)
+  shardcheck_tests(${folder})
+endforeach()

@@ -42,26 +42,32 @@ void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding&
   const Watch& watch = *comparison.watch;
   if (watch.block.empty() || watch.role == Watch::Role::share || step > 0 || fault.tolerance)
     return;
-  if (const std::optional<Named> stray = first_stray_step(check.spec, watch, check.simulator)) {
+  if (const std::optional<Definition> stray =
+          first_stray_step(check.spec, watch, check.simulator)) {
     finding.message += text(
         "\nThe first step whose pieces do not make up one device's tensor, under any placement, is "
         "`{}`:{}",
         stray->name, shown(stray->location));
-    if (finding.fix.empty()) {
-      finding.fix = text(
-          "Rewrite `{}` so that it gives each rank its piece of what one device computes: a "
-          "reshape must keep the cut dim "
-          "outermost, and a count or statistic must cover all ranks.",
-          stray->name);
-    }
+    if (finding.fix.empty()) finding.fix = advice_for(*stray);
   }
-  if (finding.fix.empty() && finding.kind == FindingKind::value) {
-    finding.fix = text(
-        "In `{}`, look for a mean, count, position or gather that treats this rank's piece as the "
-        "whole tensor, or the "
-        "whole as a piece.",
-        watch.block);
+}
+
+// For a block's fault that fits no pattern.
+std::string general_advice(const Watch& watch) {
+  if (watch.role == Watch::Role::share) {
+    return text(
+        "The value of `{}` is right, so the fault is on the way back to {}. Each rank's part of a "
+        "gradient must be summed "
+        "before it is sliced, and only slices of one tensor may be gathered: check the order of "
+        "the calls, each backward=, "
+        "and any `backward` steps.",
+        watch.block, watch.alias);
   }
+  return text(
+      "In `{}`, look for a mean, count, position, mask or gather that treats this rank's piece as "
+      "the whole tensor, or the "
+      "whole as a piece.",
+      watch.block);
 }
 
 }  // namespace
@@ -96,6 +102,8 @@ std::vector<Finding> find_causes(const ValueCheck& check, const ValueOutcome& ou
     }
     Finding finding = diagnose_pieces(fault, outcome.step);
     if (causes.empty()) look_closer(check, fault, outcome.step, finding);
+    if (finding.fix.empty() && !watch.block.empty() && !fault.tolerance)
+      finding.fix = general_advice(watch);
     causes.push_back({watch.order, std::move(finding), downstream_of(watch.key())});
   }
   for (const auto& [order, finding] : outcome.unmet_values) causes.push_back({order, finding});

@@ -29,7 +29,8 @@ std::vector<Candidate> setting_changes(const Spec& spec) {
                   "passes."});
   candidates.push_back(
       {[](Spec& changed) { changed.train.value().microbatches = 1; },
-       "With one microbatch it passes, so something is counted or averaged within a microbatch. "
+       "With one microbatch it passes, so something is added once for each, or averaged within a "
+       "microbatch. "
        "Count over the whole batch in "
        "`train.before`, divide each microbatch's sum by that, and use `accumulate: sum`."});
   return candidates;
@@ -57,14 +58,71 @@ std::vector<Candidate> call_changes(WrittenCalls calls, const Finding& cause) {
   return candidates;
 }
 
+template <class AnySpec, class Visit>
+void for_each_block(AnySpec& spec, const Visit& visit) {
+  const auto within = [&](auto& steps) {
+    for (auto& step : steps) {
+      if (step.block) visit(step);
+    }
+  };
+  within(spec.model);
+  for (auto& module : spec.modules) within(module.second.steps);
+  if (!spec.train) return;
+  for (auto* steps : {&spec.train->before, &spec.train->after, &spec.train->update}) within(*steps);
+}
+
+Candidate wrapping(const Block* block, size_t index, const std::string& function,
+                   const std::string& arguments) {
+  const Step& step = block->local[index];
+  Expr call =
+      parse_expression(parse_yaml(decode_source("a fix", text("{}(x, {})", function, arguments))));
+  call.parts[0] = step.expr;
+  const auto changed = std::make_shared<Block>(*block);
+  changed->local[index].expr = std::move(call);
+  return {
+      [block, changed](Spec& spec) {
+        for_each_block(spec, [&](Step& one) {
+          if (one.block.get() == block) one.block = changed;
+        });
+      },
+      text("In `{}` ({}), wrap the expression in {}(..., {}). With that change the check passes.",
+           step.name, step.location, function, arguments)};
+}
+
+// A reduction that the code lacks, forward or backward, after any one step.
+std::vector<Candidate> added_calls(const Spec& spec, const Finding& cause) {
+  std::vector<Candidate> candidates;
+  if (cause.kind == FindingKind::hang || cause.kind == FindingKind::mismatch || cause.factor)
+    return candidates;
+  for_each_block(spec, [&](const Step& step) {
+    for (size_t index = step.block->local.size(); index-- > 0;) {
+      const Step& inner = step.block->local[index];
+      for (const int axis : inner.block || inner.loop ? Axes{} : spec.mesh.long_axes()) {
+        const auto add = [&](const char* function, const char* rest) {
+          candidates.push_back(
+              wrapping(step.block.get(), index, function, spec.mesh.name(axis) + rest));
+        };
+        if (cause.tensor.starts_with("grad(")) {
+          add("identity", ", backward=all_reduce");
+          continue;
+        }
+        for (const char* rest :
+             {", backward=identity", ", backward=all_reduce", ", op=avg, backward=all_reduce"})
+          add("all_reduce", rest);
+      }
+    }
+  });
+  return candidates;
+}
+
 }  // namespace
 
 void try_fixes(const Spec& spec, const WrittenCalls& calls, double seconds,
                const std::function<bool(const Spec&)>& passes, Finding& cause) {
   std::vector<Candidate> candidates = call_changes(calls, cause);
-  std::vector<Candidate> settings = setting_changes(spec);
+  std::ranges::move(added_calls(spec, cause), std::back_inserter(candidates));
   // One microbatch hides every fault of accumulation, so it is only the last resort.
-  candidates.insert(candidates.end(), settings.begin(), settings.end());
+  std::ranges::move(setting_changes(spec), std::back_inserter(candidates));
   const Stopwatch stopwatch;
   for (const Candidate& candidate : candidates) {
     if (stopwatch.seconds() > seconds) return;

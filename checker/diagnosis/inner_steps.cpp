@@ -46,9 +46,49 @@ bool fits_from_axis(const Pieces& pieces, const Tensor& expected, double bound,
   });
 }
 
+// Outermost first.
+void add_called(const Expr& expr, std::vector<std::string>& called) {
+  if (expr.kind == Expr::Kind::call) called.push_back(expr.text);
+  for (const Expr& part : expr.parts) add_called(part, called);
+}
+
 }  // namespace
 
-std::optional<Named> first_stray_step(const Spec& spec, const Watch& value, Simulator& simulator) {
+std::string advice_for(const Definition& stray) {
+  static const std::vector<std::pair<std::vector<std::string>, const char*>> usual{
+      {{"arange", "rope", "tril", "triu"},
+       "it numbers this rank's elements from 0. Add the rank's offset: rank(AXIS) times the length "
+       "of a piece."},
+      {{"all_to_all", "all_gather"},
+       "the ranks' parts arrive side by side, in rank order, and not where one device has them. "
+       "Exchange along the dim that is cut, "
+       "or give the ranks a dim of their own when you reshape."},
+      {{"unflatten", "reshape", "chunk", "flatten"},
+       "it splits the cut dim as if the rank had all of it. Make the part that is cut the "
+       "outermost, and divide its size by size(AXIS)."},
+      {{"all_reduce", "reduce_scatter"},
+       "the reduction counts something on every rank that should count once, or averages integers. "
+       "Reduce only the part that is "
+       "each rank's own, in a floating type."},
+      {{"mean", "sum", "var", "amax", "amin", "softmax", "layer_norm", "rms_norm", "batch_norm",
+        "cross_entropy", "mse_loss"},
+       "it takes a mean, count or maximum over this rank's piece alone. Reduce the sum and the "
+       "count over the ranks, and divide afterwards."},
+      {{"pad"},
+       "it adds padding that one device does not have. Drop or mask the padding before anything "
+       "mixes it with real elements."},
+      {{"dropout"}, "its mask is not a piece of one device's. Give dropout `piece=`."}};
+  std::vector<std::string> called;
+  add_called(stray.expr, called);
+  for (const auto& [functions, advice] : usual) {
+    if (std::ranges::find_first_of(called, functions) != called.end())
+      return text("In `{}`, {}", stray.name, advice);
+  }
+  return text("In `{}`, check each use of rank(...), size(...) and a piece's shape.", stray.name);
+}
+
+std::optional<Definition> first_stray_step(const Spec& spec, const Watch& value,
+                                           Simulator& simulator) {
   constexpr size_t most_axes = 4;  // The placements to try grow as a power of this.
   if ((spec.train && spec.train->microbatches > 1) || spec.mesh.long_axes().size() > most_axes)
     return std::nullopt;

@@ -9,6 +9,10 @@ namespace shardcheck {
 
 /// In the block whose value is watched by `value`, the first step whose pieces make up one device's
 /// tensor under no placement. Nothing if the block has a `reference`, which has no inner steps.
-std::optional<Named> first_stray_step(const Spec& spec, const Watch& value, Simulator& simulator);
+std::optional<Definition> first_stray_step(const Spec& spec, const Watch& value,
+                                           Simulator& simulator);
+
+/// What is usually wrong with such a step, by the functions that it calls.
+std::string advice_for(const Definition& stray);
 
 }  // namespace shardcheck

@@ -150,12 +150,12 @@ class Diagnosis {
     }
     if (finding_.ranks.size() < holders.size())
       return explain_some_ranks(
-          holders, "Give every rank the same code and inputs here, or broadcast the result.");
+          holders,
+          "Give every rank the same code, inputs and random seed here, or broadcast the result.");
     say(text("Along {}, they differ by up to {:.3g}, and no sum or average of them is right.", over,
              comparison_.largest_gap()),
-        text("Some value in `{}` is each rank's own where it should be that of all {} ranks: "
-             "all_reduce it before it is used, and "
-             "give random numbers one seed.",
+        text("Some value in `{}` is each rank's own where all {} ranks should agree on it: "
+             "all_reduce or all_gather it, in one order on every rank.",
              watch_.block.empty() ? watch_.name : watch_.block, over));
   }
 
@@ -192,6 +192,7 @@ class Diagnosis {
     if (explain_factor() || explain_order() || explain_other_claim() || explain_offset()) return;
     const std::vector<int> holders = holders_where([](int) { return true; });
     if (finding_.ranks.size() == holders.size()) return;
+    if (watch_.role == Watch::Role::share) return explain_some_ranks(holders, "");
     for (const int axis : claim_.cut_axes()) {
       if (finding_.ranks !=
           holders_where([&](int rank) { return mesh_.coordinate(rank, axis) > 0; }))

@@ -10,6 +10,9 @@ namespace shardcheck {
 namespace {
 
 constexpr size_t most_lines = 6;
+constexpr const char* keep_in_backward =
+    "Keep the call in the backward pass of every rank: on each, its input must depend on a param, "
+    "and its result must reach the block's value.";
 
 class StallReader {
  public:
@@ -21,8 +24,11 @@ class StallReader {
     std::ranges::stable_sort(kinds, {}, [](const Alike& kind) { return kind.ranks.size(); });
     const bool has_majority =
         kinds.size() > 1 && kinds.back().ranks.size() > kinds[kinds.size() - 2].ranks.size();
-    Finding finding =
-        about(has_majority ? *kinds[0].example : meeting[pair.second], FindingKind::mismatch);
+    // An inserted call is right by construction, so a written one is the place to look.
+    const auto written = std::ranges::find_if(
+        kinds, [&](const Alike& kind) { return instruction(*kind.example).call()->written; });
+    const Posting& blamed = *(written == kinds.end() ? kinds[0] : *written).example;
+    Finding finding = about(blamed, FindingKind::mismatch);
     for (size_t i = 0; i + (has_majority ? 1 : 0) < kinds.size(); ++i) {
       finding.ranks.insert(finding.ranks.end(), kinds[i].ranks.begin(), kinds[i].ranks.end());
     }
@@ -36,7 +42,9 @@ class StallReader {
                meeting[pair.first].rank, meeting[pair.second].rank);
     }
     finding.message += lines(alike(meeting, &StallReader::pending), "call");
-    finding.fix = fix;
+    const bool is_skipped =
+        term == std::string_view("kind") && origin(blamed).phase == Phase::backward;
+    finding.fix = is_skipped ? keep_in_backward : fix;
     return finding;
   }
 
@@ -165,9 +173,7 @@ class StallReader {
     finding.message =
         text("{} over {} waits for ever: {} never {} the matching call", posting.signature->kind,
              finding.axis, rank_ranges(gone), gone.size() == 1 ? "makes" : "make");
-    finding.fix = origin(posting).phase == Phase::backward
-                      ? "Keep the call in the backward pass of every rank: on each, its input must "
-                        "depend on a param, and its result must reach the block's value."
+    finding.fix = origin(posting).phase == Phase::backward ? keep_in_backward
                   : is_transfer(posting.signature->kind)
                       ? "Give every send its recv, on the rank that it names."
                       : "Make the call on every rank of the group: take it out of the condition, "

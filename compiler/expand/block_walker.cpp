@@ -50,16 +50,16 @@ Site BlockWalker::site_for(const std::string& name, Scope& scope) {
   return site;
 }
 
-Object BlockWalker::define(const Named& step, Object value, const Expr* /*expr*/, Site* /*site*/) {
+Object BlockWalker::define(const Named& step, Object value, const Expr* expr, Site* /*site*/) {
   if (step.name.ends_with(')') && phase_ != Phase::backward) {
     throw InputError("inside a block, only the steps of `backward` may be named grad(NAME)");
   }
   if (value.as<Value>() && phase_ != Phase::backward &&
       model_.options().opened_block + "." == prefix_) {
-    std::vector<Named>& known = model_.out().inner_steps;
+    std::vector<Definition>& known = model_.out().inner_steps;
     Watch watch{step.name};
     watch.order = std::ranges::find(known, step.name, &Named::name) - known.begin();
-    if (watch.order == int64_t(known.size())) known.push_back(step);
+    if (watch.order == int64_t(known.size())) known.push_back({step, expr ? *expr : Expr{}});
     graph_.add(node::Observe{watch}, {*value.as<Value>()}, {});
   }
   return value;

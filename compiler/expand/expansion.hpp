@@ -36,7 +36,7 @@ struct Expansion {
       {};  ///< Of inputs and params, as `place` has them.
   int64_t parameter_count = 0;
 
-  std::vector<Named> inner_steps = {};
+  std::vector<Definition> inner_steps = {};
   WrittenCalls written_calls = {};
   std::vector<Defect> defects = {};
 

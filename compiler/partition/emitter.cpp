@@ -104,16 +104,17 @@ void Emitter::refuse_if_manual(const Call& call) {
       origin.phase == Phase::backward ? text("grad({})", origin.serves) : origin.serves;
   if (std::ranges::count(program_.forbidden_calls, tensor, &Finding::tensor) > 0) return;
   const std::string& axis = mesh_.name(*manual);
-  Finding finding{FindingKind::sequence,
-                  text("{} needs {} over {} that the code does not make", tensor, call.kind, axis),
-                  origin.location,
-                  tensor,
-                  0,
-                  axis};
+  Finding finding{
+      FindingKind::sequence,
+      text("{} needs a call that the code does not make: {} over {}", tensor, call.kind, axis),
+      origin.location,
+      tensor,
+      0,
+      axis};
   finding.fix = text(
-      "`runtime.manual` says that all traffic on {0} is hand-written: add the {1} of {2} over {0} "
-      "to the code.",
-      axis, call.kind, tensor);
+      "`runtime.manual` says that all traffic on {0} is hand-written: add the {1} over {0} to the "
+      "block that gives {2}.",
+      axis, call.kind, origin.phase == Phase::backward ? "this gradient" : "it its operand");
   program_.forbidden_calls.push_back(std::move(finding));
 }
 

@@ -62,7 +62,7 @@ Object dropout(const Arguments& a, Site& site) {
                                  : element_numbers(graph, x.shape(), x.shape(), Shape(x.ndim()));
   if (site.surroundings && !site.rank)
     numbers = site.surroundings->whole_batch_numbers(x, numbers, random_key(a, site));
-  const Value drawn = draw({op::Distribution::uniform, key}, {DType::float32, x.shape()},
+  const Value drawn = draw({op::Distribution::uniform, key}, {DType::float64, x.shape()},
                            step_number(graph), numbers);
   return x * map(Function::le, {number(graph, p), drawn}) * (p < 1 ? 1 / (1 - p) : 0);
 }

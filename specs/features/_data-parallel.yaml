@@ -1,0 +1,5 @@
+include: [_mlp.yaml]
+mesh: [dp: 4]
+place:
+  x: {dp: shard(0)}
+  target: {dp: shard(0)}

@@ -1,0 +1,223 @@
+#include <boost/test/unit_test.hpp>
+#include <cmath>
+
+#include "checker/values/data_feed.hpp"
+#include "checker/values/value_check.hpp"
+#include "core/elements.hpp"
+#include "core/rehearsal.hpp"
+#include "sim/simulator.hpp"
+#include "tests/support/program.hpp"
+#include "tests/support/specs.hpp"
+
+namespace shardcheck::testing {
+
+BOOST_AUTO_TEST_SUITE(mutation_tests)
+
+namespace {
+
+enum class Mutation : uint8_t { drop, doubling, misdirect };
+
+Spec spec_in(const std::string& file, const Sets& sets) {
+  Settings settings;
+  for (const std::string& set : sets) settings.push_back(parse_setting(set));
+  const Yaml document = load_document(source_path(file));
+  return read_spec(with_settings(document, sweep_cases(document, settings).back()), file);
+}
+
+// What each rank would get if it took its own operand for every member's.
+std::vector<Instruction> without_traffic(const Instruction& call, Program& program,
+                                         const Mesh& mesh) {
+  const Call how = *call.call();
+  Instruction cut{action::TakePiece{how.split_dim, {}}, call.operands, call.result};
+  for (const int axis : how.axes) std::get<action::TakePiece>(cut.action).cuts.push_back({axis});
+  Instruction join{op::Concat{how.concat_dim}, std::vector(how.group_size(mesh), call.operands[0]),
+                   call.result};
+  if (how.kind == Collective::all_reduce) return {{action::Move{}, call.operands, call.result}};
+  if (how.kind != Collective::all_to_all) return {how.kind == Collective::all_gather ? join : cut};
+  Register part = program.registers[call.operands[0]];
+  part.type.shape[how.split_dim] /= how.group_size(mesh);
+  part.storage = Storage::activation;
+  cut.result = int(program.registers.size());
+  program.registers.push_back(part);
+  join.operands.assign(join.operands.size(), cut.result);
+  return {cut, join};
+}
+
+// Every axis has two ranks, so another axis keeps all shapes.
+MeshProgram mutated(MeshProgram whole, int target, Mutation mutation) {
+  Program& program = whole.programs[0];
+  const Instruction original = program.instructions[target];
+  std::vector<Instruction> replacement{original};
+  if (mutation == Mutation::drop) {
+    replacement = without_traffic(original, program, whole.mesh);
+  } else if (mutation == Mutation::misdirect) {
+    Axes& axes = std::get<Call>(replacement[0].action).axes;
+    axes = {(axes[0] + 1) % whole.mesh.axis_count(), axes[0]};
+    axes.resize(original.call()->kind == Collective::all_reduce ? 1 : original.call()->axes.size());
+  } else {
+    Call again{Collective::all_reduce, original.call()->axes, {}, original.call()->op};
+    replacement.push_back({again, {original.result}, original.result});
+  }
+  std::vector<Issue> schedule;
+  for (const Issue& issue : program.schedule) {
+    for (int i = 0; i < (issue.instruction == target ? int(replacement.size()) : 1); ++i) {
+      schedule.push_back(
+          {issue.instruction == target ? int(program.instructions.size()) + i : issue.instruction,
+           issue.microbatch});
+    }
+  }
+  program.instructions.insert(program.instructions.end(), replacement.begin(), replacement.end());
+  program.schedule = schedule;
+  program.plan_slots(whole.microbatches);
+  return whole;
+}
+
+// Every number that any rank reports: a judge of "did a value change" that shares nothing with the
+// checker.
+class Transcript final : public Sink {
+ public:
+  Transcript(const Compiled& compiled, int steps) {
+    EigenSimulator simulator;
+    DataFeed feed(compiled, simulator, simulator.device());
+    const std::unique_ptr<Run> run = simulator.start(compiled.mesh);
+    for (step_ = 0; step_ < steps; ++step_) {
+      Data data(feed.next());
+      run->step(data, *this);
+    }
+  }
+
+  void observe(int watch, int microbatch, int rank, const Tensor& piece) override {
+    pieces_[{step_, watch, microbatch, rank}] = piece;
+  }
+
+  bool differs_from(const Transcript& other) const {
+    for (const auto& [key, piece] : pieces_) {
+      const std::vector<double> own = values_of<double>(piece);
+      const std::vector<double> theirs = values_of<double>(other.pieces_.at(key));
+      for (size_t i = 0; i < own.size(); ++i) {
+        if (!(std::fabs(own[i] - theirs[i]) <= 1e-9)) return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  int step_ = 0;
+  std::map<std::array<int, 4>, Tensor> pieces_;
+};
+
+// The simulator, with one rank's piece of one tensor changed on its way to the checker.
+class Tampering final : public Backend {
+ public:
+  Tampering(int watch, int rank) : watch_(watch), rank_(rank) {}
+
+  std::string_view name() const override { return "tampering"; }
+  std::unique_ptr<Run> start(const MeshProgram& program) override {
+    return std::make_unique<Tampered>(*this, simulator_.start(program));
+  }
+
+  bool changed = false;
+
+ private:
+  struct Tampered final : Run, Sink {
+    Tampered(Tampering& owner, std::unique_ptr<Run> run) : owner(owner), run(std::move(run)) {}
+
+    void step(Data& data, Sink& real) override {
+      sink = &real;
+      run->step(data, *this);
+    }
+
+    void observe(int watch, int microbatch, int rank, const Tensor& piece) override {
+      if (watch != owner.watch_ || rank != owner.rank_ || !is_floating(piece.dtype()))
+        return sink->observe(watch, microbatch, rank, piece);
+      std::vector<double> values = values_of<double>(piece);
+      for (double& value : values) {
+        owner.changed =
+            owner.changed || std::fabs(value) > 1e-12;  // Less is the rounding of a zero.
+        value *= 1 + 1e-8;
+      }
+      sink->observe(watch, microbatch, rank, tensor_of(piece.type(), values));
+    }
+
+    Tampering& owner;
+    std::unique_ptr<Run> run;
+    Sink* sink = nullptr;
+  };
+
+  EigenSimulator simulator_;
+  int watch_;
+  int rank_;
+};
+
+}  // namespace
+
+BOOST_AUTO_TEST_CASE(every_change_to_an_inserted_collective_that_alters_a_value_is_caught) {
+  EigenSimulator simulator;
+  const Sets llama{"mesh=[dp: 2, cp: 2, tp: 2]",
+                   "pipeline=",
+                   "vars.n_layers=1",
+                   "vars.batch=4",
+                   "vars.seq=4",
+                   "vars.head_dim=2",
+                   "vars.ffn=8",
+                   "sharding.level=3",
+                   "train.steps=1",
+                   "expect="};
+  for (const Spec& spec : {spec_in("specs/paddle/embedding.yaml",
+                                   {"dtype=float64", "inputs.src_ids=randint([2, 3, 1], 0, 64)",
+                                    "model.ids=src_ids[..., 0]"}),
+                           spec_in("specs/models/moe.yaml",
+                                   {"mesh.ep=2", "vars.batch=4", "vars.seq=4", "train.steps=1"}),
+                           spec_in("specs/models/llama-4d.yaml", llama)}) {
+    Compiled compiled = compile(spec);
+    const MeshProgram right = compiled.mesh;
+    BOOST_TEST_REQUIRE(right.programs.size() == 1U);
+    const Transcript before(compiled, spec.training_steps());
+    int altering = 0;
+    int calls = 0;
+    for (int target = 0; target < int(right.programs[0].instructions.size()); ++target) {
+      if (!right.programs[0].instructions[target].call()) continue;
+      ++calls;
+      for (const Mutation mutation : {Mutation::drop, Mutation::doubling, Mutation::misdirect}) {
+        compiled.mesh = mutated(right, target, mutation);
+        BOOST_TEST_REQUIRE(!rehearse_calls(compiled.mesh));
+        if (!Transcript(compiled, spec.training_steps()).differs_from(before)) continue;
+        ++altering;
+        BOOST_TEST(
+            !(ValueCheck{spec, compiled, simulator, simulator}.run().passed()),
+            spec.path << ": mutation " << int(mutation) << " of a call for "
+                      << right.origins[right.programs[0].instructions[target].origin].serves);
+      }
+    }
+    BOOST_TEST(altering >= 2 * calls);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_relative_error_of_1e_8_in_one_piece_of_any_tensor_is_caught) {
+  EigenSimulator simulator;
+  const Sets tiny{"vars.n_layers=2", "vars.batch=4", "vars.seq=4",   "vars.head_dim=2",
+                  "vars.ffn=8",      "mesh.cp=1",    "train.steps=1"};
+  for (const Spec& spec : {spec_in("specs/models/llama-4d.yaml", tiny),
+                           spec_in("specs/models/vocab-parallel-ce.yaml", {"train.steps=1"}),
+                           spec_in("specs/models/convnet-dp.yaml",
+                                   {"vars.side=4", "vars.width=2", "train.steps=1"})}) {
+    const Compiled compiled = compile(spec);
+    const std::vector<Watch>& watches = compiled.mesh.watches;
+    size_t planted = 0;
+    for (int watch = 0; watch < int(watches.size()); ++watch) {
+      int rank = watch % spec.mesh.rank_count();
+      while (!watches[watch].held_by(spec.mesh, rank)) rank = (rank + 1) % spec.mesh.rank_count();
+      Tampering backend(watch, rank);
+      const ValueOutcome outcome = ValueCheck{spec, compiled, simulator, backend}.run();
+      if (!backend.changed || watches[watch].part == Watch::Part::unknown) continue;
+      ++planted;
+      BOOST_TEST((!outcome.faults.empty() && outcome.faults[0].comparison.watch == &watches[watch]),
+                 spec.path << ": " << watches[watch].key());
+    }
+    BOOST_TEST(planted > watches.size() * 3 / 4);
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace shardcheck::testing
