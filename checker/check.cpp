@@ -124,10 +124,8 @@ class SpecCheck {
   }
 
   void suggest_fix() {
-    // Enough for every candidate of a small spec, and for a few of a large one.
-    const double seconds = 0.5 + 3 * (result_.seconds.reference + result_.seconds.mesh);
     try_fixes(
-        spec_, compiled_.written_calls, seconds,
+        spec_, compiled_.written_calls, affordable_tries(compiled_.mesh, spec_.training_steps()),
         [&](const Spec& changed) { return passes(changed); }, result_.findings[0]);
   }
 

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "checker/stopwatch.hpp"
-
 namespace shardcheck {
 namespace {
 
@@ -117,15 +115,31 @@ std::vector<Candidate> added_calls(const Spec& spec, const Finding& cause) {
 
 }  // namespace
 
-void try_fixes(const Spec& spec, const WrittenCalls& calls, double seconds,
+size_t affordable_tries(const MeshProgram& mesh, int training_steps) {
+  // In units of one element's work. Instructions cost most when they are compiled.
+  constexpr double budget = 3e8;
+  constexpr size_t least = 4;
+  double cost = 1;
+  for (const Program& program : mesh.programs) {
+    double of_rank = 0;
+    for (const Issue& issue : program.schedule) {
+      const int result = program.instructions[issue.instruction].result;
+      of_rank += 200 + (result == no_register ? 0 : double(program.registers[result].type.count()));
+    }
+    cost += 3000 * double(program.instructions.size()) +
+            of_rank * double(program.ranks.size()) * training_steps;
+  }
+  return least + size_t(budget / cost);
+}
+
+void try_fixes(const Spec& spec, const WrittenCalls& calls, size_t most_tries,
                const std::function<bool(const Spec&)>& passes, Finding& cause) {
   std::vector<Candidate> candidates = call_changes(calls, cause);
   std::ranges::move(added_calls(spec, cause), std::back_inserter(candidates));
   // One microbatch hides every fault of accumulation, so it is only the last resort.
   std::ranges::move(setting_changes(spec), std::back_inserter(candidates));
-  const Stopwatch stopwatch;
+  candidates.resize(std::min(candidates.size(), most_tries));
   for (const Candidate& candidate : candidates) {
-    if (stopwatch.seconds() > seconds) return;
     Spec changed = spec;
     candidate.change(changed);
     if (!passes(changed)) continue;

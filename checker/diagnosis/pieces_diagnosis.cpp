@@ -139,6 +139,8 @@ class Diagnosis {
     if (finding_.ranks.empty()) finding_.ranks = holders;
     if (expected_ && !contains(differing_, watch_.stage_axis)) {
       for (const Reduction op : {Reduction::sum, Reduction::avg, Reduction::max, Reduction::min}) {
+        // A few ranks that are too high or too low would pass for a missing min or max.
+        if (!adds(op) && 2 * finding_.ranks.size() < holders.size()) continue;
         if (!is_right_as(with_partial(differing_, op))) continue;
         const char* done =
             std::array{"Summed", "Averaged", "Reduced by max", "Reduced by min"}[size_t(op)];

@@ -52,6 +52,7 @@ Comparer::Comparer(const MeshProgram& mesh, const MeshProgram& reference, WholeT
       judge_(std::move(judge)) {}
 
 void Comparer::observe(int watch, int microbatch, int rank, const Tensor& piece) {
+  ensure(bool(piece), "a rank reports a tensor that it does not hold");
   const auto [entry, is_new] = arriving_.try_emplace({watch, microbatch});
   Arriving& arriving = entry->second;
   if (is_new)

@@ -78,7 +78,7 @@ class Partitioner {
       return variable->beside >= 0 ? values_.stages(variable->beside) : all_stages_;
     if (node.section != Section::epilogue || all_stages_.size() == 1)
       return stages_of_section(node.section);
-    if (node.as<node::Store>()) return values_.stages(node.operands[0]);
+    if (node.as<node::Store>() || node.as<node::Observe>()) return values_.stages(node.operands[0]);
     if (const auto* total = node.as<node::Total>(); total && total->placement)
       return node.forward >= 0 ? values_.stages(node.forward) : all_stages_;
     const auto* block = node.as<node::Block>();
