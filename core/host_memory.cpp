@@ -1,17 +1,67 @@
 #include "core/host_memory.hpp"
 
+#include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <fstream>
 #include <string>
 
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
 namespace shardcheck {
+namespace {
+
+#ifdef __GLIBC__
+// By default each large block is mapped anew, and faulting its pages in costs more than most
+// kernels. So all blocks come from the heap, which is never handed back and uses huge pages.
+class Heap {
+ public:
+  Heap() {
+    mallopt(M_MMAP_MAX, 0);
+    mallopt(M_TRIM_THRESHOLD, -1);
+    mallopt(M_TOP_PAD, 16 << 20);
+  }
+
+  void note_growth() {
+    char* const end = page_at_end();
+    if (end == advised_.load(std::memory_order_relaxed)) return;
+    if (char* const start = advised_.exchange(end); start < end)
+      madvise(start, size_t(end - start), MADV_HUGEPAGE);
+  }
+
+  static int64_t reusable_bytes() { return int64_t(mallinfo2().fordblks); }
+
+ private:
+  static char* page_at_end() {
+    static const auto page = uintptr_t(sysconf(_SC_PAGE_SIZE));
+    char* const end = static_cast<char*>(sbrk(0));
+    return end - reinterpret_cast<uintptr_t>(end) % page;
+  }
+
+  std::atomic<char*> advised_ = page_at_end();
+};
+#else
+struct Heap {
+  void note_growth() {}
+  static int64_t reusable_bytes() { return 0; }
+};
+#endif
+
+}  // namespace
 
 std::shared_ptr<std::byte> allocate_host(size_t bytes) {
-  return {static_cast<std::byte*>(::operator new(bytes)),
-          [](std::byte* block) { ::operator delete(block); }};
+  constexpr size_t cache_line = 64;
+  static Heap heap;
+  const size_t alignment = bytes < 64 * cache_line ? 1 : cache_line;
+  auto* const block = static_cast<std::byte*>(::operator new(bytes + alignment - 1));
+  heap.note_growth();
+  return {block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment) % alignment,
+          [block](std::byte* /*aligned*/) { ::operator delete(block); }};
 }
 
 int64_t available_host_memory() {
@@ -19,7 +69,7 @@ int64_t available_host_memory() {
   std::ifstream machine("/proc/meminfo");
   for (std::string key; machine >> key;) {
     if (int64_t kibibytes = 0; key == "MemAvailable:" && machine >> kibibytes) {
-      least = kibibytes * 1024;
+      least = kibibytes * 1024 + Heap::reusable_bytes();
     }
   }
   for (const char* path :

@@ -6,9 +6,10 @@
 
 namespace shardcheck {
 
-void EigenDevice::launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) {
+void EigenDevice::launch_after(const Chain* chain, const Op& op, std::span<const Tensor> operands,
+                               const Tensor& result) {
   if (result.count() == 0) return;
-  const kernels::Job job{*loops_, operands, result};
+  const kernels::Job job{*loops_, operands, result, chain};
   std::visit(
       [&](const auto& primitive) {
         if constexpr (requires { kernels::run(primitive, job); }) {

@@ -5,23 +5,51 @@
 #include <numeric>
 #include <unordered_map>
 
+#include "core/counting_device.hpp"
 #include "core/error.hpp"
 #include "core/executor.hpp"
 #include "core/matcher.hpp"
 #include "sim/collectives.hpp"
+#include "sim/fusion.hpp"
 #include "sim/sharing_device.hpp"
 
 namespace shardcheck {
 namespace {
+
+// Gives the CPU the chain that ends in the instruction being run, if there is one.
+struct ChainingDevice final : Device {
+  ChainingDevice(Device& device, EigenDevice* cpu) : device(device), cpu(cpu) {}
+
+  Tensor allocate(const TensorType& type) override { return device.allocate(type); }
+  void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
+    cpu ? cpu->launch_after(chain, op, operands, result) : device.launch(op, operands, result);
+  }
+
+  Device& device;
+  EigenDevice* cpu;
+  const Chain* chain = nullptr;
+};
 
 // Ranks run in waves. In each, those at the same place in the same program go together to their
 // next call, so that equal work is seen at the same time and done once. Then the calls are matched.
 class Simulation final : public Run {
  public:
   Simulation(const MeshProgram& whole, Device& device)
-      : whole_(whole), device_(device), sharing_(device), pending_(whole.mesh.rank_count()) {
+      : origins_(whole.origins),
+        whole_{whole.mesh, whole.programs, whole.program_of_rank, {}, {}},
+        chains_(whole.programs.size()),
+        device_(device),
+        chaining_(device, dynamic_cast<EigenDevice*>(&device)),
+        sharing_(chaining_),
+        pending_(whole.mesh.rank_count()) {
+    // Any other device is there to look at each primitive.
+    if (chaining_.cpu || dynamic_cast<CountingDevice*>(&device)) {
+      for (size_t i = 0; i < chains_.size(); ++i)
+        chains_[i] = fuse(whole_.programs[i], whole.microbatches);
+    }
     executors_.reserve(pending_.size());
-    for (int rank = 0; rank < whole.mesh.rank_count(); ++rank) executors_.emplace_back(whole, rank);
+    for (int rank = 0; rank < whole.mesh.rank_count(); ++rank)
+      executors_.emplace_back(whole_, rank);
   }
 
   void step(Data& data, Sink& sink) override {
@@ -52,9 +80,13 @@ class Simulation final : public Run {
 
   void run_to_next_call(const std::vector<int>& ranks, Data& data, Sink& sink) {
     const Executor& leader = executors_[ranks.front()];
-    Device& device = ranks.size() == 1 ? device_ : sharing_;
+    const int program = whole_.program_of_rank[ranks.front()];
+    Device& device = ranks.size() == 1 ? static_cast<Device&>(chaining_) : sharing_;
     while (!leader.finished() && !leader.next().call()) {
-      at_location(whole_.origins[leader.next().origin].location, [&] {
+      const auto chain =
+          chains_[program].find(whole_.programs[program].schedule[leader.position()].instruction);
+      chaining_.chain = chain == chains_[program].end() ? nullptr : &chain->second;
+      at_location(origins_[leader.next().origin].location, [&] {
         for (const int rank : ranks) executors_[rank].run_local(device, data, sink);
         sharing_.flush();
       });
@@ -117,8 +149,11 @@ class Simulation final : public Run {
     }
   }
 
-  const MeshProgram& whole_;
+  const std::vector<Origin>& origins_;
+  MeshProgram whole_;
+  std::vector<Chains> chains_;
   Device& device_;
+  ChainingDevice chaining_;
   SharingDevice sharing_;
   std::vector<Pending> pending_;
   std::vector<Executor> executors_;

@@ -3,7 +3,7 @@
 #include <span>
 
 #include "core/op.hpp"
-#include "sim/vector/loops.hpp"
+#include "sim/kernels/chain.hpp"
 
 // The CPU's kernel for each primitive. core/op.hpp says what each computes.
 namespace shardcheck::kernels {
@@ -12,6 +12,10 @@ struct Job {
   const Loops& loops;
   std::span<const Tensor> operands;
   const Tensor& result;  ///< Dense, and not empty.
+
+  /// If given, `operands` are its leaves. Its value is a Map's result, or stands for the first
+  /// operand of a Reduce or a Gather, whose index comes last.
+  const Chain* chain = nullptr;
 };
 
 /// The least work, in elements, that is worth another thread.

@@ -51,9 +51,30 @@ class Lookup {
   int64_t jump_;
 };
 
+// Picks from each leaf, and applies the chain only to what was picked.
+void gather_from_chain(const op::Gather& gather, const Job& job) {
+  const Chain& chain = *job.chain;
+  const auto picked_from = [&](const Tensor& leaf) {
+    Tensor picked = Tensor::allocate({leaf.dtype(), job.result.shape()});
+    run(gather,
+        {job.loops, std::array{leaf.broadcast_to(chain.shape), job.operands.back()}, picked});
+    return picked;
+  };
+  std::vector<Tensor> leaves;
+  for (const Tensor& leaf : job.operands.first(job.operands.size() - 1))
+    leaves.push_back(picked_from(leaf));
+  const Tensor values = Tensor::allocate(job.result.type());
+  run(op::Map{Function::copy, chain.compute}, {job.loops, leaves, values, &chain});
+  const Tensor is_in_range = picked_from(constant_tensor({chain.compute, {}}, 1));
+  run(op::Map{Function::where, chain.compute},
+      {job.loops, std::array{is_in_range, values, constant_tensor({chain.compute, {}}, 0)},
+       job.result});
+}
+
 }  // namespace
 
 void run(const op::Gather& gather, const Job& job) {
+  if (job.chain) return gather_from_chain(gather, job);
   const Lookup lookup(job.operands[0], job.operands[1], job.result, gather.dim);
   with_stored_type(job.result.dtype(), [&](auto zero) {
     const auto* table = job.operands[0].data_as<decltype(zero)>();

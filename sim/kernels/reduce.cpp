@@ -13,13 +13,11 @@ namespace {
 template <class T>
 using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
 
-// `x` is the kept dims and then the reduced ones.
+// `cursor` walks the kept dims and then the reduced ones.
 template <class T>
-void reduce_rows(const Loops& loops, Reduction reduction, const Tensor& x,
+void reduce_rows(const Loops& loops, Reduction reduction, const ChainCursor& cursor, int64_t length,
                  std::vector<Total<T>>& totals) {
-  const ElementCursor cursor(x);
   const auto rows = int64_t(totals.size());
-  const int64_t length = x.count() / rows;
   if (length <= tile_size) {
     const int64_t rows_in_tile = tile_size / length;
     parallel_ranges(rows, grain / length, [&](int64_t begin, int64_t end) {
@@ -54,16 +52,14 @@ void reduce_rows(const Loops& loops, Reduction reduction, const Tensor& x,
   loops.of<Total<T>>().reduce_rows(reduction, totals.data(), partial.data(), rows, spans);
 }
 
-// `x` is the reduced dims and then the kept ones.
+// `cursor` walks the reduced dims and then the kept ones.
 template <class T>
-void reduce_columns(const Loops& loops, Reduction reduction, const Tensor& x,
-                    std::vector<T>& totals) {
-  const ElementCursor cursor(x);
+void reduce_columns(const Loops& loops, Reduction reduction, const ChainCursor& cursor,
+                    int64_t rows, std::vector<T>& totals) {
   const auto columns = int64_t(totals.size());
-  const int64_t rows = x.count() / columns;
   const auto reduce_range = [&](int64_t first, int64_t end) {
     const int64_t count = end - first;
-    const int64_t padded = (count + loop_width - 1) / loop_width * loop_width;
+    const int64_t padded = padded_count(count);
     Tile<T> spare;
     Tile<T> running;
     std::fill_n(spare.data(), padded, T(0));
@@ -96,20 +92,28 @@ bool keeps_innermost(const Tensor& x, const std::vector<int>& reduced) {
 }  // namespace
 
 void run(const op::Reduce& reduce, const Job& job) {
-  const Tensor& x = job.operands[0];
+  const Chain* chain = job.chain;
+  // A chain's value is added up as it would be if it had been stored.
+  const Tensor x = chain ? Tensor({chain->compute, chain->shape}, nullptr) : job.operands[0];
   const bool by_columns = keeps_innermost(x, reduce.dims) && job.result.count() >= loop_width;
   std::vector<int> order;
   for (int dim = 0; dim < x.ndim(); ++dim) {
     if (!contains(reduce.dims, dim)) order.push_back(dim);
   }
   order.insert(by_columns ? order.begin() : order.end(), reduce.dims.begin(), reduce.dims.end());
+  std::vector<Tensor> leaves;
+  for (const Tensor& leaf : job.operands)
+    leaves.push_back(permuted(leaf.broadcast_to(x.shape()), order));
+  const ChainCursor cursor(job.loops, chain ? chain->links : std::span<const Chain::Link>(),
+                           x.dtype(), leaves, leaves[0].shape());
+  const int64_t terms = x.count() / job.result.count();
   with_arithmetic_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
     std::vector<Total<T>> totals(job.result.count(), neutral_element<Total<T>>(reduce.reduction));
     if (x.count() > 0 && by_columns) {
-      reduce_columns(job.loops, reduce.reduction, permuted(x, order), totals);
+      reduce_columns(job.loops, reduce.reduction, cursor, terms, totals);
     } else if (x.count() > 0) {
-      reduce_rows<T>(job.loops, reduce.reduction, permuted(x, order), totals);
+      reduce_rows<T>(job.loops, reduce.reduction, cursor, terms, totals);
     }
     for (Total<T>& total : totals) total = apply<Total<T>>(Function::div, total, reduce.divisor, 0);
     ElementCursor(job.result).write(0, job.result.count(), totals.data());

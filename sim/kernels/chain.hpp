@@ -1,0 +1,50 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "core/elements.hpp"
+#include "sim/vector/loops.hpp"
+
+namespace shardcheck {
+
+/// Elementwise functions applied one after another to a tile, so that nothing between them is
+/// stored. Values are numbered: first the tensors that it reads, its leaves, and then each link's.
+struct Chain {
+  struct Link {
+    Function function = Function::copy;
+    std::array<int, 3> operands = {};  ///< Those that the function lacks repeat the first.
+    int tile = 0;                      ///< The value whose scratch tile it may overwrite.
+  };
+
+  DType compute = DType::float64;
+  Shape shape = {};
+  std::vector<Link> links = {};
+};
+
+/// Walks the last value of some links, or with none the only leaf, in row-major order.
+class ChainCursor {
+ public:
+  ChainCursor(const Loops& loops, std::span<const Chain::Link> links, DType compute,
+              std::span<const Tensor> leaves, const Shape& shape);
+
+  /// At most a tile of elements. `spare` has room for `count` rounded up to `loop_width`.
+  template <class T>
+  const T* read(int64_t first, int64_t count, T* spare) const;
+
+ private:
+  template <class T>
+  const T* evaluate(int64_t first, int64_t count, T* result) const;
+
+  const Loops& loops_;
+  std::span<const Chain::Link> links_;
+  DType compute_;
+  std::vector<ElementCursor> leaves_;
+};
+
+constexpr int64_t padded_count(int64_t count) {
+  return (count + loop_width - 1) / loop_width * loop_width;
+}
+
+}  // namespace shardcheck
