@@ -7,6 +7,7 @@
 #include "checker/diagnosis/stall.hpp"
 #include "checker/plan/expectations.hpp"
 #include "checker/plan/summary.hpp"
+#include "checker/records/recorder.hpp"
 #include "checker/stopwatch.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/memory_guard.hpp"
@@ -45,13 +46,15 @@ class SpecCheck {
     std::ranges::move(check_plan_expectations(spec_.expect, result_), std::back_inserter(of_plan));
     if (stall) {
       result_.findings = {*stall};
+      if (!options_.record_path.empty())
+        result_.notes.emplace_back("nothing is recorded, as the mesh cannot run");
       save_without_mesh();
     } else if (options_.runs) {
       check_values();
     } else {
       for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
     }
-    if (options_.runs && !result_.findings.empty()) suggest_fix();
+    if (options_.runs && !result_.findings.empty() && !is_backend_at_fault_) suggest_fix();
     if (!stall) result_.findings.insert(result_.findings.end(), of_plan.begin(), of_plan.end());
     if (saver_) write_safetensors(options_.save_path, saver_->contents());
     give_verdict();
@@ -76,15 +79,46 @@ class SpecCheck {
   // In float64, rounding and a bug are many orders of magnitude apart, so that run decides.
   void check_values() {
     result_.ran = true;
-    if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
-    if (result_.findings.empty() || saver_) check_values_of(compiled_, true);
+    if (!options_.record_path.empty()) recorder_.emplace(compiled_.mesh);
+    try {
+      if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
+      if (result_.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
+      if (recorder_) recorder_->finish();
+    } catch (const RankFailure& failure) {
+      result_.findings.push_back(failure.finding);
+      is_backend_at_fault_ = true;
+      saver_.reset();
+    }
+    if (recorder_) write_record(options_.record_path, recorder_->record());
+    if (std::string machine = backend_.description(); !machine.empty())
+      result_.notes.push_back(std::move(machine));
+  }
+
+  // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
+  void blame_backend_if_plan_is_right(const ValueCheck& real) {
+    if (&backend_ == &options_.simulator || !real.compiled.defects.empty()) return;
+    try {
+      require_memory(real.compiled, options_.simulator, true, available_memory());
+    } catch (const Unavailable&) {
+      return;
+    }
+    const ValueCheck simulated{spec_, real.compiled, options_.simulator, options_.simulator,
+                               real.in_own_types};
+    is_backend_at_fault_ = simulated.run().passed();
+    if (!is_backend_at_fault_) return;
+    for (Finding& finding : result_.findings) finding.fix.clear();
+    result_.findings[0].fix = text(
+        "The plan passes on the simulator, so the fault is in the machines or their libraries: run "
+        "`shardcheck conform --backend {}` on them.",
+        backend_.name());
   }
 
   void check_values_of(const Compiled& compiled, bool in_own_types) {
     require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
                    available_memory());
-    const ValueCheck check{spec_,    compiled,     options_.simulator,
-                           backend_, in_own_types, in_own_types && saver_ ? &*saver_ : nullptr};
+    ValueCheck check{spec_, compiled, options_.simulator, backend_, in_own_types};
+    if (in_own_types && saver_) check.saver = &*saver_;
+    if (in_own_types && recorder_) check.recorder = &*recorder_;
     const ValueOutcome outcome = check.run();
     result_.seconds.reference += outcome.seconds.reference;
     result_.seconds.mesh += outcome.seconds.mesh;
@@ -96,6 +130,8 @@ class SpecCheck {
       result_.findings[0].message +=
           text("\nIn float64 the plan is right: this shows only in {}.", compiled.coarsest_type);
     }
+    if (outcome.stray_call) result_.findings.push_back(*outcome.stray_call);
+    if (!result_.findings.empty()) blame_backend_if_plan_is_right(check);
     for (TensorSummary& tensor : result_.tensors) {
       const auto margin = outcome.margins.find(tensor.name);
       if (margin == outcome.margins.end()) continue;
@@ -132,7 +168,7 @@ class SpecCheck {
   void give_verdict() {
     result_.status = result_.findings.empty() ? Status::pass : Status::fail;
     const std::optional<ExpectedFailure>& fails = spec_.expect.fails;
-    if (!fails) return;
+    if (!fails || is_backend_at_fault_) return;
     result_.failed_as_expected = is_expected_failure(*fails, result_.findings);
     const bool needs_values =
         fails->kind == FindingKind::value || fails->kind == FindingKind::replica;
@@ -159,6 +195,8 @@ class SpecCheck {
   Backend& backend_;
   Compiled compiled_;
   std::optional<Saver> saver_;
+  std::optional<Recorder> recorder_;
+  bool is_backend_at_fault_ = false;
 };
 
 }  // namespace
@@ -190,6 +228,8 @@ Result check_document(const Yaml& document, const std::string& path, const Setti
     result.settings.emplace_back(setting.key, to_string(setting.value));
   if (options.backend) result.backend = options.backend->name();
   try {
+    // An earlier run's record must not pass for this one's.
+    if (!options.record_path.empty()) clear_record(options.record_path);
     const Spec spec = read_spec(with_settings(document, settings), path);
     result.mesh = spec.mesh;
     SpecCheck(spec, options, result).run();

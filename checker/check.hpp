@@ -16,6 +16,7 @@ struct CheckOptions {
   std::optional<double> max_memory = {};
   std::string save_path = {};
   bool saves_mesh = false;
+  std::string record_path = {};
 };
 
 /// One spec's check from end to end. It never throws: bad input is a result too.

@@ -22,13 +22,18 @@ int run_command(int argc, const char* const* argv) {
   try {
     if (const std::optional<int> status = parse_options(argc, argv, options)) return *status;
     set_thread_count(options.threads);
-    check_specs(options, [&](Result result) {
+    const auto report = [&](Result result) {
       print(result.status == Status::error ? stderr : for_people(), verdict_text(result));
       if (options.command == "plan" && !result.error)
         print(for_people(), plan_text(result, options.in_full));
       results.push_back(options.json_path.empty() ? Result{{}, {}, {}, result.status}
                                                   : std::move(result));
-    });
+    };
+    if (options.command == "compare") {
+      report(compare_arguments(options));
+    } else {
+      check_specs(options, report);
+    }
     if (results.size() > 1) print(for_people(), summary_text(results));
   } catch (const std::exception&) {
     results.push_back(result_of_exception({}));

@@ -7,22 +7,52 @@
 namespace shardcheck {
 namespace {
 
-CLI::App& add_spec_command(CLI::App& app, const char* name, const char* job, Options& options) {
+CLI::App& add_command(CLI::App& app, const char* name, const char* job, Options& options) {
   CLI::App& command = *app.add_subcommand(name, job);
   command.add_option("--json", options.json_path, "Also write a JSON report; - is standard output")
       ->type_name("FILE")
       ->trigger_on_parse();
-  command.add_option("specs", options.paths, "Spec files, or folders of them")
-      ->type_name("SPEC")
-      ->required();
-  command
-      .add_option("--set", options.settings, "Override a key of the spec, as in --set mesh.tp=4")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false);
   command.add_option("--threads", options.threads, "Threads to use (default: all cores)")
       ->type_name("N")
       ->check(CLI::Range(1, 1024).description(""));
   return command;
+}
+
+void add_settings(CLI::App& command, Options& options) {
+  command
+      .add_option("--set", options.settings, "Override a key of the spec, as in --set mesh.tp=4")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+}
+
+CLI::App& add_spec_command(CLI::App& app, const char* name, const char* job, Options& options) {
+  CLI::App& command = add_command(app, name, job, options);
+  command.add_option("specs", options.paths, "Spec files, or folders of them")
+      ->type_name("SPEC")
+      ->required();
+  add_settings(command, options);
+  return command;
+}
+
+void add_compare_command(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(
+      app, "compare", "Hold a record or a tensor file against another, or against a spec", options);
+  command
+      .add_option("paths", options.paths,
+                  "The standard, then what is held against it: records, .safetensors or .npy "
+                  "files; the first may be a spec")
+      ->type_name("A B")
+      ->expected(2)
+      ->required();
+  add_settings(command, options);
+  command.add_flag("--common", options.common_only, "Compare only what both hold");
+  command.add_option("--atol", options.atol, "Allow this difference, in place of rounding's")
+      ->type_name("X")
+      ->check(CLI::Range(0.0, 1e300).description(""));
+  command
+      .add_option("--rtol", options.rtol, "The same, as a share of a tensor's largest magnitude")
+      ->type_name("X")
+      ->check(CLI::Range(0.0, 1e300).description(""));
 }
 
 }  // namespace
@@ -45,6 +75,8 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
   run.add_option("--save", options.save_path, "Save whole tensors")->type_name("FILE.safetensors");
   run.add_option("--save-from", options.save_from, "Whose tensors to save")
       ->check(CLI::IsMember({"reference", "mesh"}));
+  run.add_option("--record", options.record_path, "Save every rank's calls and pieces, for compare")
+      ->type_name("DIR");
   run.add_option("--max-memory", options.max_memory,
                  "Refuse a spec that needs more, such as 8GiB (default: what is available)")
       ->type_name("SIZE");
@@ -53,6 +85,7 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
       app, "plan", "Allocate nothing: show placements, ops, bytes and memory, and check for hangs",
       options);
   plan.add_flag("--all", options.in_full, "List every tensor, program and op");
+  add_compare_command(app, options);
 
   try {
     app.parse(argc, argv);

@@ -15,7 +15,11 @@ struct Options {
   std::string json_path;
   std::string save_path;
   std::string save_from = "reference";
+  std::string record_path;
   std::string max_memory;
+  std::optional<double> atol;
+  std::optional<double> rtol;
+  bool common_only = false;
   int threads = 0;
   bool in_full = false;
 };

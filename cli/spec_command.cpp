@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "checker/check.hpp"
+#include "checker/records/compare.hpp"
 #include "sim/simulator.hpp"
 
 namespace shardcheck {
@@ -42,19 +43,34 @@ std::optional<double> parse_size(const std::string& written) {
   return amount * *unit;
 }
 
-}  // namespace
-
-void check_specs(const Options& options, const std::function<void(Result)>& report) {
+Settings pinned_settings(const Options& options) {
   Settings pinned;
   for (const std::string& assignment : options.settings)
     pinned.push_back(parse_setting(assignment));
+  return pinned;
+}
+
+}  // namespace
+
+Result compare_arguments(const Options& options) {
+  EigenSimulator simulator;
+  return compare_paths(
+      options.paths.at(0), options.paths.at(1),
+      {simulator, pinned_settings(options), options.common_only, options.atol, options.rtol});
+}
+
+void check_specs(const Options& options, const std::function<void(Result)>& report) {
+  const Settings pinned = pinned_settings(options);
   EigenSimulator simulator;
   const CheckOptions check{simulator,
                            nullptr,
                            options.command == "run",
                            parse_size(options.max_memory),
                            options.save_path,
-                           options.save_from == "mesh"};
+                           options.save_from == "mesh",
+                           options.record_path};
+  const bool keeps_one_run = !options.save_path.empty() || !options.record_path.empty();
+  const char* keeper = options.save_path.empty() ? "--record" : "--save";
   const auto reporting_errors = [&](const std::string& path, const auto& work) {
     try {
       work();
@@ -66,14 +82,15 @@ void check_specs(const Options& options, const std::function<void(Result)>& repo
   for (const std::string& path : options.paths) {
     reporting_errors(path, [&] { std::ranges::move(specs_in(path), std::back_inserter(specs)); });
   }
-  if (!options.save_path.empty() && specs.size() > 1)
-    throw InputError(text("--save takes one spec, not {}", specs.size()));
+  if (keeps_one_run && specs.size() > 1)
+    throw InputError(text("{} takes one spec, not {}", keeper, specs.size()));
   for (const std::string& path : specs) {
     reporting_errors(path, [&] {
       const Yaml document = load_document(path);
       const std::vector<Settings> cases = sweep_cases(document, pinned);
-      if (!options.save_path.empty() && cases.size() > 1) {
-        throw InputError(cases[0].back().value.key_location, "--save needs every swept key pinned",
+      if (keeps_one_run && cases.size() > 1) {
+        throw InputError(cases[0].back().value.key_location,
+                         text("{} needs every swept key pinned", keeper),
                          text("add --set {}={}", cases[0].back().key, cases[0].back().value));
       }
       for (const Settings& settings : cases)

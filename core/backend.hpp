@@ -2,13 +2,17 @@
 
 #include <map>
 #include <memory>
+#include <stdexcept>
 #include <string_view>
 #include <vector>
 
 #include "core/device.hpp"
+#include "core/finding.hpp"
 #include "core/program.hpp"
 
 namespace shardcheck {
+
+struct RecordedCall;
 
 /// Takes what the ranks report as they run.
 class Sink {
@@ -44,6 +48,18 @@ class Run {
 
   /// Runs the next training step on every rank.
   virtual void step(Data& data, Sink& sink) = 0;
+
+  /// The calls that a real rank made in the last step. Null where they are the plan's own.
+  virtual const std::vector<RecordedCall>* issued_calls(int /*rank*/) const { return nullptr; }
+};
+
+/// A real rank has died, stalled or returned an error, and the job has been ended.
+class RankFailure : public std::runtime_error {
+ public:
+  explicit RankFailure(Finding finding)
+      : std::runtime_error(finding.message), finding(std::move(finding)) {}
+
+  Finding finding;
 };
 
 class Backend {
@@ -51,6 +67,9 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual std::string_view name() const = 0;
+
+  /// What the last run's ranks ran on, for the report; empty if the name says it all.
+  virtual std::string description() const { return {}; }
 
   /// `program` must outlive the run, and its calls must have been matched.
   virtual std::unique_ptr<Run> start(const MeshProgram& program) = 0;

@@ -24,6 +24,6 @@ function(shardcheck_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} --report_level=short)
 endfunction()
 
-foreach(folder core sim compiler checker)
+foreach(folder core sim compiler checker records)
   shardcheck_tests(${folder})
 endforeach()

@@ -35,11 +35,17 @@ DataFeed::DataFeed(const Compiled& compiled, Simulator& simulator, Device& devic
 DataFeed::DataFeed(const DataFeed& other, Simulator& simulator)
     : compiled_(other.compiled_),
       initial_(other.initial_),
-      inputs_(simulator.start(compiled_.input_data)) {}
+      inputs_(simulator.start(compiled_.input_data)),
+      given_(other.given_) {}
 
 std::vector<Tensor> DataFeed::next() {
   std::vector<Tensor> sources = initial_;
   fill(*inputs_, compiled_.input_data, sources);
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const auto found = given_.find({compiled_.sources[i].is_input ? step_ : 0, i});
+    if (found != given_.end()) sources[i] = found->second;
+  }
+  ++step_;
   return sources;
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -16,6 +17,12 @@ class DataFeed {
   /// Starts again from the first step, with the initial values that `other` has made.
   DataFeed(const DataFeed& other, Simulator& simulator);
 
+  /// By training step and source. A param's is under step 0.
+  using Given = std::map<std::pair<int, size_t>, Tensor>;
+
+  /// Uses these tensors in place of the spec's own.
+  void replace(Given given) { given_ = std::move(given); }
+
   /// A tensor for each source.
   std::vector<Tensor> next();
 
@@ -23,6 +30,8 @@ class DataFeed {
   const Compiled& compiled_;
   std::vector<Tensor> initial_;
   std::unique_ptr<Run> inputs_;
+  Given given_;
+  int step_ = 0;
 };
 
 }  // namespace shardcheck

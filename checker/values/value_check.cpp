@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checker/records/call_comparison.hpp"
+#include "checker/records/recorder.hpp"
 #include "checker/stopwatch.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/rounding.hpp"
@@ -95,6 +97,10 @@ class Judge {
 
   void note(const Suspect& suspect) {
     const Comparison& comparison = suspect.fault.comparison;
+    if (check_.recorder) {
+      check_.recorder->set_rounding(
+          *comparison.watch, std::isfinite(suspect.automatic) ? suspect.automatic : suspect.given);
+    }
     if (!comparison.expected) return;
     const Margin margin{comparison.has_wrong_shape() ? HUGE_VAL : deviation(comparison),
                         std::min(suspect.automatic, suspect.given)};
@@ -109,6 +115,30 @@ class Judge {
   std::vector<Suspect> suspects_;
 };
 
+class BothSinks final : public Sink {
+ public:
+  BothSinks(Sink& first, Sink* second) : first_(first), second_(second) {}
+
+  void observe(int watch, int microbatch, int rank, const Tensor& piece) override {
+    first_.observe(watch, microbatch, rank, piece);
+    if (second_) second_->observe(watch, microbatch, rank, piece);
+  }
+
+ private:
+  Sink& first_;
+  Sink* second_;
+};
+
+std::optional<Finding> find_stray_call(const MeshProgram& whole, const Run& run, int step) {
+  CallLogger logger(whole);
+  CallComparison calls("the plan", "the rank", false);
+  for (int rank = 0; rank < whole.mesh.rank_count(); ++rank) {
+    if (const auto* issued = run.issued_calls(rank))
+      calls.add_rank(rank, logger.planned(rank, step), *issued);
+  }
+  return calls.finding();
+}
+
 }  // namespace
 
 ValueOutcome ValueCheck::run() const {
@@ -117,7 +147,8 @@ ValueOutcome ValueCheck::run() const {
   Judge judge(*this, feed, outcome);
   const std::unique_ptr<Run> reference = simulator.start(compiled.reference);
   const std::unique_ptr<Run> mesh = backend.start(compiled.mesh);
-  for (int step = 0; step < spec.training_steps() && (saver || outcome.passed()); ++step) {
+  for (int step = 0; step < spec.training_steps() && (saver || recorder || outcome.passed());
+       ++step) {
     const bool judges = outcome.passed();
     Data data(feed.next());
     Collector collector(compiled.reference);
@@ -136,12 +167,18 @@ ValueOutcome ValueCheck::run() const {
                         if (saver) saver->add_mesh(step, comparison);
                         if (judges) judge.consider(std::move(comparison));
                       });
+    if (recorder) recorder->begin_step(compiled.sources, data.sources());
+    BothSinks sinks(comparer, recorder);
     const Stopwatch mesh_time;
-    mesh->step(data, comparer);
+    mesh->step(data, sinks);
     outcome.seconds.mesh += mesh_time.seconds() - comparer.seconds();
     const Stopwatch judging_time;
     comparer.finish();
-    if (judges) judge.end_step(step);
+    if (judges) {
+      judge.end_step(step);
+      outcome.stray_call = find_stray_call(compiled.mesh, *mesh, step);
+    }
+    if (recorder) recorder->end_step(*mesh);
     outcome.seconds.compare += comparer.seconds() + judging_time.seconds();
   }
   return outcome;

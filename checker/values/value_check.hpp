@@ -9,6 +9,8 @@
 
 namespace shardcheck {
 
+class Recorder;
+
 /// A comparison that failed.
 struct Fault {
   Comparison comparison;
@@ -27,9 +29,10 @@ struct ValueOutcome {
   std::vector<Fault> faults;  ///< In the order of findings.
   std::vector<std::pair<int64_t, Finding>> unmet_values;  ///< Of `expect.values`, with their order.
   std::map<std::string, Margin> margins;                  ///< Each tensor's closest to failing.
+  std::optional<Finding> stray_call;  ///< The first that a real rank made and the plan lacks.
   Seconds seconds;
 
-  bool passed() const { return faults.empty() && unmet_values.empty(); }
+  bool passed() const { return faults.empty() && unmet_values.empty() && !stray_call; }
 };
 
 struct ValueCheck {
@@ -39,6 +42,7 @@ struct ValueCheck {
   Backend& backend;          ///< For the mesh.
   bool in_own_types = true;  ///< Only then do `expect.values` and tolerances apply.
   Saver* saver = nullptr;
+  Recorder* recorder = nullptr;
 
   ValueOutcome run() const;
 

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <tuple>
+
+#include "checker/values/pieces.hpp"
+#include "core/record.hpp"
+
+namespace shardcheck {
+
+/// The step that uses it, its key, and its microbatch or -1.
+using TensorId = std::tuple<int, std::string, int>;
+
+/// One tensor of a record, with the pieces of all the ranks that hold it.
+struct HeldTensor {
+  const RecordedPiece* first = nullptr;
+  Watch watch = {};
+  Pieces pieces = {};
+  double rounding = 0;
+
+  bool has_shape = true;  ///< Otherwise it was not given, and the pieces are too few to tell.
+  bool fits = true;       ///< The pieces have the shapes that the placement gives.
+  /// The first holder and its group hold a whole copy.
+  bool is_whole = true;
+  /// The holders are whole slices of the mesh, as the diagnosis needs.
+  bool is_regular = true;
+
+  TensorId id() const;
+
+  /// Other sides of a comparison may lack it: it depends on how the work was divided.
+  bool is_optional() const { return first->microbatch || !first->variant.empty(); }
+
+  /// Null unless it is whole and fits.
+  Tensor assembled() const;
+};
+
+/// In the order of findings. They point into `record`. Throws InputError if ranks disagree on a
+/// tensor's shape or placement.
+std::vector<HeldTensor> held_tensors(const Record& record);
+
+/// A plain file as the record of one rank. An `.npy` file's tensor has an empty name.
+Record record_of_tensor_file(const std::string& path);
+
+}  // namespace shardcheck

@@ -1,0 +1,68 @@
+#include "checker/records/recorder.hpp"
+
+#include <algorithm>
+
+namespace shardcheck {
+namespace {
+
+SourceLine source_of(const Location& location) {
+  return location ? SourceLine{location.file->path, location.line()} : SourceLine{};
+}
+
+}  // namespace
+
+Recorder::Recorder(const MeshProgram& mesh) : mesh_(mesh), logger_(mesh), record_{mesh.mesh} {
+  for (const Watch& watch : mesh.watches) watch_sources_.push_back(source_of(watch.location));
+}
+
+void Recorder::begin_step(const std::vector<DataSource>& sources, const std::vector<Tensor>& data) {
+  ++step_;
+  for (int rank = 0; rank < mesh_.mesh.rank_count(); ++rank) record_.ranks[rank].steps = step_ + 1;
+  for (size_t i = 0; i < sources.size(); ++i) {
+    if (step_ > 0 && !sources[i].is_input) continue;
+    RecordedPiece piece{sources[i].name, data[i], step_};
+    piece.whole = data[i].shape();
+    piece.placement = Placement::replicated(data[i].ndim());
+    piece.order = int64_t(i) - int64_t(sources.size());
+    piece.source = source_of(sources[i].location);
+    record_.ranks[0].pieces.push_back(std::move(piece));
+  }
+}
+
+void Recorder::observe(int watch, int microbatch, int rank, const Tensor& piece) {
+  const Watch& watched = mesh_.watches[watch];
+  RecordedPiece kept{watched.name, piece, step_, watched.role == Watch::Role::updated};
+  if (watched.per_microbatch) kept.microbatch = microbatch;
+  kept.variant = trimmed(watched.key().substr(watched.name.size()));
+  kept.whole = watched.type.shape;
+  kept.placement = watched.placement;
+  // A block's share of a gradient is judged before the gradient.
+  kept.order = 2 * watched.order + (watched.role == Watch::Role::share ? 0 : 1);
+  kept.source = watch_sources_[watch];
+  record_.ranks[rank].pieces.push_back(std::move(kept));
+}
+
+void Recorder::set_rounding(const Watch& watch, double rounding) {
+  double& largest = roundings_[watch.key()];
+  largest = std::max(largest, rounding);
+}
+
+void Recorder::end_step(const Run& run) {
+  for (auto& [rank, own] : record_.ranks) {
+    const std::vector<RecordedCall>* issued = run.issued_calls(rank);
+    for (const RecordedCall& call : issued ? *issued : logger_.planned(rank, step_))
+      own.calls.push_back(call);
+    for (auto piece = own.pieces.rbegin(); piece != own.pieces.rend() && piece->step == step_;
+         ++piece) {
+      const auto found = roundings_.find(piece->key());
+      if (found != roundings_.end()) piece->rounding = found->second;
+    }
+  }
+  roundings_.clear();
+}
+
+void Recorder::finish() {
+  for (auto& [rank, own] : record_.ranks) own.ended = true;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+
+#include "compiler/compile.hpp"
+#include "core/backend.hpp"
+#include "core/call_log.hpp"
+
+namespace shardcheck {
+
+/// Makes the record of a mesh's run. `mesh` must outlive it.
+class Recorder final : public Sink {
+ public:
+  explicit Recorder(const MeshProgram& mesh);
+
+  void begin_step(const std::vector<DataSource>& sources, const std::vector<Tensor>& data);
+  void observe(int watch, int microbatch, int rank, const Tensor& piece) override;
+
+  /// How far rounding may have moved a tensor of this step.
+  void set_rounding(const Watch& watch, double rounding);
+
+  /// Adds the calls that `run` made in the step.
+  void end_step(const Run& run);
+
+  /// Until this is called, the record is cut short.
+  void finish();
+
+  const Record& record() const { return record_; }
+
+ private:
+  const MeshProgram& mesh_;
+  CallLogger logger_;
+  std::vector<SourceLine> watch_sources_;
+  std::map<std::string, double> roundings_;
+  Record record_;
+  int step_ = -1;
+};
+
+}  // namespace shardcheck

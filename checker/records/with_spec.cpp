@@ -1,0 +1,279 @@
+// Holds a record against a spec's reference and plan.
+#include <algorithm>
+#include <cmath>
+
+#include "checker/diagnosis/stall.hpp"
+#include "checker/records/recorder.hpp"
+#include "checker/records/sides.hpp"
+#include "checker/values/expected_values.hpp"
+#include "checker/values/memory_guard.hpp"
+#include "checker/values/rounding.hpp"
+#include "core/elements.hpp"
+#include "core/host_memory.hpp"
+
+namespace shardcheck {
+namespace {
+
+const Watch* watch_with_key(const MeshProgram& program, const std::string& key) {
+  const auto found = std::ranges::find(program.watches, key, &Watch::key);
+  return found == program.watches.end() ? nullptr : &*found;
+}
+
+class SpecPair {
+ public:
+  SpecPair(const Spec& spec, const Side& side, const CompareOptions& options, Coverage& coverage,
+           Result& result)
+      : spec_(spec),
+        side_(side),
+        options_(options),
+        coverage_(coverage),
+        result_(result),
+        held_(held_tensors(side.record)),
+        compiled_(compile(spec, {false, !held_.empty()})),
+        log_(result, false) {}
+
+  void run() {
+    const std::unique_ptr<Stall> stall = rehearse_calls(compiled_.mesh);
+    if (compiled_.error_after_call && (!stall || !stall->mismatched))
+      throw InputError(*compiled_.error_after_call);
+    if (stall) return result_.findings.push_back(explain_stall(compiled_.mesh, *stall));
+    if (!held_.empty()) compare_tensors();
+    if (!side_.is_plain) compare_calls();
+  }
+
+ private:
+  // A trial, with the key of the reference's tensor by which its rounding is measured.
+  struct Suspect {
+    TensorTrial trial;
+    const Watch* watch;
+    std::string key;
+    double given = HUGE_VAL;
+  };
+
+  std::optional<size_t> source_of(const HeldTensor& held) const {
+    const auto found = std::ranges::find(compiled_.sources, held.first->key(), &DataSource::name);
+    if (found == compiled_.sources.end() || held.first->microbatch) return std::nullopt;
+    return found - compiled_.sources.begin();
+  }
+
+  const Watch* watch_of(const HeldTensor& held) const {
+    const Watch* watch = watch_with_key(compiled_.reference, held.first->key());
+    return watch ? watch : watch_with_key(compiled_.mesh, held.first->key());
+  }
+
+  // Whether it is what the job started from, rather than what it computed.
+  bool is_data(const HeldTensor& held) const {
+    const std::optional<size_t> source = source_of(held);
+    return source && (compiled_.sources[*source].is_input || std::get<0>(held.id()) == 0);
+  }
+
+  // A param at the start of a step is what the step before has made.
+  int step_of(const HeldTensor& held) const {
+    if (is_data(held) || held.first->updated) return held.first->step;
+    const Watch* watch = watch_of(held);
+    const bool is_state = watch && watch->role == Watch::Role::updated;
+    return is_state ? std::max(held.first->step - 1, 0) : held.first->step;
+  }
+
+  DataFeed::Given given_data() {
+    DataFeed::Given given;
+    for (const HeldTensor& held : held_) {
+      const Tensor whole = is_data(held) ? held.assembled() : Tensor();
+      if (!whole) continue;
+      const size_t index = source_of(held).value();
+      const DataSource& source = compiled_.sources[index];
+      if (whole.shape() != source.type.shape) {
+        throw InputError(source.location,
+                         text("`{}` has the shape {} here, but {} in {}", source.name,
+                              source.type.shape, whole.shape(), side_.name));
+      }
+      given[{held.first->step, index}] = dense_as(whole, source.type.dtype);
+    }
+    std::vector<std::string> own;
+    for (size_t i = 0; i < compiled_.sources.size(); ++i) {
+      if (!given.contains({0, i})) own.push_back(compiled_.sources[i].name);
+    }
+    if (!own.empty()) {
+      result_.notes.push_back(
+          text("{} lacks {} of the spec, such as `{}`, so the spec's own are used", side_.name,
+               counted(int64_t(own.size()), "input or param"), own[0]));
+    }
+    return given;
+  }
+
+  void compare_tensors() {
+    Simulator& simulator = options_.simulator;
+    // The reference has no microbatches, so there the simulated mesh stands in for it.
+    const bool simulates_mesh =
+        side_.record.mesh == spec_.mesh && microbatch_count(held_) == compiled_.mesh.microbatches;
+    require_memory(compiled_, simulator, simulates_mesh, double(available_host_memory()));
+    coarsest_ = coarsest_type(held_, compiled_.coarsest_type);
+    if (coarsest_ != compiled_.coarsest_type) {
+      result_.notes.push_back(text("{0} is in {1}: with --set dtype={1}, the spec rounds alike",
+                                   side_.name, coarsest_));
+    }
+    std::map<int, std::vector<const HeldTensor*>> by_step;
+    for (const HeldTensor& held : held_) by_step[step_of(held)].push_back(&held);
+    DataFeed feed(compiled_, simulator, simulator.device());
+    feed.replace(given_data());
+    RoundingProbe probe(compiled_, simulator, feed);
+    const std::unique_ptr<Run> reference = simulator.start(compiled_.reference);
+    const std::unique_ptr<Run> mesh = simulates_mesh ? simulator.start(compiled_.mesh) : nullptr;
+    for (int step = 0; step <= by_step.rbegin()->first && result_.findings.empty(); ++step) {
+      Data data(feed.next());
+      Collector collector(compiled_.reference);
+      reference->step(data, collector);
+      const std::map<TensorId, Tensor> in_microbatches =
+          mesh ? simulate_step(*mesh, data) : std::map<TensorId, Tensor>{};
+      std::vector<Suspect> suspects;
+      for (const HeldTensor* held : by_step[step])
+        add_suspect(*held, data, collector.tensors, in_microbatches, suspects);
+      widen_bounds(suspects, probe, collector.tensors, step);
+      std::ranges::stable_sort(suspects, {}, [](const Suspect& one) { return one.trial.order; });
+      for (Suspect& suspect : suspects) {
+        suspect.trial.bound = std::min(suspect.trial.bound, suspect.given);
+        log_.add(suspect.trial, suspect.watch);
+      }
+    }
+    coverage_.tensors = log_.compared();
+  }
+
+  // The step's tensors of single microbatches, all under step 0.
+  std::map<TensorId, Tensor> simulate_step(Run& mesh, Data& data) const {
+    Recorder recorder(compiled_.mesh);
+    recorder.begin_step({}, {});
+    mesh.step(data, recorder);
+    std::map<TensorId, Tensor> tensors;
+    for (const HeldTensor& held : held_tensors(recorder.record())) {
+      if (held.first->microbatch) tensors[held.id()] = held.assembled();
+    }
+    return tensors;
+  }
+
+  Tensor expected_for(const HeldTensor& held, const Watch* watch, const Data& data,
+                      const WholeTensors& reference,
+                      const std::map<TensorId, Tensor>& in_microbatches) const {
+    const std::string key = held.first->key();
+    if (const std::optional<int> microbatch = held.first->microbatch) {
+      const auto found = in_microbatches.find({0, key, *microbatch});
+      return found == in_microbatches.end() ? Tensor() : found->second;
+    }
+    // State that a hand-written update keeps has no counterpart on one device.
+    if (watch && watch->part == Watch::Part::unknown) return {};
+    if (const auto found = reference.find(key); found != reference.end()) {
+      const bool is_initial =
+          watch && watch->role == Watch::Role::updated && std::get<0>(held.id()) == 0;
+      return is_initial ? Tensor() : found->second;
+    }
+    // A param that the spec never updates, and a gradient that nothing reaches.
+    if (const std::optional<size_t> source = source_of(held)) return data.sources()[*source];
+    return watch && watch->is_gradient() && !watch->per_microbatch ? constant_tensor(watch->type, 0)
+                                                                   : Tensor();
+  }
+
+  void add_suspect(const HeldTensor& held, const Data& data, const WholeTensors& reference,
+                   const std::map<TensorId, Tensor>& in_microbatches,
+                   std::vector<Suspect>& suspects) {
+    const Watch* watch = watch_of(held);
+    const Tensor expected =
+        is_data(held) ? Tensor() : expected_for(held, watch, data, reference, in_microbatches);
+    if (!expected && !is_data(held)) {
+      const bool is_known = watch != nullptr;
+      coverage_.leave_out(
+          held.first->key(),
+          is_known ? "the reference has no counterpart" : "the spec has no such tensors",
+          !is_known && !held.is_optional());
+    }
+    const std::string key =
+        watch ? key_of(*watch, held.first->microbatch.value_or(0)) : held.first->key();
+    Suspect suspect{TensorTrial(held, expected), watch, key};
+    TensorTrial& trial = suspect.trial;
+    if (!trial.is_measured() || !held.is_whole) {
+      coverage_.leave_out(held.watch.name, "the pieces that are here do not make a whole",
+                          !side_.record.partial);
+    }
+    if (!trial.is_measured()) return;
+    trial.order = is_data(held) || !watch
+                      ? INT64_MIN
+                      : 2 * watch->order + (watch->role == Watch::Role::share ? 0 : 1);
+    const auto whole = reference.find(key);
+    const double size = held.first->microbatch && whole != reference.end()
+                            ? worse(trial.magnitude(), magnitude(whole->second))
+                            : trial.magnitude();
+    trial.bound = is_floating(held.watch.type.dtype) ? rounding_floor(coarsest_) * size : 0;
+    const Tolerance* which = nullptr;
+    const std::optional<double> given = given_bound(options_, size);
+    suspect.given = given.value_or(tightest_tolerance(spec_.expect, held.watch.name, size, which));
+    if (given || spec_.expect.plain_tolerance) trial.bound = HUGE_VAL;
+    suspects.push_back(std::move(suspect));
+  }
+
+  static void widen_bounds(std::vector<Suspect>& suspects, RoundingProbe& probe,
+                           const WholeTensors& reference, int step) {
+    const auto may_be_rounding = [](const Suspect& suspect) {
+      return !suspect.trial.holds() && std::isfinite(suspect.trial.error());
+    };
+    for (int sample = 0;
+         sample < probe.most_samples() && std::ranges::any_of(suspects, may_be_rounding);
+         ++sample) {
+      WholeTensors nudged;
+      try {
+        nudged = probe.tensors(sample, step);
+      } catch (const InputError&) {
+        continue;  // A nudge pushed an index out of range, so this run says nothing.
+      }
+      for (Suspect& suspect : suspects) {
+        const auto moved = nudged.find(suspect.key);
+        if (moved == nudged.end()) continue;
+        const double movement = distance(moved->second, reference.at(suspect.key)).error;
+        if (std::isfinite(movement))
+          suspect.trial.bound = std::max(suspect.trial.bound, RoundingProbe::margin * movement);
+      }
+    }
+  }
+
+  void compare_calls() {
+    const Record& record = side_.record;
+    if (!record.has_calls) return;
+    if (record.mesh.rank_count() != spec_.mesh.rank_count()) {
+      return coverage_.leave_out(
+          "the calls",
+          text("the spec's mesh has {}, and the record {}",
+               counted(spec_.mesh.rank_count(), "rank"), record.mesh.rank_count()),
+          false);
+    }
+    CallLogger logger(compiled_.mesh);
+    CallComparison calls("the plan", side_.name, true);
+    for (const auto& [rank, own] : record.ranks) {
+      std::vector<RecordedCall> planned;
+      for (int step = 0; step < record.steps(); ++step)
+        std::ranges::move(logger.planned(rank, step), std::back_inserter(planned));
+      if (!calls_of_steps(own, set_up_step, 0).empty())
+        coverage_.leave_out("the calls before the first step", "a plan has none", false);
+      calls.add_rank(rank, planned, calls_of_steps(own, 0, record.steps()), !own.ended);
+    }
+    coverage_.has_compared_calls = true;
+    coverage_.calls = calls.calls_compared();
+    if (std::optional<Finding> finding = calls.finding())
+      result_.findings.push_back(std::move(*finding));
+  }
+
+  const Spec& spec_;
+  const Side& side_;
+  const CompareOptions& options_;
+  Coverage& coverage_;
+  Result& result_;
+  std::vector<HeldTensor> held_;
+  Compiled compiled_;
+  TrialLog log_;
+  DType coarsest_ = DType::float64;
+};
+
+}  // namespace
+
+void compare_with_spec(const Spec& spec, const Side& second, const CompareOptions& options,
+                       Coverage& coverage, Result& result) {
+  SpecPair(spec, second, options, coverage, result).run();
+}
+
+}  // namespace shardcheck
