@@ -55,13 +55,19 @@ struct Heap {
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_host(size_t bytes) {
-  constexpr size_t cache_line = 64;
+  // Eigen adds up a small product in an order that depends on its operands' alignment.
+  constexpr size_t alignment = 64;
+#ifdef __SANITIZE_ADDRESS__
+  return {static_cast<std::byte*>(::operator new(bytes, std::align_val_t(alignment))),
+          [](std::byte* block) { ::operator delete(block, std::align_val_t(alignment)); }};
+#else
+  // Padding is much quicker than an aligned allocation, but would hide overruns from a sanitizer.
   static Heap heap;
-  const size_t alignment = bytes < 64 * cache_line ? 1 : cache_line;
   auto* const block = static_cast<std::byte*>(::operator new(bytes + alignment - 1));
   heap.note_growth();
   return {block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment) % alignment,
           [block](std::byte* /*aligned*/) { ::operator delete(block); }};
+#endif
 }
 
 int64_t available_host_memory() {

@@ -1,0 +1,64 @@
+#include <boost/test/unit_test.hpp>
+#include "tests/support/specs.hpp"
+
+namespace shardcheck::testing {
+BOOST_AUTO_TEST_SUITE(expectations_tests)
+
+namespace {
+
+// y is [[8, 8], [8, 8]], partial over tp, and is all-reduced for the relu: 32 bytes.
+std::string verdict_on(const std::string& expect) {
+  const Result result = run_spec(R"yaml(
+    vars: {calls: 1}
+    mesh: [tp: 2]
+    params:
+      w: full([2, 2], 2.0)
+    model:
+      - y: w @ w.T
+      - loss: sum(relu(y))
+    place: {w: {tp: shard(1)}}
+    train: {}
+    expect: )yaml" + expect);
+  return std::string(result.status == Status::fail ? to_string(result.findings.at(0).kind)
+                                                   : to_string(result.status));
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_CASE(each_key_holds_when_true_and_fails_when_not) {
+  const std::vector<std::array<std::string, 3>> cases{
+      {"{ops: [..., matmul, all_reduce, relu, ...]}", "{ops: [..., matmul, relu, ...]}",
+       "sequence"},
+      {"{collectives: [c_allreduce_sum]}", "{collectives: []}", "sequence"},
+      {"{counts: {all_reduce(tp): calls}}", "{counts: {all_reduce(tp): calls + 1}}", "sequence"},
+      {"{counts: {all_reduce: {max: 1}}}", "{counts: {all_reduce: {min: 2}}}", "sequence"},
+      {"{counts: {all_reduce in backward: 0}}", "{counts: {all_reduce in forward: 0}}", "sequence"},
+      {"{counts: {relu for loss: 1}}", "{counts: {relu for y: 1}}", "sequence"},
+      {"{counts: {tp=1: {relu: 1}}}", "{counts: {tp=-1: {relu: 2}}}", "sequence"},
+      {"{placements: {y: {tp: partial}}}", "{placements: {y: {tp: replicate}}}", "sequence"},
+      {"{max_bytes_sent: 32}", "{max_bytes_sent: 31B}", "budget"},
+      {"{max_memory: 1KiB}", "{max_memory: 47}", "budget"},
+      {"{values: {loss: 32, grad(w): [[8, 8], [8, 8]]}}", "{values: {loss: 32.001}}", "value"},
+      {"{runtime: {streams: 1}}", "{runtime: {streams: 2}}", "sequence"},
+      {"{cases: [{when: calls > 1, max_memory: 1}]}",
+       "{cases: [{when: {mesh.tp: 2}, max_memory: 1}]}", "budget"},
+      {"{max_memory: 1, fails: {kind: budget}}", "{fails: {kind: hang}}", "hang"},
+      {"{counts: {gelu: 0}}", "{counts: {all_gahter: 0}}", "error"},
+      {"{counts: {all_gather for y: 0}}", "{counts: {all_gather for yy: 0}}", "error"}};
+  for (const auto& [holds, fails, kind] : cases) {
+    BOOST_TEST(verdict_on(holds) == "pass", holds << " gives " << verdict_on(holds));
+    BOOST_TEST(verdict_on(fails) == kind, fails << " gives " << verdict_on(fails));
+  }
+}
+
+BOOST_AUTO_TEST_CASE(every_feature_and_model_meets_its_expectations) {
+  for (const char* folder : {"specs/features", "specs/models"}) {
+    BOOST_TEST(spec_files(folder).size() >= 10U);
+    for (const std::string& file : spec_files(folder)) {
+      for (const Result& result : run_file(file)) CHECK_PASSES(result);
+    }
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+}  // namespace shardcheck::testing

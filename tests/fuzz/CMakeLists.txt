@@ -1,0 +1,12 @@
+# Every build compiles the fuzzers, so that they do not rot. Only the `fuzz` preset links them.
+file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
+foreach(source ${fuzzers})
+  get_filename_component(name ${source} NAME_WE)
+  if(SHARDCHECK_SANITIZERS MATCHES fuzzer)
+    add_executable(${name} ${source})
+    target_link_options(${name} PRIVATE -fsanitize=fuzzer)
+  else()
+    add_library(${name} OBJECT ${source})
+  endif()
+  target_link_libraries(${name} PRIVATE shardcheck_checker)
+endforeach()

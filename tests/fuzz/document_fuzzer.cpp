@@ -1,0 +1,17 @@
+#include "compiler/spec/document.hpp"
+#include "compiler/spec/spec.hpp"
+#include "core/error.hpp"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
+  using namespace shardcheck;
+  const std::string_view file(bytes, size);
+  if (file.find("include") != std::string_view::npos) return 0;  // It would open any path.
+  try {
+    const Yaml document = document_from_text("spec.yaml", file);
+    for (const Settings& settings : sweep_cases(document, {}))
+      read_spec(with_settings(document, settings), "spec.yaml");
+  } catch (const InputError& error) {
+    error.report();
+  }
+  return 0;
+}
