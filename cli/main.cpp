@@ -3,6 +3,7 @@
 #include "checker/check.hpp"
 #include "checker/report/report.hpp"
 #include "cli/spec_command.hpp"
+#include "cli/trace_command.hpp"
 #include "core/files.hpp"
 #include "core/parallel.hpp"
 
@@ -31,6 +32,8 @@ int run_command(int argc, const char* const* argv) {
     };
     if (options.command == "compare") {
       report(compare_arguments(options));
+    } else if (options.command == "trace") {
+      report(trace_job(options));
     } else {
       check_specs(options, report);
     }

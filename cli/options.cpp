@@ -55,6 +55,20 @@ void add_compare_command(CLI::App& app, Options& options) {
       ->check(CLI::Range(0.0, 1e300).description(""));
 }
 
+void add_trace_command(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(
+      app, "trace", "Diagnose a real job from its Flight Recorder dumps, NCCL logs or record",
+      options);
+  command.add_option("paths", options.paths, "Dumps and logs, folders of them, or one record")
+      ->type_name("PATH")
+      ->required();
+  CLI::Option* spec =
+      command.add_option("--spec", options.spec_path, "Also hold the calls against this plan")
+          ->type_name("SPEC");
+  add_settings(command, options);
+  command.get_option("--set")->needs(spec);
+}
+
 }  // namespace
 
 std::optional<int> parse_options(int argc, const char* const* argv, Options& options) {
@@ -86,6 +100,7 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
       options);
   plan.add_flag("--all", options.in_full, "List every tensor, program and op");
   add_compare_command(app, options);
+  add_trace_command(app, options);
 
   try {
     app.parse(argc, argv);

@@ -13,6 +13,7 @@ struct Options {
   std::vector<std::string> settings;
   std::string backend = "sim";
   std::string json_path;
+  std::string spec_path;
   std::string save_path;
   std::string save_from = "reference";
   std::string record_path;

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checker/traces/dumps/dump.hpp"
+#include "checker/traces/logs/log.hpp"
+
+namespace shardcheck::traces {
+
+/// All that a job has left behind.
+struct Sources {
+  std::vector<Dump> dumps;
+  Log log;
+  std::vector<std::string> skipped;  ///< Files in a folder that are neither dumps nor text.
+};
+
+/// Reads files, and the files beneath folders, telling dumps from logs by their first bytes.
+/// Throws InputError.
+Sources read_sources(const std::vector<std::string>& paths);
+
+}  // namespace shardcheck::traces

@@ -1,0 +1,44 @@
+#include "cli/trace_command.hpp"
+
+#include "checker/check.hpp"
+#include "checker/stopwatch.hpp"
+#include "checker/traces/trace.hpp"
+#include "compiler/compile.hpp"
+
+namespace shardcheck {
+namespace {
+
+Compiled compile_plan(const Options& options) {
+  Settings pinned;
+  for (const std::string& assignment : options.settings)
+    pinned.push_back(parse_setting(assignment));
+  const Yaml document = load_document(options.spec_path);
+  const std::vector<Settings> cases = sweep_cases(document, pinned);
+  if (cases.size() > 1) {
+    throw InputError(cases[0].back().value.key_location, "--spec needs every swept key pinned",
+                     text("add --set {}={}", cases[0].back().key, cases[0].back().value));
+  }
+  Compiled compiled = compile(read_spec(with_settings(document, cases.at(0)), options.spec_path),
+                              {.for_running = false});
+  if (compiled.error_after_call) throw InputError(*compiled.error_after_call);
+  return compiled;
+}
+
+}  // namespace
+
+Result trace_job(const Options& options) {
+  const Stopwatch stopwatch;
+  const std::vector<std::string>& paths = options.paths;
+  Result result{paths.size() == 1 ? paths[0] : text("{} and {} more", paths[0], paths.size() - 1)};
+  try {
+    std::optional<Compiled> plan;
+    if (!options.spec_path.empty()) plan = compile_plan(options);
+    traces::diagnose_job(traces::read_sources(paths), plan ? &plan->mesh : nullptr, result);
+  } catch (const std::exception&) {
+    result = result_of_exception(std::move(result));
+  }
+  result.seconds.total = stopwatch.seconds();
+  return result;
+}
+
+}  // namespace shardcheck

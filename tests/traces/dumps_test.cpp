@@ -1,0 +1,328 @@
+#include <boost/test/unit_test.hpp>
+
+#include "tests/support/program.hpp"
+#include "tests/traces/jobs.hpp"
+
+using namespace shardcheck;
+using namespace shardcheck::testing;
+using namespace std::string_literals;
+
+namespace {
+
+// Each step is a call over tp, one over dp and one over the world.
+EntriesOfRank steps(int count, const std::string& library = "nccl") {
+  const std::string state = library == "gloo" ? "retired" : "completed";
+  EntriesOfRank job;
+  for (int rank = 0; rank < 4; ++rank) {
+    for (int step = 1; step <= count; ++step) {
+      job[rank].push_back({tp_of(rank), step, library + ":all_gather", state, 8, 16});
+      job[rank].push_back({dp_of(rank), step, library + ":all_reduce", state, 512});
+      job[rank].push_back({"0", step, library + ":all_reduce", state, 1});
+    }
+  }
+  return job;
+}
+
+// Keeps a rank's first `count` entries, the last of them in `state`.
+void stop(EntriesOfRank& job, int rank, size_t count, const std::string& state) {
+  job[rank].resize(count);
+  job[rank].back().state = state;
+}
+
+Result trace_wrapped(const EntriesOfRank& job, const std::vector<size_t>& dropped,
+                     const Groups& groups = two_by_two()) {
+  std::map<std::string, std::string> files;
+  for (const auto& [rank, own] : job)
+    files[text("rank_{}", rank)] = dump_json(rank, own, groups, dropped[rank]);
+  return trace_files(files);
+}
+
+Entry transfer(const std::string& name, const std::string& state, int64_t number,
+               int64_t count = 64) {
+  return {"0", 0, "nccl:" + name, state, count, count, "Float", number};
+}
+
+const Groups pair{{"0", {0, 1}}};
+
+// pickle.dumps(dump, protocol=2) of a dump with one entry, made at train.py:40 beneath PyTorch.
+std::string pickled(char count) {
+  return "\x80\x02}q\x00X\x07\x00\x00\x00"
+         "entriesq\x01]q\x02}q\x03(X\x11\x00\x00\x00"
+         "collective_seq_idq\x04K\x01X\x0e\x00\x00\x00profiling_nameq\x05X\x0f\x00\x00\x00"
+         "nccl:all_reduceq\x06X\x05\x00\x00\x00stateq\x07X\t\x00\x00\x00"
+         "completedq\x08X\x0b\x00\x00\x00"
+         "duration_msq\tG?\xf8\x00\x00\x00\x00\x00\x00X\x0f\x00\x00\x00time_created_nsq\n"
+         "\x8a\x06\x00\x00\x00\x00\x00\x01X\x06\x00\x00\x00"
+         "framesq\x0b]q\x0c(}q\r(X\x08\x00\x00\x00"
+         "filenameq\x0eX\r\x00\x00\x00/e/torch/d.pyq\x0fX\x04\x00\x00\x00lineq\x10M,\x01u}q\x11("
+         "h\x0eX\x08\x00\x00\x00train.pyq\x12h\x10K(ueX\x0b\x00\x00\x00input_sizesq\x13]q\x14]q\x15K"s +
+         count + "aauas.";
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(dumps)
+
+BOOST_AUTO_TEST_CASE(a_healthy_job_passes_wherever_its_buffers_wrap) {
+  CHECK_VERDICT(trace_dumps(steps(3)), "pass");
+  for (const Groups& groups : {two_by_two(), Groups{}}) {
+    CHECK_VERDICT(trace_wrapped(steps(4, "gloo"), {1, 5, 8, 0}, groups), "pass");
+    CHECK_VERDICT(trace_wrapped(steps(4, "gloo"), {11, 3, 11, 7}, groups), "pass");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_mismatch_blames_the_minority_whichever_rank_that_is) {
+  for (int odd = 0; odd < 4; ++odd) {
+    for (const Entry& wrong : {Entry{"0", 2, "nccl:broadcast", "completed", 1},
+                               Entry{"0", 2, "nccl:all_reduce", "completed", 2},
+                               Entry{"0", 2, "nccl:all_reduce", "completed", 1, 1, "Int"}}) {
+      EntriesOfRank job = steps(3);
+      job[odd][5] = wrong;
+      CHECK_VERDICT(trace_wrapped(job, {1, 2, 3, 4}), text("mismatch {}", odd));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_tie_blames_nobody) {
+  EntriesOfRank job = steps(2);
+  job[3][4].input = 500;
+  CHECK_VERDICT(trace_dumps(job), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(all_to_all_may_have_unequal_sizes_that_add_up) {
+  EntriesOfRank job{{0, {{"0", 1, "nccl:all_to_all", "completed", 10, 4}}},
+                    {1, {{"0", 1, "nccl:all_to_all", "completed", 6, 12}}}};
+  CHECK_VERDICT(trace_dumps(job, pair), "pass");
+  job[1][0].output = 11;
+  CHECK_VERDICT(trace_dumps(job, pair), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(waits_are_followed_across_groups_to_the_rank_that_stopped) {
+  for (const auto& [library, state] :
+       {std::pair("nccl", "scheduled"), {"gloo", "scheduled"}, {"gloo", "retired"}}) {
+    EntriesOfRank job = steps(3, library);
+    job[3].resize(6);
+    stop(job, 2, 7, state);
+    stop(job, 0, 8, state);
+    stop(job, 1, 8, state);
+    CHECK_VERDICT(trace_dumps(job), "hang 3");
+    CHECK_VERDICT(trace_wrapped(job, {2, 1, 3, 2}), "hang 3");
+    CHECK_VERDICT(trace_dumps(job, {}), "hang 3");
+    job.erase(3);
+    CHECK_VERDICT(trace_dumps(job), "hang 3");
+    CHECK_VERDICT(trace_dumps(job, {}), "hang 3");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_one_rank_alone_makes_is_its_fault) {
+  EntriesOfRank job = steps(2);
+  job[1].push_back({"0", 3, "nccl:all_reduce", "scheduled"});
+  CHECK_VERDICT(trace_dumps(job), "hang 1");
+}
+
+BOOST_AUTO_TEST_CASE(calls_that_all_ranks_have_queued_in_opposite_orders_are_a_cycle) {
+  for (const int count : {1, 3}) {
+    EntriesOfRank job = steps(count);
+    const size_t last_step = 3 * size_t(count - 1);
+    for (auto& [rank, entries] : job) {
+      for (size_t i = last_step; i < entries.size(); ++i) entries[i].state = "scheduled";
+      if (rank == 1 || rank == 2) std::swap(entries[last_step], entries[last_step + 1]);
+    }
+    const Result result = trace_dumps(job);
+    CHECK_CONTAINS(words_of(result), "0 -> 1 -> 3 -> 2 -> 0");
+    // Only earlier steps can show which order is the odd one.
+    CHECK_VERDICT(result, count == 1 ? "hang 0 1 2 3" : "hang 1 2");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_all_have_made_blames_only_a_rank_that_never_started_it) {
+  EntriesOfRank job = steps(2);
+  for (int rank = 0; rank < 4; ++rank) stop(job, rank, 6, "retired");
+  CHECK_VERDICT(trace_dumps(job), "hang");
+  for (int rank = 0; rank < 4; ++rank) stop(job, rank, 6, rank == 2 ? "scheduled" : "started");
+  CHECK_VERDICT(trace_dumps(job), "hang 2");
+}
+
+BOOST_AUTO_TEST_CASE(too_little_evidence_is_inconclusive_and_says_what_to_collect) {
+  for (const int absent : {1, 3}) {
+    EntriesOfRank job = steps(3, "gloo");
+    job.erase(absent);
+    CHECK_VERDICT(trace_dumps(job), "inconclusive");
+    CHECK_VERDICT(trace_dumps(job, {}), "inconclusive");
+    CHECK_CONTAINS(words_of(trace_dumps(job)), "TORCH_FR_BUFFER_SIZE");
+  }
+  EntriesOfRank older = steps(3);
+  older[2].resize(6);
+  CHECK_VERDICT(trace_dumps(older), "inconclusive");
+  EntriesOfRank under_way = steps(3);
+  stop(under_way, 0, 9, "started");
+  CHECK_VERDICT(trace_dumps(under_way), "inconclusive");
+  CHECK_VERDICT(trace_dumps({{0, under_way[0]}}), "inconclusive");
+  CHECK_VERDICT(trace_dumps({{0, {}}, {1, {}}}, pair), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(split_groups_that_share_a_name_are_kept_apart) {
+  EntriesOfRank job;
+  for (int rank = 0; rank < 4; ++rank)
+    job[rank] = {{"s", 1, "nccl:all_reduce", "completed", rank < 2 ? 5 : 7}};
+  CHECK_VERDICT(trace_dumps(job, {{"s#a", {0, 1}}, {"s#b", {2, 3}}}), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(a_batch_of_transfers_has_the_state_of_its_last_entry) {
+  const auto ring = [](const std::string& state, int64_t received) {
+    EntriesOfRank job;
+    for (const int rank : {0, 1}) {
+      job[rank] = {transfer(text("send {}->{}", rank, 1 - rank), "scheduled", 1),
+                   transfer(text("recv {}<-{}", rank, 1 - rank), "scheduled", 1, received),
+                   transfer("coalesced", state, 1, 0)};
+    }
+    return job;
+  };
+  CHECK_VERDICT(trace_dumps(ring("completed", 64), pair), "pass");
+  CHECK_VERDICT(trace_dumps(ring("completed", 32), pair), "mismatch");
+  EntriesOfRank alone = ring("retired", 64);
+  alone[1].clear();
+  CHECK_VERDICT(trace_dumps(alone, pair), "hang 1");
+}
+
+BOOST_AUTO_TEST_CASE(two_ranks_that_both_send_first_wait_for_each_other) {
+  EntriesOfRank job;
+  for (const int rank : {0, 1}) {
+    job[rank] = {transfer(text("send {}->{}", rank, 1 - rank), "scheduled", 1),
+                 transfer(text("recv {}<-{}", rank, 1 - rank), "scheduled", 2)};
+  }
+  CHECK_VERDICT(trace_dumps(job, pair), "hang 0 1");
+}
+
+BOOST_AUTO_TEST_CASE(transfers_in_wrapped_buffers_are_not_paired_by_their_place) {
+  EntriesOfRank job;
+  for (int i = 1; i <= 4; ++i) {
+    job[0].push_back(transfer("send 0->1", "completed", i, i));
+    job[1].push_back(transfer("recv 1<-0", "completed", i, i));
+  }
+  for (auto& [rank, entries] : job) entries.push_back({"0", 1});
+  CHECK_VERDICT(trace_wrapped(job, {1, 2}, pair), "pass");
+  job[1].push_back(transfer("recv 1<-0", "scheduled", 5));
+  CHECK_VERDICT(trace_wrapped(job, {1, 2}, pair), "hang 0");
+}
+
+BOOST_AUTO_TEST_CASE(coalesced_collectives_are_one_call) {
+  const auto batch = [](int64_t second) {
+    return std::vector<Entry>{{"0", 1, "nccl:_broadcast_oop", "scheduled", 3},
+                              {"0", 1, "nccl:_broadcast_oop", "scheduled", second},
+                              {"0", 1, "nccl:coalesced", "completed", 0},
+                              {"0", 2}};
+  };
+  CHECK_VERDICT(trace_dumps({{0, batch(5)}, {1, batch(5)}}, pair), "pass");
+  CHECK_VERDICT(trace_wrapped({{0, batch(5)}, {1, batch(5)}}, {0, 1}, pair), "pass");
+  CHECK_VERDICT(trace_dumps({{0, batch(5)}, {1, batch(6)}}, pair), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(a_pickle_gives_the_users_line) {
+  const Result result =
+      trace_files({{"t_0", pickled(64)}, {"t_1", pickled(48)}, {"t_2.pkl", pickled(64)}});
+  CHECK_VERDICT(result, "mismatch 1");
+  CHECK_CONTAINS(words_of(result), "rank 1 calls all_reduce of 48 elements (train.py:40)");
+}
+
+BOOST_AUTO_TEST_CASE(a_damaged_dump_is_refused_with_its_name_and_cause) {
+  const std::string json = dump_json(0, {{"0", 1}}, pair);
+  const std::vector<std::pair<std::string, std::string>> causes{
+      {"\x80\x02"
+       "cbuiltins\nprint\n.",
+       "more than plain data"},
+      {pickled(64).substr(0, 90), "cut short"},
+      {"\x80\x02h\x05.", "never gave"},
+      {"\x80\x02]q\x00h\x00"
+       "a."s,
+       "entry 0"},
+      {json.substr(0, 100), "line 1"},
+      {R"({"entries": [{"collective_seq_id": "one"}]})",
+       "`collective_seq_id` is not a whole number"},
+      {R"({"version": "3.0", "entries": []})", "newer"},
+      {R"({"loss": 3})", "no Flight Recorder dump"},
+      {"\x1f\x8b\x08\x00"s, "compressed"}};
+  for (const auto& [bytes, cause] : causes) {
+    const Result result = trace_files({{"dump_0", bytes}});
+    CHECK_VERDICT(result, "error");
+    CHECK_CONTAINS(words_of(result), "dump_0");
+    CHECK_CONTAINS(words_of(result), cause);
+  }
+  CHECK_CONTAINS(words_of(trace_files({{"dump", json}})), "last number in its name");
+  CHECK_CONTAINS(words_of(trace_files({{"a_0", json}, {"b_0", json}})), "both dumps of rank 0");
+  CHECK_CONTAINS(words_of(trace_files({{"a_5", json}})), "has no such rank");
+}
+
+BOOST_AUTO_TEST_CASE(the_program_reads_a_folder_and_exits_with_the_verdict) {
+  const ScratchFolder folder;
+  folder.write("config.json", R"({"lr": 0.1})");
+  folder.write("rank_0", dump_json(0, {{"0", 1}}, pair));
+  BOOST_TEST(run_program({"trace", folder.path("")}).status == 3);
+  folder.write("rank_1", dump_json(1, {{"0", 1}}, pair));
+  BOOST_TEST(run_program({"trace", folder.path("")}).status == 0);
+  folder.write("rank_1", dump_json(1, {{"0", 1, "nccl:broadcast"}}, pair));
+  const Outcome outcome = run_program({"trace", folder.path(""), "--json", "-"});
+  BOOST_TEST(outcome.status == 1);
+  CHECK_CONTAINS(outcome.out, R"("kind":"mismatch")");
+  BOOST_TEST(run_program({"trace", folder.path("none")}).status == 2);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(against_a_plan)
+
+namespace {
+
+// A rank reduces its 3 by 5 of y over tp, and its 4 by 5 of the gradient of w over dp.
+constexpr const char* plan = R"yaml(
+    mesh: [dp: 2, tp: 2]
+    dtype: float32
+    inputs:
+      x: normal([6, 8])
+    params:
+      w: normal([8, 5])
+    model:
+      - y: x @ w
+      - loss: sum(y * y)
+    place: {x: {dp: shard(0), tp: shard(1)}, w: {tp: shard(0)}, y: {tp: replicate}}
+    train: {}
+  )yaml";
+
+EntriesOfRank planned_steps(int64_t gradient_count) {
+  EntriesOfRank job;
+  for (int rank = 0; rank < 4; ++rank) {
+    job[rank].push_back({dp_of(rank), 1, "nccl:broadcast", "completed", 20});
+    for (int step = 1; step <= 2; ++step) {
+      job[rank].push_back({tp_of(rank), step, "nccl:all_reduce", "completed", 3 * 5});
+      job[rank].push_back({dp_of(rank), step + 1, "nccl:all_reduce", "completed", gradient_count});
+    }
+  }
+  return job;
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_CASE(steps_of_the_plan_after_start_up_pass) {
+  CHECK_VERDICT(trace_dumps(planned_steps(4 * 5), two_by_two(), plan), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(calls_that_agree_with_each_other_but_not_with_the_plan_fail) {
+  CHECK_VERDICT(trace_dumps(planned_steps(40)), "pass");
+  const Result result = trace_dumps(planned_steps(40), two_by_two(), plan);
+  CHECK_VERDICT(result, "sequence 0 2");
+  BOOST_TEST(result.findings.at(0).axis == "dp");
+  BOOST_TEST(result.findings.at(0).tensor == "grad(w)");
+}
+
+BOOST_AUTO_TEST_CASE(a_missing_call_an_extra_group_and_another_size_of_job_fail) {
+  EntriesOfRank lacking = planned_steps(20);
+  for (auto& [rank, entries] : lacking)
+    std::erase_if(entries, [](auto& e) { return e.input == 15; });
+  CHECK_VERDICT(trace_dumps(lacking, two_by_two(), plan), "sequence 0 1 2 3");
+  EntriesOfRank extra = planned_steps(20);
+  for (auto& [rank, entries] : extra) entries.push_back({"0", 1});
+  CHECK_VERDICT(trace_dumps(extra, two_by_two(), plan), "sequence 0 1 2 3");
+  CHECK_VERDICT(trace_dumps({{0, {{"0", 1}}}, {1, {{"0", 1}}}}, pair, plan), "sequence");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
