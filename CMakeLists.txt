@@ -7,6 +7,7 @@ set(SHARDCHECK_SANITIZERS "" CACHE STRING "Sanitizers to build with, such as add
 
 include(cmake/compiler_options.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/embed.cmake)
 
 # The target shardcheck_NAME, from every source beneath the current folder.
 function(shardcheck_library name)

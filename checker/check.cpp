@@ -54,7 +54,8 @@ class SpecCheck {
     } else {
       for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
     }
-    if (options_.runs && !result_.findings.empty() && !is_backend_at_fault_) suggest_fix();
+    if (options_.runs && options_.tries_fixes && !result_.findings.empty() && !is_backend_at_fault_)
+      suggest_fix();
     if (!stall) result_.findings.insert(result_.findings.end(), of_plan.begin(), of_plan.end());
     if (saver_) write_safetensors(options_.save_path, saver_->contents());
     give_verdict();
@@ -119,6 +120,11 @@ class SpecCheck {
     ValueCheck check{spec_, compiled, options_.simulator, backend_, in_own_types};
     if (in_own_types && saver_) check.saver = &*saver_;
     if (in_own_types && recorder_) check.recorder = &*recorder_;
+    const int runs = needs_float64_run(spec_, compiled_) ? 2 : 1;
+    if (options_.on_progress)
+      check.on_progress = [&](double share) {
+        options_.on_progress((share + (in_own_types ? runs - 1 : 0)) / runs);
+      };
     const ValueOutcome outcome = check.run();
     result_.seconds.reference += outcome.seconds.reference;
     result_.seconds.mesh += outcome.seconds.mesh;
@@ -220,12 +226,17 @@ Result result_of_exception(Result so_far) {
   return so_far;
 }
 
-Result check_document(const Yaml& document, const std::string& path, const Settings& settings,
-                      const CheckOptions& options) {
-  const Stopwatch stopwatch;
+Result blank_result(const std::string& path, const Settings& settings) {
   Result result{path};
   for (const Setting& setting : settings)
     result.settings.emplace_back(setting.key, to_string(setting.value));
+  return result;
+}
+
+Result check_document(const Yaml& document, const std::string& path, const Settings& settings,
+                      const CheckOptions& options) {
+  const Stopwatch stopwatch;
+  Result result = blank_result(path, settings);
   if (options.backend) result.backend = options.backend->name();
   try {
     // An earlier run's record must not pass for this one's.

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 
+#include <functional>
 #include "checker/result.hpp"
 #include "compiler/spec/document.hpp"
 #include "core/backend.hpp"
@@ -17,7 +18,12 @@ struct CheckOptions {
   std::string save_path = {};
   bool saves_mesh = false;
   std::string record_path = {};
+  bool tries_fixes = true;
+  std::function<void(double)> on_progress = {};  ///< Told what share of the values is checked.
 };
+
+/// A result that only names the case.
+Result blank_result(const std::string& path, const Settings& settings);
 
 /// One spec's check from end to end. It never throws: bad input is a result too.
 Result check_document(const Yaml& document, const std::string& path, const Settings& settings,

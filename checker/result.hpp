@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "compiler/partition/timed_pass.hpp"
 #include "core/error.hpp"
 #include "core/finding.hpp"
 #include "core/program.hpp"
@@ -47,7 +48,27 @@ struct ProgramSummary {
   std::vector<int> ranks;
   std::vector<ListedOp> ops;
   double bytes_sent = 0;
-  Memory memory = {};  ///< The worst of those ranks'.
+  Memory memory = {};                   ///< The worst of those ranks'.
+  std::vector<double> bytes_held = {};  ///< The most from each op to the next.
+};
+
+/// Calls that are alike, added up.
+struct CallTotal {
+  std::string phase;
+  std::string op;  ///< With its group: `all_reduce(tp)`.
+  std::string serves;
+  std::string cause;
+  double bytes = 0;
+  int64_t count = 1;
+};
+
+/// One training step of ranks that make the same calls.
+struct RankClass {
+  std::vector<int> ranks;
+  double bytes_sent = 0;
+  std::optional<double> peak_memory = {};
+  std::vector<CallTotal> calls = {};
+  uint32_t order = 0x811C9DC5;  ///< A hash of the calls as they follow each other.
 };
 
 struct TensorSummary {
@@ -69,6 +90,7 @@ struct PipelineSummary {
   int microbatches = 1;
   double bubble = 0;
   std::vector<int> in_flight;
+  std::vector<TimedPass> passes;
 };
 
 struct Seconds {
@@ -95,6 +117,8 @@ struct Result {
   std::vector<TensorSummary> tensors = {};
   std::vector<Origin> origins = {};
   std::vector<ProgramSummary> programs = {};
+  std::vector<RankClass> recorded_classes =
+      {};  ///< In place of `programs`, for a job with no spec.
   std::optional<PipelineSummary> pipeline = {};
   int communicators = 0;
   int most_communicators_on_a_rank = 0;

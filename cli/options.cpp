@@ -12,6 +12,15 @@ CLI::App& add_command(CLI::App& app, const char* name, const char* job, Options&
   command.add_option("--json", options.json_path, "Also write a JSON report; - is standard output")
       ->type_name("FILE")
       ->trigger_on_parse();
+  command.add_option("--junit", options.junit_path, "The same in JUnit XML")
+      ->type_name("FILE")
+      ->trigger_on_parse();
+  command.add_option("--html", options.html_path, "The same as one web page")
+      ->type_name("FILE")
+      ->trigger_on_parse();
+  command.add_flag("--github", options.annotates, "Print annotations for GitHub Actions");
+  command.add_flag("-q,--quiet", options.is_quiet,
+                   "Print only what does not pass, and the summary");
   command.add_option("--threads", options.threads, "Threads to use (default: all cores)")
       ->type_name("N")
       ->check(CLI::Range(1, 1024).description(""));
@@ -25,12 +34,46 @@ void add_settings(CLI::App& command, Options& options) {
       ->allow_extra_args(false);
 }
 
+void add_snapshot(CLI::App& command, Options& options) {
+  CLI::Option* file = command
+                          .add_option("--snapshot", options.snapshot_path,
+                                      "Fail if calls, bytes or memory differ from this file")
+                          ->type_name("FILE");
+  command.add_flag("--update-snapshot", options.updates_snapshot, "Write what passes to that file")
+      ->needs(file);
+}
+
+void add_examples(CLI::App& command, const std::vector<std::string>& arguments) {
+  const std::string start = text("\n  shardcheck {} ", command.get_name());
+  command.footer("Examples:" + start + join(arguments, start));
+}
+
+void add_built_in_commands(CLI::App& app, Options& options) {
+  CLI::App& init = *app.add_subcommand("init", "Write a starter spec");
+  init.add_option("starter", options.built_in, "mlp (the default), hand-written or pipeline")
+      ->type_name("NAME");
+  init.add_option("-o,--output", options.output_path,
+                  "Where to (default: NAME.yaml); - is standard output")
+      ->type_name("FILE");
+  add_examples(init, {"mlp", "pipeline -o model.yaml"});
+  CLI::App& schema = *app.add_subcommand("schema", "Print a JSON Schema");
+  schema.add_option("format", options.built_in, "spec or report")->type_name("NAME")->required();
+  add_examples(schema, {"spec > spec.schema.json"});
+}
+
 CLI::App& add_spec_command(CLI::App& app, const char* name, const char* job, Options& options) {
   CLI::App& command = add_command(app, name, job, options);
   command.add_option("specs", options.paths, "Spec files, or folders of them")
       ->type_name("SPEC")
       ->required();
   add_settings(command, options);
+  command
+      .add_option("--only", options.only, "Check only cases whose path or settings hold this text")
+      ->type_name("TEXT")
+      ->allow_extra_args(false);
+  command.add_flag("--shrink", options.shrinks,
+                   "For a finding, look for the smallest mesh and vars that show it");
+  add_snapshot(command, options);
   return command;
 }
 
@@ -45,6 +88,7 @@ void add_compare_command(CLI::App& app, Options& options) {
       ->expected(2)
       ->required();
   add_settings(command, options);
+  add_examples(command, {"model.yaml record/", "before.safetensors after.safetensors --rtol 1e-3"});
   command.add_flag("--common", options.common_only, "Compare only what both hold");
   command.add_option("--atol", options.atol, "Allow this difference, in place of rounding's")
       ->type_name("X")
@@ -67,6 +111,8 @@ void add_trace_command(CLI::App& app, Options& options) {
           ->type_name("SPEC");
   add_settings(command, options);
   command.get_option("--set")->needs(spec);
+  add_snapshot(command, options);
+  add_examples(command, {"dumps/", "job.log --spec model.yaml", "captured/ --snapshot calls.snap"});
 }
 
 }  // namespace
@@ -78,9 +124,8 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
   app.set_version_flag("--version", "shardcheck " SHARDCHECK_VERSION);
   app.require_subcommand(1);
   app.footer(
-      "Examples:\n  shardcheck run specs/paddle\n  shardcheck run mlp.yaml --set mesh.tp=4 --set "
-      "dtype=bfloat16\n"
-      "  shardcheck plan specs/models/llama3\n\n"
+      "Examples:\n  shardcheck init\n  shardcheck run mlp.yaml\n  shardcheck plan mlp.yaml --set "
+      "mesh.tp=8\n\n"
       "Exit status: 0 passed, 1 a check failed, 2 bad input, 3 the check could not be made.");
 
   CLI::App& run = add_spec_command(
@@ -99,8 +144,13 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
       app, "plan", "Allocate nothing: show placements, ops, bytes and memory, and check for hangs",
       options);
   plan.add_flag("--all", options.in_full, "List every tensor, program and op");
+  add_examples(run, {"specs/ --quiet --junit report.xml --html report.html",
+                     "mlp.yaml --set mesh.tp=4 --set dtype=bfloat16", "mlp.yaml --shrink"});
+  add_examples(plan,
+               {"llama.yaml --set mesh.dp=128", "specs/ --snapshot plans.snap --update-snapshot"});
   add_compare_command(app, options);
   add_trace_command(app, options);
+  add_built_in_commands(app, options);
 
   try {
     app.parse(argc, argv);

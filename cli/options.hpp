@@ -12,7 +12,13 @@ struct Options {
   std::vector<std::string> paths;
   std::vector<std::string> settings;
   std::string backend = "sim";
+  std::vector<std::string> only;
   std::string json_path;
+  std::string junit_path;
+  std::string html_path;
+  std::string snapshot_path;
+  std::string built_in = "mlp";
+  std::string output_path;
   std::string spec_path;
   std::string save_path;
   std::string save_from = "reference";
@@ -23,6 +29,10 @@ struct Options {
   bool common_only = false;
   int threads = 0;
   bool in_full = false;
+  bool updates_snapshot = false;
+  bool annotates = false;
+  bool is_quiet = false;
+  bool shrinks = false;
 };
 
 /// Gives an exit status if there is no more to do: help or the version was printed. Bad usage is an

@@ -1,37 +1,18 @@
 #include "cli/spec_command.hpp"
 
-#include <algorithm>
 #include <cstdlib>
-#include <filesystem>
+#include <mutex>
 
 #include "checker/check.hpp"
 #include "checker/records/compare.hpp"
+#include "checker/shrink.hpp"
+#include "cli/spec_cases.hpp"
+#include "core/host_memory.hpp"
+#include "core/parallel.hpp"
 #include "sim/simulator.hpp"
 
 namespace shardcheck {
 namespace {
-
-namespace fs = std::filesystem;
-
-std::vector<std::string> specs_in(const std::string& path) {
-  std::error_code failure;
-  if (!fs::is_directory(path, failure)) return {path};
-  std::vector<std::string> specs;
-  for (fs::recursive_directory_iterator entry(path, failure), end; !failure && entry != end;
-       entry.increment(failure)) {
-    const fs::path& file = entry->path();
-    const std::string ending = lower_case(file.extension().string());
-    const bool is_spec =
-        (ending == ".yaml" || ending == ".yml") && !file.filename().string().starts_with('_');
-    if (is_spec && !entry->is_directory(failure)) specs.push_back(file.string());
-  }
-  if (failure) throw InputError(text("cannot list {}: {}", path, failure.message()));
-  if (specs.empty())
-    throw InputError(text("{} holds no specs", path),
-                     "a spec ends in .yaml or .yml, and its name does not start with `_`");
-  std::ranges::sort(specs);
-  return specs;
-}
 
 std::optional<double> parse_size(const std::string& written) {
   if (written.empty()) return std::nullopt;
@@ -43,12 +24,68 @@ std::optional<double> parse_size(const std::string& written) {
   return amount * *unit;
 }
 
-Settings pinned_settings(const Options& options) {
-  Settings pinned;
-  for (const std::string& assignment : options.settings)
-    pinned.push_back(parse_setting(assignment));
-  return pinned;
-}
+// Checks cases in any order, and reports them in theirs.
+class CaseRunner {
+ public:
+  CaseRunner(const Options& options, Reporter& reporter)
+      : options_(options),
+        reporter_(reporter),
+        cases_(spec_cases(options)),
+        fractions_(cases_.size()) {}
+
+  // Each has its share of the memory. One that needs more is left for `run_the_rest`.
+  void run_side_by_side(CheckOptions check) {
+    if (cases_.size() == 1 || thread_count() == 1) return;
+    check.max_memory = check.max_memory.value_or(double(available_host_memory())) /
+                       double(std::min(cases_.size(), size_t(thread_count())));
+    parallel_jobs(int64_t(cases_.size()), [&](int64_t number) {
+      if (!cases_[number].document) return;
+      if (Result result = result_of(number, check); result.status != Status::inconclusive)
+        finish(number, std::move(result));
+    });
+  }
+
+  void run_the_rest(const CheckOptions& check) {
+    for (report_finished(); reported_ < cases_.size();)
+      finish(reported_, result_of(reported_, check));
+  }
+
+ private:
+  Result result_of(size_t number, CheckOptions check) {
+    const SpecCase& one = cases_[number];
+    check.on_progress = [&](double fraction) { note_progress(number, fraction); };
+    note_progress(number, 0);
+    Result result = check_document(*one.document, one.path, one.settings, check);
+    if (options_.shrinks) shrink(*one.document, one.settings, check, result);
+    note_progress(number, 1);
+    return result;
+  }
+
+  void note_progress(size_t number, double fraction) {
+    const std::lock_guard lock(mutex_);
+    done_ += fraction - std::exchange(fractions_[number], fraction);
+    reporter_.set_progress(done_ / double(cases_.size()), cases_[std::min(reported_, number)].path);
+  }
+
+  void finish(size_t number, Result result) {
+    const std::lock_guard lock(mutex_);
+    cases_[number].result = std::move(result);
+    report_finished();
+  }
+
+  void report_finished() {
+    for (; reported_ < cases_.size() && cases_[reported_].result; ++reported_)
+      reporter_.add(*std::exchange(cases_[reported_].result, std::nullopt));
+  }
+
+  const Options& options_;
+  Reporter& reporter_;
+  std::vector<SpecCase> cases_;
+  std::mutex mutex_;
+  std::vector<double> fractions_;
+  double done_ = 0;
+  size_t reported_ = 0;
+};
 
 }  // namespace
 
@@ -59,8 +96,7 @@ Result compare_arguments(const Options& options) {
       {simulator, pinned_settings(options), options.common_only, options.atol, options.rtol});
 }
 
-void check_specs(const Options& options, const std::function<void(Result)>& report) {
-  const Settings pinned = pinned_settings(options);
+void check_specs(const Options& options, Reporter& reporter) {
   EigenSimulator simulator;
   const CheckOptions check{simulator,
                            nullptr,
@@ -69,34 +105,9 @@ void check_specs(const Options& options, const std::function<void(Result)>& repo
                            options.save_path,
                            options.save_from == "mesh",
                            options.record_path};
-  const bool keeps_one_run = !options.save_path.empty() || !options.record_path.empty();
-  const char* keeper = options.save_path.empty() ? "--record" : "--save";
-  const auto reporting_errors = [&](const std::string& path, const auto& work) {
-    try {
-      work();
-    } catch (const std::exception&) {
-      report(result_of_exception({path}));
-    }
-  };
-  std::vector<std::string> specs;
-  for (const std::string& path : options.paths) {
-    reporting_errors(path, [&] { std::ranges::move(specs_in(path), std::back_inserter(specs)); });
-  }
-  if (keeps_one_run && specs.size() > 1)
-    throw InputError(text("{} takes one spec, not {}", keeper, specs.size()));
-  for (const std::string& path : specs) {
-    reporting_errors(path, [&] {
-      const Yaml document = load_document(path);
-      const std::vector<Settings> cases = sweep_cases(document, pinned);
-      if (keeps_one_run && cases.size() > 1) {
-        throw InputError(cases[0].back().value.key_location,
-                         text("{} needs every swept key pinned", keeper),
-                         text("add --set {}={}", cases[0].back().key, cases[0].back().value));
-      }
-      for (const Settings& settings : cases)
-        report(check_document(document, path, settings, check));
-    });
-  }
+  CaseRunner runner(options, reporter);
+  if (!check.backend) runner.run_side_by_side(check);
+  runner.run_the_rest(check);
 }
 
 }  // namespace shardcheck

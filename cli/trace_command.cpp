@@ -3,17 +3,15 @@
 #include "checker/check.hpp"
 #include "checker/stopwatch.hpp"
 #include "checker/traces/trace.hpp"
+#include "cli/spec_cases.hpp"
 #include "compiler/compile.hpp"
 
 namespace shardcheck {
 namespace {
 
 Compiled compile_plan(const Options& options) {
-  Settings pinned;
-  for (const std::string& assignment : options.settings)
-    pinned.push_back(parse_setting(assignment));
   const Yaml document = load_document(options.spec_path);
-  const std::vector<Settings> cases = sweep_cases(document, pinned);
+  const std::vector<Settings> cases = sweep_cases(document, pinned_settings(options));
   if (cases.size() > 1) {
     throw InputError(cases[0].back().value.key_location, "--spec needs every swept key pinned",
                      text("add --set {}={}", cases[0].back().key, cases[0].back().value));

@@ -69,4 +69,10 @@ void write_file(const std::string& path, std::string_view bytes) {
   file.commit();
 }
 
+void write_standard_output(std::string_view bytes) {
+  if (std::fwrite(bytes.data(), 1, bytes.size(), stdout) != bytes.size() ||
+      std::fflush(stdout) != 0)
+    throw InputError(text("cannot write to standard output: {}", std::strerror(errno)));
+}
+
 }  // namespace shardcheck

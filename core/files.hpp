@@ -31,5 +31,6 @@ class AtomicFile {
 };
 
 void write_file(const std::string& path, std::string_view bytes);
+void write_standard_output(std::string_view bytes);
 
 }  // namespace shardcheck

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <memory>
 #include "core/location.hpp"
 
 namespace shardcheck {
@@ -21,6 +22,8 @@ inline const std::string& to_string(FindingKind kind) {
   return finding_kind_names().at(size_t(kind));
 }
 
+struct Evidence;
+
 /// Something wrong. docs/reports.md gives the meaning of each field.
 struct Finding {
   FindingKind kind = FindingKind::value;
@@ -33,6 +36,7 @@ struct Finding {
   std::vector<int> ranks = {};
   std::string fix = {};
   int64_t consequences = 0;  ///< Later tensors that differ because of it.
+  std::shared_ptr<const Evidence> evidence = {};
 };
 
 }  // namespace shardcheck

@@ -26,11 +26,14 @@ int core_count() {
   return std::max(1, int(std::thread::hardware_concurrency()));
 }
 
-struct Job {
-  Job(int64_t count, const std::function<void(int64_t)>& task) : count(count), task(task) {}
+struct Loop {
+  Loop(int64_t count, const std::function<void(int64_t)>& task, bool of_jobs)
+      : count(count), task(task), of_jobs(of_jobs) {}
 
-  void work() {
-    in_task = true;
+  // Whether this thread ended the last task.
+  bool work() {
+    bool ended_it = false;
+    in_task = !of_jobs;
     for (int64_t i = next++; i < count; i = next++) {
       try {
         task(i);
@@ -41,13 +44,15 @@ struct Job {
           failed = i;
         }
       }
-      if (++finished == count) finished.notify_one();
+      ended_it = ++finished == count;
     }
     in_task = false;
+    return ended_it;
   }
 
   int64_t count;
   const std::function<void(int64_t)>& task;
+  bool of_jobs;
   std::atomic<int64_t> next = 0;
   std::atomic<int64_t> finished = 0;
   std::mutex failure_mutex;
@@ -58,55 +63,75 @@ struct Job {
 class Pool {
  public:
   explicit Pool(int helpers) {
-    for (int i = 0; i < helpers; ++i) helpers_.emplace_back([this] { serve(); });
+    for (int i = 0; i < helpers; ++i)
+      helpers_.emplace_back([this] { help_until([this] { return is_closing_; }); });
   }
 
   ~Pool() {
-    publish(nullptr);
+    announce([&] { is_closing_ = true; });
     for (std::thread& helper : helpers_) helper.join();
   }
 
   // The caller works too, and waits for tasks rather than for helpers: one that wakes late finds
   // nothing left and delays nobody.
-  void run(int64_t count, const std::function<void(int64_t)>& task) {
-    const auto job = std::make_shared<Job>(count, task);
-    publish(job);
-    job->work();
-    for (int64_t done = job->finished; done < count; done = job->finished) job->finished.wait(done);
-    if (job->failure) std::rethrow_exception(job->failure);
+  void run(int64_t count, const std::function<void(int64_t)>& task, bool of_jobs) {
+    const auto loop = std::make_shared<Loop>(count, task, of_jobs);
+    announce([&] { open_.push_back(loop); });
+    loop->work();
+    if (of_jobs) help_until([&] { return loop->finished == count; });
+    for (int64_t done = loop->finished; done < count; done = loop->finished)
+      loop->finished.wait(done);
+    if (loop->failure) std::rethrow_exception(loop->failure);
   }
 
  private:
-  void publish(std::shared_ptr<Job> job) {
+  template <class Change>
+  void announce(const Change& change) {
     {
       const std::lock_guard lock(mutex_);
-      job_ = std::move(job);
-      ++generation_;
+      std::erase_if(open_, [](const auto& loop) { return loop->next >= loop->count; });
+      change();
     }
     changed_.notify_all();
   }
 
-  void serve() {
-    for (uint64_t seen = 0;;) {
-      std::unique_lock lock(mutex_);
-      changed_.wait(lock, [&] { return generation_ != seen; });
-      seen = generation_;
-      const std::shared_ptr<Job> job = job_;
+  template <class Done>
+  void help_until(const Done& done) {
+    for (std::unique_lock lock(mutex_); !done();) {
+      const auto open =
+          std::ranges::find_if(open_, [](const auto& loop) { return loop->next < loop->count; });
+      if (open == open_.end()) {
+        changed_.wait(lock);
+        continue;
+      }
+      const std::shared_ptr<Loop> loop = *open;
       lock.unlock();
-      if (!job) return;
-      job->work();
+      if (loop->work()) {
+        loop->finished.notify_one();
+        if (loop->of_jobs) announce([] {});
+      }
+      lock.lock();
     }
   }
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::shared_ptr<Job> job_;
-  uint64_t generation_ = 0;
+  std::vector<std::shared_ptr<Loop>> open_;
+  bool is_closing_ = false;
   std::vector<std::thread> helpers_;
 };
 
 int chosen_threads = 0;
 std::unique_ptr<Pool> pool;
+
+void run_loop(int64_t count, const std::function<void(int64_t)>& task, bool of_jobs) {
+  if (count <= 1 || in_task || thread_count() == 1) {
+    for (int64_t i = 0; i < count; ++i) task(i);
+    return;
+  }
+  if (!pool) pool = std::make_unique<Pool>(thread_count() - 1);
+  pool->run(count, task, of_jobs);
+}
 
 }  // namespace
 
@@ -121,12 +146,11 @@ int thread_count() {
 }
 
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
-  if (count <= 1 || in_task || thread_count() == 1) {
-    for (int64_t i = 0; i < count; ++i) task(i);
-    return;
-  }
-  if (!pool) pool = std::make_unique<Pool>(thread_count() - 1);
-  pool->run(count, task);
+  run_loop(count, task, false);
+}
+
+void parallel_jobs(int64_t count, const std::function<void(int64_t)>& job) {
+  run_loop(count, job, true);
 }
 
 void parallel_ranges(int64_t count, int64_t grain,

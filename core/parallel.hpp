@@ -13,6 +13,10 @@ int thread_count();
 /// If tasks throw, the exception of the lowest `i` is rethrown.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task);
 
+/// The same for large jobs of unequal size: threads that find none left help with the loops of the
+/// rest.
+void parallel_jobs(int64_t count, const std::function<void(int64_t)>& job);
+
 /// Calls `task(begin, end)` on ranges of `grain` indices. The ranges do not depend on the number of
 /// threads, so neither does rounding.
 void parallel_ranges(int64_t count, int64_t grain,

@@ -24,7 +24,7 @@ function(shardcheck_tests folder)
   add_test(NAME ${folder} COMMAND test_${folder} --report_level=short)
 endfunction()
 
-foreach(folder core sim compiler checker records traces)
+foreach(folder core sim compiler checker cli records traces)
   shardcheck_tests(${folder})
 endforeach()
 target_sources(test_traces PRIVATE traces/jobs.cpp)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checker/diagnosis/evidence.hpp"
 #include "core/elements.hpp"
 
 namespace shardcheck {
@@ -58,10 +59,26 @@ class Diagnosis {
     } else {
       explain_value();
     }
+    if (expected_ && !comparison_.has_wrong_shape()) add_heat_map();
     return std::move(finding_);
   }
 
  private:
+  // Of the copy that the first wrong rank has a piece of.
+  void add_heat_map() {
+    Axes axes = claim_.cut_axes();
+    for (const int axis : claim_.partial_axes()) insert_sorted(axes, axis);
+    Pieces copy{&mesh_, std::vector<Tensor>(pieces_.of_rank.size())};
+    for (const int rank :
+         mesh_.group(finding_.ranks.empty() ? pieces_.first_holder() : finding_.ranks[0], axes)) {
+      if (!pieces_.of_rank[rank]) return;  // A record need not hold every copy in full.
+      copy.of_rank[rank] = pieces_.of_rank[rank];
+    }
+    const Tensor whole = copy.assembled({DType::float64, expected_.shape()}, claim_);
+    finding_.evidence =
+        std::make_shared<Evidence>(Evidence{heat_map(whole, expected_, fault_.bound)});
+  }
+
   std::string subject() const {
     const std::string name =
         watch_.role == Watch::Role::updated ? "the updated " + watch_.name : watch_.name;

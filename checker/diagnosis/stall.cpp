@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "checker/diagnosis/evidence.hpp"
 #include "core/text.hpp"
 
 namespace shardcheck {
@@ -170,6 +171,8 @@ class StallReader {
   Finding desertion(const Posting& posting, const std::vector<int>& gone) const {
     Finding finding = about(posting, FindingKind::hang);
     finding.ranks = gone;
+    finding.evidence = std::make_shared<Evidence>(
+        Evidence{{}, {{rank_ranges({posting.rank}), pending(posting)}, {rank_ranges(gone)}}});
     finding.message =
         text("{} over {} waits for ever: {} never {} the matching call", posting.signature->kind,
              finding.axis, rank_ranges(gone), gone.size() == 1 ? "makes" : "make");
@@ -204,6 +207,10 @@ class StallReader {
     finding.fix = all_transfers ? "A send blocks until it is received. Let one side receive first, "
                                   "or start both together: group([send(...), recv(...)])."
                                 : "Make these calls in one order on every rank.";
+    Evidence evidence;
+    for (const int one : path)
+      evidence.waits.push_back({rank_ranges({one}), pending(*first_of[one])});
+    finding.evidence = std::make_shared<Evidence>(std::move(evidence));
     finding.ranks = path;
     std::ranges::sort(finding.ranks);
     return finding;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <utility>
 #include "checker/plan/summary.hpp"
 #include "core/counting_device.hpp"
 #include "core/executor.hpp"
@@ -19,23 +20,32 @@ class Surroundings final : public CountingDevice, public Data, public Sink {
 
   // A fused kernel stores no intermediate, but keeps what it would make it from.
   Tensor allocate(const TensorType& type) override {
-    if (result->storage != Storage::within_fused_kernel) return counted(type);
+    if (result->storage != Storage::within_fused_kernel) return arrival(type);
     return {type,
             {static_cast<std::byte*>(nullptr),
              [kept = std::vector(operands_.begin(), operands_.end())](std::byte*) {}}};
   }
 
-  Tensor arrival(const TensorType& type) { return counted(type); }
-  Tensor piece(int /*source*/, const Region& /*region*/) override { return counted(result->type); }
+  Tensor arrival(const TensorType& type) {
+    Tensor made = counted(type);
+    recent_peak_ = std::max(recent_peak_, live());
+    return made;
+  }
+
+  /// The most that was held since the last call.
+  double take_recent_peak() { return std::exchange(recent_peak_, live()); }
+
+  Tensor piece(int /*source*/, const Region& /*region*/) override { return arrival(result->type); }
   void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
 
  private:
   std::span<const Tensor> operands_;
+  double recent_peak_ = 0;
 };
 
 }  // namespace
 
-Memory planned_memory(const MeshProgram& whole, int rank) {
+Memory planned_memory(const MeshProgram& whole, int rank, std::vector<double>* held) {
   const Program& program = whole.program(rank);
   Memory memory;
   for (const Register& reg : program.registers) {
@@ -59,6 +69,7 @@ Memory planned_memory(const MeshProgram& whole, int rank) {
     } else {
       executor.run_local(around, around, around);
     }
+    if (held) held->resize(executor.position(), around.take_recent_peak());
     if (around.result && around.result->storage == Storage::gradient &&
         !has_gradient[next.result]) {
       has_gradient[next.result] = true;

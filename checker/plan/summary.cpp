@@ -11,9 +11,15 @@ namespace shardcheck {
 namespace {
 
 ProgramSummary summary_of(const MeshProgram& whole, const Program& program) {
-  ProgramSummary summary{program.ranks, {}, 0, planned_memory(whole, program.ranks[0])};
+  std::vector<double> held;
+  ProgramSummary summary{program.ranks, {}, 0, planned_memory(whole, program.ranks[0], &held)};
+  const auto hold = [&](size_t position) {
+    summary.bytes_held.resize(summary.ops.size());
+    if (!summary.ops.empty())
+      summary.bytes_held.back() = std::max(summary.bytes_held.back(), held[position]);
+  };
   bool in_bucket = false;
-  for (size_t position = 0; position < program.schedule.size(); ++position) {
+  for (size_t position = 0; position < program.schedule.size(); hold(position++)) {
     const Instruction& instruction = program.issued(position);
     if (std::holds_alternative<action::Mark>(instruction.action))
       summary.ops.push_back({instruction.origin});
@@ -34,6 +40,8 @@ ProgramSummary summary_of(const MeshProgram& whole, const Program& program) {
 
 void merge_into(ProgramSummary& kept, const ProgramSummary& other) {
   kept.ranks.insert(kept.ranks.end(), other.ranks.begin(), other.ranks.end());
+  for (size_t i = 0; i < kept.bytes_held.size(); ++i)
+    kept.bytes_held[i] = std::max(kept.bytes_held[i], other.bytes_held[i]);
   for (const auto field :
        {&Memory::params, &Memory::grads, &Memory::optimizer, &Memory::activations, &Memory::peak}) {
     kept.memory.*field = std::max(kept.memory.*field, other.memory.*field);
@@ -129,7 +137,8 @@ void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) 
                        spec.pipeline->chunks,
                        whole.microbatches,
                        compiled.timetable.bubble(),
-                       compiled.timetable.most_in_flight()};
+                       compiled.timetable.most_in_flight(),
+                       compiled.timetable.timed()};
   }
 }
 

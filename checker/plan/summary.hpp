@@ -9,6 +9,7 @@ namespace shardcheck {
 void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result);
 
 /// The live bytes of one rank's first training step, from running its program with no data.
-Memory planned_memory(const MeshProgram& whole, int rank);
+/// `held` gets the most bytes at each position of the schedule.
+Memory planned_memory(const MeshProgram& whole, int rank, std::vector<double>* held = nullptr);
 
 }  // namespace shardcheck

@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <map>
 
+#include "checker/plan/rank_classes.hpp"
 #include "checker/report/report.hpp"
 
 namespace shardcheck {
@@ -107,38 +107,14 @@ class PlanWriter {
     table(rows, rows.size());
   }
 
-  static std::string cause_of(const ListedOp& op) {
-    return (op.written ? "written by hand" : op.reason) +
-           std::string(op.stream > 0 ? " (second stream)" : "");
-  }
-
-  // Like calls of repeated layers make one row.
   void write_totals(const ProgramSummary& program) {
-    std::map<std::vector<std::string>, std::pair<int64_t, double>> totals;
-    for (const ListedOp& op : program.ops) {
-      if (!op.call) continue;
-      const Origin& origin = result_.origins[op.origin];
-      std::vector<std::string> parts = split(origin.serves, '.');
-      std::ranges::replace_if(
-          parts,
-          [](const std::string& part) {
-            return part.find_first_not_of("0123456789") == std::string::npos;
-          },
-          "*");
-      auto& [count, bytes] = totals[{std::string(to_string(origin.phase)), op_label(op, result_),
-                                     join(parts, "."), cause_of(op)}];
-      ++count;
-      bytes += double(op.bytes);
-    }
-    std::vector<std::pair<std::vector<std::string>, std::pair<int64_t, double>>> largest(
-        totals.begin(), totals.end());
-    std::ranges::stable_sort(largest, std::greater(),
-                             [](const auto& entry) { return entry.second.second; });
+    std::vector<CallTotal> largest = class_of(program, result_).calls;
+    std::ranges::stable_sort(largest, std::greater(), &CallTotal::bytes);
     Rows rows;
     for (size_t i = 0; i < limit(largest.size(), 20); ++i) {
-      const auto& [key, total] = largest[i];
-      rows.push_back(
-          {key[0], text("{} x {}", total.first, key[1]), key[2], byte_size(total.second), key[3]});
+      const CallTotal& call = largest[i];
+      rows.push_back({call.phase, text("{} x {}", call.count, call.op), call.serves,
+                      byte_size(call.bytes), call.cause});
     }
     out_ += text("  {} ops; the calls among them, largest first (--all lists every op):\n",
                  program.ops.size());

@@ -7,6 +7,14 @@
 
 namespace shardcheck {
 
+constexpr size_t most_listed_findings = 5;
+
+/// The spec and its settings.
+std::string title_of(const Result& result);
+
+/// Valid UTF-8, with no control character but line breaks and tabs: safe in a terminal and in XML.
+std::string printable(std::string_view words);
+
 /// The verdict, the notes and the findings; or the error.
 std::string verdict_text(const Result& result);
 
@@ -18,5 +26,8 @@ std::string plan_text(const Result& result, bool in_full);
 std::string summary_text(const std::vector<Result>& results);
 
 std::string json_report(const std::vector<Result>& results);
+std::string junit_report(const std::vector<Result>& results);
+std::string html_report(const std::vector<Result>& results);
+std::string github_annotations(const Result& result);
 
 }  // namespace shardcheck

@@ -44,12 +44,16 @@ std::string finding_text(const Finding& finding) {
 
 }  // namespace
 
+std::string title_of(const Result& result) {
+  std::string title = result.spec;
+  for (const auto& [key, value] : result.settings) title += text(" {}={}", key, value);
+  return title;
+}
+
 std::string verdict_text(const Result& result) {
-  constexpr size_t most_findings = 5;
   std::string out =
       text("{}  {}", std::array{"PASS", "FAIL", "ERROR", "INCONCLUSIVE"}.at(size_t(result.status)),
-           result.spec);
-  for (const auto& [key, value] : result.settings) out += text(" {}={}", key, value);
+           title_of(result));
   if (result.status == Status::error) return out + "\n" + result.error.value().report() + "\n";
   out += text("   {}{}   {:.2f} s", result.mesh,
               result.backend == "sim" ? "" : " on " + result.backend, result.seconds.total);
@@ -60,7 +64,7 @@ std::string verdict_text(const Result& result) {
                      (result.error->hint.empty() ? "" : "\n" + result.error->hint));
   for (const std::string& note : result.notes) out += paragraph("note: " + note);
   const size_t shown =
-      std::min(result.findings.size(), result.failed_as_expected ? 1 : most_findings);
+      std::min(result.findings.size(), result.failed_as_expected ? 1 : most_listed_findings);
   for (size_t i = 0; i < shown; ++i) out += finding_text(result.findings[i]);
   if (shown < result.findings.size() && !result.failed_as_expected) {
     out += "\n" + paragraph(text("The JSON report has {} more.", result.findings.size() - shown));

@@ -80,10 +80,11 @@ class PlanCheck {
   std::optional<Finding> run() {
     if (job_.rank_count > plan_.mesh.rank_count() ||
         (job_.doubts.empty() && job_.rank_count < plan_.mesh.rank_count())) {
-      return Finding{.kind = FindingKind::sequence,
-                     .message = text("the job has {}, and the plan {}",
-                                     counted(job_.rank_count, "rank"), plan_.mesh.rank_count()),
-                     .fix = "Give the spec the job's mesh, with --set mesh.AXIS=SIZE."};
+      Finding finding{FindingKind::sequence,
+                      text("the job has {}, and the plan {}", counted(job_.rank_count, "rank"),
+                           plan_.mesh.rank_count())};
+      finding.fix = "Give the spec the job's mesh, with --set mesh.AXIS=SIZE.";
+      return finding;
     }
     std::map<int, std::map<LaneKey, Seen>> seen_of_rank;
     for (const Group& group : job_.groups) gather(group, seen_of_rank);

@@ -155,6 +155,7 @@ ValueOutcome ValueCheck::run() const {
     const Stopwatch reference_time;
     reference->step(data, collector);
     outcome.seconds.reference += reference_time.seconds();
+    if (on_progress) on_progress((step + 0.5) / spec.training_steps());
     if (step == 0 && in_own_types)
       outcome.unmet_values =
           check_expected_values(spec, compiled, data.sources(), collector.tensors);

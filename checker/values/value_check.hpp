@@ -43,6 +43,7 @@ struct ValueCheck {
   bool in_own_types = true;  ///< Only then do `expect.values` and tolerances apply.
   Saver* saver = nullptr;
   Recorder* recorder = nullptr;
+  std::function<void(double)> on_progress = {};
 
   ValueOutcome run() const;
 

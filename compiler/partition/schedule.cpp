@@ -93,20 +93,30 @@ Timetable lay_out(Schedule schedule, int stages, int chunks_per_stage, int micro
   return timetable;
 }
 
-double Timetable::bubble() const {
-  std::vector<double> stage_free(stages);
-  std::map<int, double> microbatch_free;
-  double busy = 0;
+std::vector<TimedPass> Timetable::timed() const {
+  std::vector<int> stage_free(stages);
+  std::map<int, int> microbatch_free;
+  std::vector<TimedPass> passes;
   for (const std::vector<Pass>& tick : ticks) {
     for (const Pass& pass : tick) {
-      const double length = pass.backward ? 2 : 1;
-      double& stage = stage_free[pass.chunk % stages];
-      stage = microbatch_free[pass.microbatch] =
-          std::max(stage, microbatch_free[pass.microbatch]) + length;
-      busy += length;
+      const int stage = pass.chunk % stages;
+      const int start = std::max(stage_free[stage], microbatch_free[pass.microbatch]);
+      passes.push_back(
+          {stage, pass.chunk, pass.microbatch, pass.backward, start, pass.backward ? 2 : 1});
+      stage_free[stage] = microbatch_free[pass.microbatch] = start + passes.back().length;
     }
   }
-  return (std::ranges::max(stage_free) * stages - busy) / busy;
+  return passes;
+}
+
+double Timetable::bubble() const {
+  double busy = 0;
+  double end = 0;
+  for (const TimedPass& pass : timed()) {
+    busy += pass.length;
+    end = std::max<double>(end, pass.start + pass.length);
+  }
+  return (end * stages - busy) / busy;
 }
 
 std::vector<int> Timetable::most_in_flight() const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "compiler/partition/timed_pass.hpp"
 #include "compiler/spec/spec.hpp"
 
 namespace shardcheck {
@@ -25,8 +26,11 @@ struct Timetable {
   int stages = 1;
   std::vector<std::vector<Pass>> ticks;
 
-  /// Idle time over busy time, with equal chunks, free transfers, and a backward pass that takes
-  /// twice as long as a forward one.
+  /// With equal chunks, free transfers, and a backward pass that takes twice as long as a forward
+  /// one.
+  std::vector<TimedPass> timed() const;
+
+  /// Idle time over busy time, so timed.
   double bubble() const;
 
   /// For each stage, the most passes whose forward is done and whose backward is not.

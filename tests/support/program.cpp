@@ -49,6 +49,8 @@ Outcome run_command(const std::vector<std::string>& words) {
           read_file(folder.path("out"), most_bytes), read_file(folder.path("err"), most_bytes)};
 }
 
+std::string program_path() { return SHARDCHECK_PROGRAM; }
+
 Outcome run_program(std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), SHARDCHECK_PROGRAM);
   return run_command(arguments);

@@ -9,6 +9,8 @@ namespace shardcheck::testing {
 /// A path from the project's root, made absolute.
 std::string source_path(const std::string& path);
 
+std::string program_path();
+
 /// A new folder, removed with all in it at the end of the scope.
 class ScratchFolder {
  public:

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checker/result.hpp"
+
+namespace shardcheck {
+
+/// A file of the calls, bytes and memory that each checked spec or job had. docs/ci.md has its
+/// format.
+class Snapshot {
+ public:
+  /// A file that is not there is empty. One that cannot be read is an InputError.
+  explicit Snapshot(std::string path);
+
+  /// Gives `result` a finding if it differs from its entry, or has none.
+  void check(Result& result) const;
+
+  /// Replaces its entry. Those of other specs stay.
+  void update(const Result& result);
+
+  void save() const;
+
+ private:
+  struct Row {
+    std::string call;
+    int64_t count = 0;
+    double bytes = 0;
+  };
+
+  struct Class {
+    std::string ranks;
+    std::map<std::string, std::string> facts = {};
+    std::vector<Row> rows = {};
+  };
+
+  struct Entry {
+    Location location = {};
+    std::vector<Class> classes = {};
+  };
+
+  static Entry entry_of(const Result& result);
+  static std::vector<std::string> changes(const Class& before, const Class& now);
+  static std::vector<std::string> changes(const Entry& before, const Entry& now);
+  std::string key_of(const Result& result) const;
+  void read_line(const Location& line, Entry*& entry);
+
+  std::string path_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,89 @@
+#include "cli/spec_cases.hpp"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "checker/check.hpp"
+#include "checker/report/report.hpp"
+
+namespace shardcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::vector<std::string> specs_in(const std::string& path) {
+  std::error_code failure;
+  if (!fs::is_directory(path, failure)) return {path};
+  std::vector<std::string> specs;
+  for (fs::recursive_directory_iterator entry(path, failure), end; !failure && entry != end;
+       entry.increment(failure)) {
+    const fs::path& file = entry->path();
+    const std::string ending = lower_case(file.extension().string());
+    const bool is_spec =
+        (ending == ".yaml" || ending == ".yml") && !file.filename().string().starts_with('_');
+    if (is_spec && !entry->is_directory(failure)) specs.push_back(file.string());
+  }
+  if (failure) throw InputError(text("cannot list {}: {}", path, failure.message()));
+  if (specs.empty())
+    throw InputError(text("{} holds no specs", path),
+                     "a spec ends in .yaml or .yml, and its name does not start with `_`");
+  std::ranges::sort(specs);
+  return specs;
+}
+
+// A file that cannot be read has no settings to match, so it is kept if a setting is asked for.
+bool is_chosen(const SpecCase& one, const std::vector<std::string>& only) {
+  const std::string title = title_of(blank_result(one.path, one.settings));
+  return std::ranges::all_of(only, [&](const std::string& words) {
+    return title.find(words) != std::string::npos ||
+           (one.result && words.find('=') != std::string::npos);
+  });
+}
+
+void require_one_case(const std::vector<SpecCase>& cases, const char* flag) {
+  if (cases.size() == 1) return;
+  if (cases.front().document != cases.back().document || !cases[0].document)
+    throw InputError(text("{} takes one spec", flag));
+  const Setting& swept = cases[0].settings.back();
+  throw InputError(swept.value.key_location, text("{} needs every swept key pinned", flag),
+                   text("add --set {}={}", swept.key, swept.value));
+}
+
+}  // namespace
+
+Settings pinned_settings(const Options& options) {
+  Settings pinned;
+  for (const std::string& assignment : options.settings)
+    pinned.push_back(parse_setting(assignment));
+  return pinned;
+}
+
+std::vector<SpecCase> spec_cases(const Options& options) {
+  const Settings pinned = pinned_settings(options);
+  std::vector<SpecCase> cases;
+  const auto keeping_errors = [&](const std::string& path, const auto& work) {
+    try {
+      work();
+    } catch (const std::exception&) {
+      cases.push_back({path, {}, {}, result_of_exception({path})});
+    }
+  };
+  const auto add_file = [&](const std::string& path) {
+    const auto document = std::make_shared<const Yaml>(load_document(path));
+    for (Settings& settings : sweep_cases(*document, pinned))
+      cases.push_back({path, document, std::move(settings)});
+  };
+  for (const std::string& named : options.paths) {
+    keeping_errors(named, [&] {
+      for (const std::string& path : specs_in(named)) keeping_errors(path, [&] { add_file(path); });
+    });
+  }
+  std::erase_if(cases, [&](const SpecCase& one) { return !is_chosen(one, options.only); });
+  if (cases.empty())
+    throw InputError(text("no spec's path and settings hold `{}`", join(options.only, "` and `")));
+  if (!options.save_path.empty()) require_one_case(cases, "--save");
+  if (!options.record_path.empty()) require_one_case(cases, "--record");
+  return cases;
+}
+
+}  // namespace shardcheck

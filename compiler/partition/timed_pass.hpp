@@ -1,0 +1,15 @@
+#pragma once
+
+namespace shardcheck {
+
+/// When a stage runs one microbatch through one chunk. The unit of time is a forward pass.
+struct TimedPass {
+  int stage = 0;
+  int chunk = 0;
+  int microbatch = 0;
+  bool backward = false;
+  int start = 0;
+  int length = 0;
+};
+
+}  // namespace shardcheck
