@@ -46,8 +46,13 @@ std::set<int64_t> smaller_values(int64_t value) {
 
 // A repeat of another length numbers its layers otherwise, so the line stands for the tensor.
 bool is_same_finding(const Finding& a, const Finding& b) {
-  return a.kind == b.kind && a.axis == b.axis && a.location == b.location &&
-         a.tensor.starts_with("grad(") == b.tensor.starts_with("grad(");
+  // A size of 1 often makes some other fault, such as the mean of nothing.
+  const auto is_finite = [](const Finding& one) {
+    return one.message.find("is not finite") == std::string::npos;
+  };
+  return a.kind == b.kind && is_finite(a) == is_finite(b) &&
+         a.factor.has_value() == b.factor.has_value() && a.axis == b.axis &&
+         a.location == b.location && a.tensor.starts_with("grad(") == b.tensor.starts_with("grad(");
 }
 
 Settings with_setting(Settings settings, const std::string& key, int64_t value) {
