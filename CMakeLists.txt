@@ -19,6 +19,7 @@ endfunction()
 
 add_subdirectory(core)
 add_subdirectory(sim)
+add_subdirectory(real)
 add_subdirectory(compiler)
 add_subdirectory(checker)
 add_subdirectory(cli)

@@ -1,6 +1,7 @@
 #include "cli/options.hpp"
 
 #include <CLI/CLI.hpp>
+#include <cstdlib>
 
 #include "core/error.hpp"
 
@@ -115,7 +116,50 @@ void add_trace_command(CLI::App& app, Options& options) {
   add_examples(command, {"dumps/", "job.log --spec model.yaml", "captured/ --snapshot calls.snap"});
 }
 
+void add_rank_options(CLI::App& command, Options& options) {
+  command
+      .add_option("--timeout", options.timeout,
+                  "End the job when real ranks have not moved on for this long (default: 120)")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(0.1, 1e6).description(""));
+  command.add_flag("--share-gpus", options.shares_gpus,
+                   "Let several ranks use one GPU, which NCCL does not support");
+  command
+      .add_option("--rendezvous", options.rendezvous,
+                  "Where rank 0 listens for a launcher's other ranks (default: by its variables)")
+      ->type_name("HOST:PORT");
+}
+
+void add_conform_command(CLI::App& app, Options& options) {
+  CLI::App& command = add_command(
+      app, "conform", "Hold every collective and primitive of a backend against the simulator",
+      options);
+  command.add_option("--backend", options.backend, "GPUs over NCCL, or CPUs over MPI")
+      ->check(CLI::IsMember({"cuda", "host"}))
+      ->required();
+  command
+      .add_option("--ranks", options.ranks,
+                  "How many ranks (default: the launcher's, or one for each GPU, or 4)")
+      ->type_name("N")
+      ->check(CLI::Range(1, 1 << 16).description(""));
+  command.add_option("--bytes", options.bytes, "The size of the timed buffers (default: 4MiB)")
+      ->type_name("SIZE")
+      ->check([](const std::string& size) { return size.empty() ? "it needs a size" : ""; });
+  add_examples(command, {"--backend cuda", "--backend host --ranks 3 --bytes 1MiB"});
+  add_rank_options(command, options);
+}
+
 }  // namespace
+
+std::optional<double> parse_size(std::string_view option, const std::string& written) {
+  if (written.empty()) return std::nullopt;
+  char* rest = nullptr;
+  const double amount = std::strtod(written.c_str(), &rest);
+  const std::optional<double> unit = trimmed(rest).empty() ? 1 : byte_unit(trimmed(rest));
+  if (!unit || !(amount > 0))
+    throw InputError(text("{} takes a size such as 8GiB, not `{}`", option, written));
+  return amount * *unit;
+}
 
 std::optional<int> parse_options(int argc, const char* const* argv, Options& options) {
   CLI::App app(
@@ -130,7 +174,10 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
 
   CLI::App& run = add_spec_command(
       app, "run", "Run the reference and the mesh, compare them, and check `expect`", options);
-  run.add_option("--backend", options.backend, "What runs the mesh")->check(CLI::IsMember({"sim"}));
+  run.add_option("--backend", options.backend,
+                 "What runs the mesh: this process, or a process a rank on GPUs or CPUs")
+      ->check(CLI::IsMember({"sim", "cuda", "host"}));
+  add_rank_options(run, options);
   run.add_option("--save", options.save_path, "Save whole tensors")->type_name("FILE.safetensors");
   run.add_option("--save-from", options.save_from, "Whose tensors to save")
       ->check(CLI::IsMember({"reference", "mesh"}));
@@ -149,6 +196,7 @@ std::optional<int> parse_options(int argc, const char* const* argv, Options& opt
   add_examples(plan,
                {"llama.yaml --set mesh.dp=128", "specs/ --snapshot plans.snap --update-snapshot"});
   add_compare_command(app, options);
+  add_conform_command(app, options);
   add_trace_command(app, options);
   add_built_in_commands(app, options);
 

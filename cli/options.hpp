@@ -28,6 +28,11 @@ struct Options {
   std::optional<double> rtol;
   bool common_only = false;
   int threads = 0;
+  double timeout = 120;
+  bool shares_gpus = false;
+  std::string rendezvous;
+  int ranks = 0;
+  std::string bytes = "4MiB";
   bool in_full = false;
   bool updates_snapshot = false;
   bool annotates = false;
@@ -38,5 +43,8 @@ struct Options {
 /// Gives an exit status if there is no more to do: help or the version was printed. Bad usage is an
 /// InputError, with `options` filled in as far as it could be.
 std::optional<int> parse_options(int argc, const char* const* argv, Options& options);
+
+/// The bytes that the value of `option` says; nothing if it is empty.
+std::optional<double> parse_size(std::string_view option, const std::string& written);
 
 }  // namespace shardcheck

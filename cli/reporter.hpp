@@ -18,6 +18,11 @@ class Reporter {
 
   void add(Result result);
 
+  /// A line for people that belongs to no result.
+  void say(const std::string& line) {
+    if (!options_.is_quiet) terminal_.print(for_people(), line);
+  }
+
   /// For what stopped the whole command.
   void add_failure(Result failure);
 

@@ -1,6 +1,5 @@
 #include "cli/spec_command.hpp"
 
-#include <cstdlib>
 #include <mutex>
 
 #include "checker/check.hpp"
@@ -13,16 +12,6 @@
 
 namespace shardcheck {
 namespace {
-
-std::optional<double> parse_size(const std::string& written) {
-  if (written.empty()) return std::nullopt;
-  char* rest = nullptr;
-  const double amount = std::strtod(written.c_str(), &rest);
-  const std::optional<double> unit = trimmed(rest).empty() ? 1 : byte_unit(trimmed(rest));
-  if (!unit || !(amount > 0))
-    throw InputError(text("--max-memory takes a size such as 8GiB, not `{}`", written));
-  return amount * *unit;
-}
 
 // Checks cases in any order, and reports them in theirs.
 class CaseRunner {
@@ -96,12 +85,12 @@ Result compare_arguments(const Options& options) {
       {simulator, pinned_settings(options), options.common_only, options.atol, options.rtol});
 }
 
-void check_specs(const Options& options, Reporter& reporter) {
+void check_specs(const Options& options, Backend* backend, Reporter& reporter) {
   EigenSimulator simulator;
   const CheckOptions check{simulator,
-                           nullptr,
+                           backend,
                            options.command == "run",
-                           parse_size(options.max_memory),
+                           parse_size("--max-memory", options.max_memory),
                            options.save_path,
                            options.save_from == "mesh",
                            options.record_path};

@@ -3,11 +3,13 @@
 #include "checker/result.hpp"
 #include "cli/options.hpp"
 #include "cli/reporter.hpp"
+#include "core/backend.hpp"
 
 namespace shardcheck {
 
-/// `run` and `plan`: checks every case of every spec, and hands each result on as it comes.
-void check_specs(const Options& options, Reporter& reporter);
+/// `run` and `plan`: checks every case of every spec, and hands each result on as it comes. With no
+/// `backend`, the simulator runs the mesh.
+void check_specs(const Options& options, Backend* backend, Reporter& reporter);
 
 /// `compare`
 Result compare_arguments(const Options& options);

@@ -1,0 +1,48 @@
+option(SHARDCHECK_MPI "Build --backend host, if MPI is found" ON)
+option(SHARDCHECK_CUDA "Build --backend cuda, if nvcc and NCCL are found" ON)
+
+file(GLOB sources CONFIGURE_DEPENDS transport.cpp real_backend.cpp job/*.cpp conform/*.cpp)
+add_library(shardcheck_real STATIC ${sources})
+target_link_libraries(shardcheck_real PUBLIC shardcheck_sim)
+# Ranks spend their time in kernels and libraries, so this code is compiled for size.
+target_compile_options(shardcheck_real PRIVATE $<$<CONFIG:Release>:-Os>)
+set_source_files_properties(job/gathering.cpp PROPERTIES
+  COMPILE_DEFINITIONS SHARDCHECK_VERSION="${PROJECT_VERSION}")
+
+# Apart from the rest, so that the tests can link the CUDA backend in directly, over a double.
+add_library(shardcheck_modules OBJECT modules.cpp)
+target_link_libraries(shardcheck_modules PUBLIC shardcheck_real ${CMAKE_DL_LIBS})
+
+# libshardcheck_BACKEND.so, which the program loads on demand.
+function(shardcheck_module backend)
+  add_library(shardcheck_${backend} MODULE ${ARGN})
+  set_target_properties(shardcheck_${backend} PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)
+  target_link_options(shardcheck_${backend} PRIVATE LINKER:--no-undefined,--exclude-libs,ALL)
+  target_link_libraries(shardcheck_${backend} PRIVATE shardcheck_core)
+  install(TARGETS shardcheck_${backend} DESTINATION lib/shardcheck)
+endfunction()
+
+if(SHARDCHECK_MPI)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
+if(SHARDCHECK_MPI AND MPI_CXX_FOUND)
+  shardcheck_module(host mpi/mpi_wire.cpp)
+  target_link_libraries(shardcheck_host PRIVATE MPI::MPI_CXX)
+  set_target_properties(shardcheck_host PROPERTIES MPI_HEADERS "${MPI_CXX_INCLUDE_DIRS}")
+else()
+  message(STATUS "Building without MPI: there will be no --backend host")
+endif()
+
+if(SHARDCHECK_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_HOME
+    PATH_SUFFIXES include)
+  find_library(NCCL_LIBRARY nccl HINTS ${CUDAToolkit_LIBRARY_DIR} ENV NCCL_HOME PATH_SUFFIXES lib)
+endif()
+if(SHARDCHECK_CUDA AND CUDAToolkit_NVCC_EXECUTABLE AND NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  add_subdirectory(cuda)
+else()
+  message(STATUS "Building without CUDA and NCCL: there will be no --backend cuda")
+endif()

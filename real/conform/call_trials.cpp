@@ -1,0 +1,159 @@
+#include "real/conform/call_trials.hpp"
+
+#include <set>
+
+#include "core/text.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+bool has_root(Collective kind) {
+  return kind == Collective::broadcast || kind == Collective::reduce || kind == Collective::shift;
+}
+
+std::vector<Group> grouped_by(int ranks, const std::function<int(int)>& group_of) {
+  std::map<int, Group> by_number;
+  for (int rank = 0; rank < ranks; ++rank) by_number[group_of(rank)].push_back(rank);
+  std::vector<Group> groups;
+  groups.reserve(by_number.size());
+  for (const auto& [number, group] : by_number) groups.push_back(group);
+  return groups;
+}
+
+// Between them, the halves and the alternate ranks tell any rank of a few from the others.
+std::set<std::vector<Group>> groupings(int ranks) {
+  return {grouped_by(ranks, [](int /*rank*/) { return 0; }),
+          grouped_by(ranks, [&](int rank) { return 2 * rank / ranks; }),
+          grouped_by(ranks, [](int rank) { return rank % 2; }),
+          grouped_by(ranks, [](int rank) { return std::min(rank, 1); })};
+}
+
+// bfloat16 holds every whole number up to 256, so every partial sum is exact in any order. In a
+// larger group than that, the members take turns to give anything.
+Tensor operand_values(const CallTrial& trial, const TensorType& type, int number, int rank,
+                      int index, int members) {
+  constexpr int exact = 256;
+  const bool sits_out = reduces(trial.kind) && (index + number) % members >= exact;
+  const int limit = reduces(trial.kind) ? std::max(exact / members, 1) : exact;
+  return patterned(type, mix_hash(size_t(number), size_t(rank) << 20), sits_out ? 0 : limit);
+}
+
+void add_member(Script& script, const CallTrial& trial, const Group& group, int index, int number,
+                int timed_repeats) {
+  using enum Collective;
+  const int rank = group[index];
+  const auto members = int(group.size());
+  Call call{trial.kind, {0}, group, trial.op};
+  const int64_t part = chunk_of(trial.count, members, index).length;
+  TensorType operand{trial.dtype, {trial.kind == all_gather ? part : trial.count}};
+  TensorType result{trial.dtype, {trial.kind == reduce_scatter ? part : trial.count}};
+  if (has_root(trial.kind)) call.peer = trial.from_last ? members - 1 : 0;
+  if (trial.kind == shift && !trial.from_last) call.peer = 1 % members;
+  if (trial.kind == send)
+    call = {index == 0 ? send : recv, {0}, {}, {}, 0, 0, {}, {}, group[1 - index]};
+  if (trial.kind == barrier) result.shape = {};
+  if (trial.kind == all_to_all) {
+    call.split_dim = 1;
+    operand.shape = {chunk_of(trial.rows, members, index).length, trial.count};
+    result.shape = {trial.rows, part};
+  }
+  std::vector<int> operands;
+  if (call.kind != recv && call.kind != barrier)
+    operands = {script.feed(rank, operand_values(trial, operand, number, rank, index, members))};
+  int made = no_register;
+  for (int repeat = 0; repeat < std::max(timed_repeats, 1); ++repeat) {
+    if (timed_repeats > 0 && trial.kind == send) {
+      // A transfer the other way lines the two up, and needs no communicator of their own.
+      const TensorType token{DType::float32, {}};
+      Call back = call;
+      back.kind = call.kind == send ? recv : send;
+      script.add(rank, back,
+                 back.kind == send ? std::vector{script.add(rank, op::Full{}, {}, token)}
+                                   : std::vector<int>{},
+                 token);
+    } else if (timed_repeats > 0) {
+      script.add(rank, Call{barrier, {0}, group}, {}, {DType::float32, {}});
+    }
+    made = script.add(rank, call, operands, result);
+  }
+  script.check(rank, made, number);
+}
+
+}  // namespace
+
+const Group& CallTrial::group_of(int rank) const {
+  return *std::ranges::find_if(groups, [&](const Group& group) { return contains(group, rank); });
+}
+
+std::string to_string(const CallTrial& trial) {
+  return text("{} of {} {}{}", trial.kind, trial.count * trial.rows, trial.dtype,
+              reduces(trial.kind) ? text(", op={}", trial.op) : "");
+}
+
+std::vector<CallTrial> small_trials(Collective kind, int ranks) {
+  using enum DType;
+  using enum Reduction;
+  std::vector<CallTrial> trials;
+  for (std::vector<Group> groups : groupings(ranks)) {
+    if (kind == Collective::barrier) {
+      trials.push_back({kind, float32, sum, 1, 1, false, groups});
+      continue;
+    }
+    // The last size divides evenly in every group, so it takes the library's own collective.
+    const auto even = int64_t(groups[0].size() * groups.back().size());
+    if (kind == Collective::send) {
+      std::erase_if(groups, [](const Group& group) { return group.size() < 2; });
+      for (Group& group : groups) group = {group.back(), group.front()};
+      if (groups.empty()) continue;
+    }
+    for (const DType dtype : {float64, float32, bfloat16, float16, int64, boolean}) {
+      for (const Reduction op :
+           reduces(kind) ? std::vector{sum, avg, max, min} : std::vector{sum}) {
+        for (const int64_t count : {int64_t{0}, int64_t{1}, int64_t{37}, 2 * even}) {
+          const int64_t rows =
+              kind == Collective::all_to_all ? std::min(count, even + count % 2) : 1;
+          trials.push_back({kind, dtype, op, count, rows, false, groups});
+          if (has_root(kind)) trials.push_back({kind, dtype, op, count, rows, true, groups});
+        }
+      }
+    }
+  }
+  return trials;
+}
+
+CallTrial large_trial(Collective kind, DType dtype, int ranks, int64_t bytes) {
+  const int64_t count = std::max<int64_t>(bytes / size_of(dtype) / ranks, 1) * ranks;
+  return {kind,
+          dtype,
+          Reduction::sum,
+          count,
+          kind == Collective::all_to_all ? ranks : 1,
+          false,
+          grouped_by(ranks, [](int /*rank*/) { return 0; })};
+}
+
+std::vector<CallTrial> pair_trials(int ranks, int64_t bytes) {
+  constexpr int most_for_all_pairs = 8;
+  std::vector<CallTrial> trials;
+  for (int gap = 1; gap < ranks; gap = ranks <= most_for_all_pairs ? gap + 1 : 2 * gap) {
+    for (int from = 0; from < ranks; ++from) {
+      trials.push_back({Collective::send,
+                        DType::float32,
+                        Reduction::sum,
+                        std::max<int64_t>(bytes / 4, 1),
+                        1,
+                        false,
+                        {{from, (from + gap) % ranks}}});
+    }
+  }
+  return trials;
+}
+
+void add_trial(Script& script, const CallTrial& trial, int number, int timed_repeats) {
+  for (const Group& group : trial.groups) {
+    for (int index = 0; index < int(group.size()); ++index)
+      add_member(script, trial, group, index, number, timed_repeats);
+  }
+}
+
+}  // namespace shardcheck::real

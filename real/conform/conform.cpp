@@ -1,0 +1,191 @@
+#include "real/conform/conform.hpp"
+
+#include <cmath>
+#include <utility>
+
+#include "core/text.hpp"
+#include "real/conform/call_trials.hpp"
+#include "real/conform/primitive_trials.hpp"
+#include "real/conform/suspects.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+constexpr int timed_repeats = 5;
+
+bool has_in_place_form(Collective kind) {
+  return reduces(kind) || kind == Collective::all_gather || kind == Collective::broadcast;
+}
+
+int64_t wrong_elements(const ScriptOutcome& outcome) {
+  int64_t wrong = 0;
+  for (const Discrepancy& one : outcome.discrepancies) wrong += one.wrong;
+  return wrong;
+}
+
+// Of each timed trial: the best of its repeats, each as long as its slowest member took.
+std::vector<double> best_seconds(const std::vector<CallTrial>& trials,
+                                 const ScriptOutcome& outcome) {
+  std::vector<size_t> next(outcome.seconds.size());
+  std::vector<double> best(trials.size(), HUGE_VAL);
+  for (size_t i = 0; i < trials.size(); ++i) {
+    for (int repeat = 0; repeat < timed_repeats; ++repeat) {
+      double slowest = 0;
+      for (const int rank : trials[i].groups[0]) {
+        slowest =
+            std::max(slowest, outcome.seconds[rank].at(next[rank] + 1));  // After its barrier.
+        next[rank] += 2;
+      }
+      best[i] = std::min(best[i], slowest);
+    }
+  }
+  return best;
+}
+
+class Sweep {
+ public:
+  Sweep(RealBackend& backend, Simulator& simulator, const ConformOptions& options,
+        const std::function<void(const std::string&)>& print)
+      : backend_(backend), simulator_(simulator), options_(options), print_(print) {}
+
+  Conformance run() {
+    using enum Collective;
+    for (const Collective kind : {all_reduce, reduce, reduce_scatter, all_gather, broadcast,
+                                  all_to_all, shift, send, barrier}) {
+      sweep_small(kind);
+      if (kind == send || kind == barrier) continue;
+      for (const DType dtype : {DType::float32, DType::bfloat16}) time_large(kind, dtype);
+    }
+    time_pairs();
+    sweep_primitives();
+    // A wrong kernel also spoils the packing of calls, so its finding stays the first.
+    if (!wrong_calls_.empty()) conformance_.findings.push_back(blame_for(wrong_calls_));
+    conformance_.notes.push_back(backend_.description());
+    if (options_.ranks == 1) conformance_.notes.emplace_back("one rank tests no communication");
+    if (backend_.has_shared_gpus())
+      conformance_.notes.emplace_back("ranks share a GPU, so nothing is timed");
+    return std::move(conformance_);
+  }
+
+ private:
+  ScriptOutcome run_calls(const std::vector<CallTrial>& trials, bool in_place, bool is_timed) {
+    Script script(options_.ranks);
+    for (size_t i = 0; i < trials.size(); ++i)
+      add_trial(script, trials[i], int(i), is_timed && is_timing() ? timed_repeats : 0);
+    ScriptOutcome outcome = script.run(backend_, simulator_, in_place);
+    for (const Discrepancy& one : outcome.discrepancies) {
+      const CallTrial& trial = trials[one.trial];
+      wrong_calls_.push_back(
+          {to_string(trial) + (in_place ? ", in place" : ""), one.rank, trial.group_of(one.rank)});
+    }
+    return outcome;
+  }
+
+  bool is_timing() const { return !backend_.has_shared_gpus() && options_.ranks > 1; }
+
+  void print_row(std::string_view name, const std::string& what, const std::string& columns) {
+    if (!std::exchange(has_heading_, true)) {
+      print_(text("#{:>74}{:>36}\n", "out-of-place", "in-place"));
+      const std::string titles =
+          text("{:>10}{:>9}{:>9}{:>8}", "time(us)", "algbw", "busbw", "#wrong");
+      print_(text("# {:<15}{:>12}{:>11}{:>10}{}{}\n", "(GB/s)", "size(B)", "count", "type", titles,
+                  titles));
+    }
+    print_(text("  {:<15}{:>33}{}\n", name, what, columns));
+  }
+
+  static std::string untimed(int64_t wrong) { return text("{:>36}", wrong); }
+
+  void sweep_small(Collective kind) {
+    const std::vector<CallTrial> trials = small_trials(kind, options_.ranks);
+    if (trials.empty()) return;
+    std::string columns = untimed(wrong_elements(run_calls(trials, false, false)));
+    if (has_in_place_form(kind)) columns += untimed(wrong_elements(run_calls(trials, true, false)));
+    print_row(to_string(kind), counted(int64_t(trials.size()), "small case"), columns);
+  }
+
+  void time_large(Collective kind, DType dtype) {
+    const std::vector<CallTrial> trial{large_trial(kind, dtype, options_.ranks, options_.bytes)};
+    const Signature whole{kind, dtype, trial[0].count};
+    std::string columns;
+    for (const bool in_place : {false, true}) {
+      if (in_place && !has_in_place_form(kind)) continue;
+      const ScriptOutcome outcome = run_calls(trial, in_place, true);
+      const double seconds = is_timing() ? best_seconds(trial, outcome)[0] : 0;
+      columns += !is_timing() ? untimed(wrong_elements(outcome))
+                              : text("{:>10.1f}{:>9.2f}{:>9.2f}{:>8}", seconds * 1e6,
+                                     double(whole.bytes()) / seconds / 1e9,
+                                     bytes_sent(whole, options_.ranks) / seconds / 1e9,
+                                     wrong_elements(outcome));
+    }
+    print_row(to_string(kind), text("{:>12}{:>11}{:>10}", whole.bytes(), whole.count, dtype),
+              columns);
+  }
+
+  void time_pairs() {
+    const std::vector<CallTrial> all = pair_trials(options_.ranks, options_.bytes);
+    std::vector<PairSpeed> speeds;
+    int64_t wrong = 0;
+    // One distance at a time, which bounds the memory.
+    for (auto first = all.begin(); first != all.end(); first += options_.ranks) {
+      const std::vector<CallTrial> trials(first, first + options_.ranks);
+      const ScriptOutcome outcome = run_calls(trials, false, true);
+      wrong += wrong_elements(outcome);
+      if (!is_timing()) continue;
+      const std::vector<double> seconds = best_seconds(trials, outcome);
+      for (size_t i = 0; i < trials.size(); ++i) {
+        const Group& ends = trials[i].groups[0];
+        speeds.push_back({ends[0], ends[1], backend_.host_of(ends[0]) != backend_.host_of(ends[1]),
+                          double(trials[i].count * size_of(trials[i].dtype)) / seconds[i]});
+      }
+    }
+    if (all.empty()) return;
+    const std::string what = counted(int64_t(all.size()), "pair");
+    if (speeds.empty()) return print_row("send", what, untimed(wrong));
+    const double slowest = std::ranges::min(speeds, {}, &PairSpeed::bytes_a_second).bytes_a_second;
+    print_row("send", "the slowest of " + what,
+              text("{0:>19.2f}{0:>9.2f}{1:>8}", slowest / 1e9, wrong));
+    conformance_.notes = slow_links(speeds);
+    if (backend_.has_shared_cores())
+      conformance_.notes = {"there are more ranks than cores, so the times say little"};
+  }
+
+  void sweep_primitives() {
+    Script script(options_.ranks);
+    const std::vector<std::string> names = add_primitive_trials(script);
+    const ScriptOutcome outcome = script.run(backend_, simulator_, false);
+    print_row("primitives", counted(int64_t(names.size()), "case"),
+              untimed(wrong_elements(outcome)));
+    if (outcome.discrepancies.empty()) return;
+    Finding finding{FindingKind::value};
+    std::vector<int> trials;
+    for (const Discrepancy& one : outcome.discrepancies) {
+      insert_sorted(finding.ranks, one.rank);
+      insert_sorted(trials, one.trial);
+    }
+    finding.message =
+        text("primitives differ from the simulator's on {}, in {}:", rank_ranges(finding.ranks),
+             counted(int64_t(trials.size()), "case"));
+    constexpr size_t most_named = 12;
+    trials.resize(std::min(trials.size(), most_named));
+    for (const int trial : trials) finding.message += "\n  " + names[trial];
+    conformance_.findings.push_back(std::move(finding));
+  }
+
+  RealBackend& backend_;
+  Simulator& simulator_;
+  const ConformOptions& options_;
+  const std::function<void(const std::string&)>& print_;
+  bool has_heading_ = false;
+  std::vector<WrongCall> wrong_calls_;
+  Conformance conformance_;
+};
+
+}  // namespace
+
+Conformance conform(RealBackend& backend, Simulator& simulator, const ConformOptions& options,
+                    const std::function<void(const std::string&)>& print) {
+  return Sweep(backend, simulator, options, print).run();
+}
+
+}  // namespace shardcheck::real

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+
+#include "core/finding.hpp"
+#include "real/real_backend.hpp"
+
+namespace shardcheck::real {
+
+struct ConformOptions {
+  int ranks = 1;
+  int64_t bytes = 0;  ///< Of the large buffers, which are timed.
+};
+
+struct Conformance {
+  std::vector<Finding> findings;
+  std::vector<std::string> notes;
+};
+
+/// Sweeps every collective and every primitive on `backend`, and holds each rank's results against
+/// the simulator's. The lines of a table go to `print` as they come.
+Conformance conform(RealBackend& backend, Simulator& simulator, const ConformOptions& options,
+                    const std::function<void(const std::string&)>& print);
+
+}  // namespace shardcheck::real

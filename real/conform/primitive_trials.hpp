@@ -1,0 +1,11 @@
+#pragma once
+
+#include "real/conform/script.hpp"
+
+namespace shardcheck::real {
+
+/// Has every rank run every primitive, in every type, on strided, broadcast and empty operands.
+/// Gives the name of each trial, by its number.
+std::vector<std::string> add_primitive_trials(Script& script);
+
+}  // namespace shardcheck::real

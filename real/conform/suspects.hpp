@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/finding.hpp"
+#include "real/wire.hpp"
+
+namespace shardcheck::real {
+
+/// A rank got a wrong result from a call in `group`.
+struct WrongCall {
+  std::string call;
+  int rank = 0;
+  Group group;
+};
+
+/// The fewest ranks that explain all of them: the only one that is ever wrong, or else those that
+/// are in every group in which any is.
+Finding blame_for(const std::vector<WrongCall>& wrong);
+
+struct PairSpeed {
+  int from = 0;
+  int to = 0;
+  bool crosses_machines = false;
+  double bytes_a_second = 0;
+};
+
+/// A sentence on each rank or pair that is several times slower than the median of its like.
+std::vector<std::string> slow_links(const std::vector<PairSpeed>& pairs);
+
+}  // namespace shardcheck::real

@@ -1,0 +1,35 @@
+// The only file that nvcc compiles.
+#include <algorithm>
+
+#include "real/cuda/kernels.hpp"
+
+namespace shardcheck::real::gpu {
+namespace {
+
+constexpr int threads_in_block = 128;
+constexpr int64_t most_blocks = 1 << 16;
+
+// Without __grid_constant__, each thread would copy the views to index them.
+template <class One>
+__global__ __launch_bounds__(threads_in_block) void for_each_index(
+    int64_t count, const One kernel, const __grid_constant__ Buffers buffers) {
+  const int64_t stride = int64_t(gridDim.x) * blockDim.x;
+  for (int64_t i = int64_t(blockIdx.x) * blockDim.x + threadIdx.x; i < count; i += stride)
+    run_index(kernel, buffers, i);
+}
+
+}  // namespace
+
+cudaError_t launch(cudaStream_t stream, int64_t count, const Kernel& kernel,
+                   const Buffers& buffers) {
+  const auto blocks = unsigned(std::min((count - 1) / threads_in_block + 1, most_blocks));
+  cudaGetLastError();  // A library may have left one behind, from a call that it expected to fail.
+  std::visit(
+      [&](const auto& one) {
+        for_each_index<<<blocks, threads_in_block, 0, stream>>>(count, one, buffers);
+      },
+      kernel);
+  return cudaGetLastError();
+}
+
+}  // namespace shardcheck::real::gpu

@@ -1,0 +1,197 @@
+#include "real/job/channel.hpp"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <array>
+#include <cmath>
+#include <cstring>
+#include <thread>
+
+#include "core/error.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+// A message is `message_mark`, its length and its bytes. Any other byte between them shows life.
+constexpr char message_mark = 'M';
+constexpr char life_mark = '.';
+constexpr size_t header_size = 1 + sizeof(uint64_t);
+
+struct Endpoint {
+  sockaddr_storage storage{};
+  socklen_t length = 0;
+
+  const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage); }
+};
+
+// To listen for other machines, it is every interface: a host's own name often means loopback to
+// the host itself. Only a name that says loopback keeps to it.
+Endpoint endpoint_of(const std::string& address, bool listens) {
+  Endpoint endpoint;
+  if (address.starts_with('@')) {
+    auto& local = reinterpret_cast<sockaddr_un&>(endpoint.storage);
+    local.sun_family = AF_UNIX;
+    const size_t copied = address.copy(local.sun_path + 1, sizeof local.sun_path - 1, 1);
+    endpoint.length = socklen_t(offsetof(sockaddr_un, sun_path) + 1 + copied);
+    return endpoint;
+  }
+  const size_t colon = address.rfind(':');
+  std::string host = address.substr(0, colon);
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  const bool is_loopback = host == "localhost" || host.starts_with("127.") || host == "::1";
+  addrinfo wanted{};
+  wanted.ai_socktype = SOCK_STREAM;
+  wanted.ai_flags = AI_NUMERICSERV | AI_PASSIVE;
+  const std::string port = address.substr(colon + 1);
+  addrinfo* found = nullptr;
+  int failure = 0;
+  for (const int family : {AF_INET, AF_INET6}) {
+    wanted.ai_family = family;
+    failure = getaddrinfo(host.c_str(), port.c_str(), &wanted, &found);
+    if (failure == 0) break;
+  }
+  if (failure == 0 && listens && !is_loopback) {
+    freeaddrinfo(found);
+    failure = getaddrinfo(nullptr, port.c_str(), &wanted, &found);
+  }
+  if (failure != 0) throw Unavailable(text("cannot find {}: {}", address, gai_strerror(failure)));
+  endpoint.length = found->ai_addrlen;
+  std::memcpy(&endpoint.storage, found->ai_addr, found->ai_addrlen);
+  freeaddrinfo(found);
+  return endpoint;
+}
+
+std::string header_of(std::string_view message) {
+  std::string header(header_size, message_mark);
+  const uint64_t length = message.size();
+  std::memcpy(header.data() + 1, &length, sizeof length);
+  return header;
+}
+
+bool send_all(int socket, std::string_view bytes, int flags) {
+  while (!bytes.empty()) {
+    const ssize_t sent = ::send(socket, bytes.data(), bytes.size(), flags | MSG_NOSIGNAL);
+    if (sent < 0 && errno != EINTR) return false;
+    if (sent > 0) bytes.remove_prefix(size_t(sent));
+  }
+  return true;
+}
+
+}  // namespace
+
+Channel::Channel(int socket) : socket_(socket) {
+  const int on = 1;
+  setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);  // A local socket refuses it.
+}
+
+Channel::~Channel() { close(socket_); }
+
+void Channel::send(std::string_view message) {
+  constexpr size_t most_copied = 4096;
+  const std::string start = header_of(message).append(message.substr(0, most_copied));
+  const std::lock_guard lock(sending_);
+  if (send_all(socket_, start, 0)) send_all(socket_, message.substr(start.size() - header_size), 0);
+}
+
+void Channel::send_sign_of_life() {
+  if (const std::unique_lock lock(sending_, std::try_to_lock); lock)
+    send_all(socket_, {&life_mark, 1}, MSG_DONTWAIT);
+}
+
+void Channel::send_last(std::string_view message) {
+  if (const std::unique_lock lock(sending_, std::chrono::milliseconds(100)); lock)
+    send_all(socket_, header_of(message).append(message), MSG_DONTWAIT);
+}
+
+bool Channel::receive(std::vector<std::string>& messages) {
+  constexpr int most_reads = 64;  // Then the other channels have their turn.
+  std::array<char, 1 << 16> block;
+  bool is_open = true;
+  for (int reads = 0; reads < most_reads; ++reads) {
+    const ssize_t count = recv(socket_, block.data(), block.size(), MSG_DONTWAIT);
+    is_open = count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
+    if (count <= 0) break;
+    arrived_.append(block.data(), size_t(count));
+    last_heard_ = Clock::now();
+  }
+  size_t at = 0;
+  while ((at = arrived_.find(message_mark, at)) != std::string::npos &&
+         arrived_.size() - at >= header_size) {
+    uint64_t length = 0;
+    std::memcpy(&length, arrived_.data() + at + 1, sizeof length);
+    if (arrived_.size() - at - header_size < length) break;
+    messages.push_back(arrived_.substr(at + header_size, length));
+    at += header_size + length;
+  }
+  arrived_.erase(0, at);
+  return is_open;
+}
+
+void Channel::shut_down() const { shutdown(socket_, SHUT_RDWR); }
+
+pid_t Channel::local_peer() const {
+  ucred peer{};
+  socklen_t length = sizeof peer;
+  const bool is_known = getsockopt(socket_, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
+  return is_known && peer.uid == geteuid() ? peer.pid : 0;
+}
+
+void await_input(const std::vector<int>& sockets, double seconds) {
+  std::vector<pollfd> watched;
+  watched.reserve(sockets.size());
+  for (const int socket : sockets) watched.push_back({socket, POLLIN, 0});
+  poll(watched.data(), watched.size(), int(std::ceil(seconds * 1000)));
+}
+
+Listener::Listener(const std::string& address) : is_local_(address.starts_with('@')) {
+  const Endpoint endpoint = endpoint_of(address, true);
+  const int on = 1;
+  socket_ = ::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (socket_ >= 0 && setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+      bind(socket_, endpoint.address(), endpoint.length) == 0 && listen(socket_, SOMAXCONN) == 0)
+    return;
+  const std::string reason = std::strerror(errno);
+  if (socket_ >= 0) close(socket_);
+  throw Unavailable(
+      text("cannot listen on {}: {}; choose another address with --rendezvous", address, reason));
+}
+
+Listener::~Listener() { close(socket_); }
+
+std::unique_ptr<Channel> Listener::accept() const {
+  const int socket = accept4(socket_, nullptr, nullptr, SOCK_CLOEXEC);
+  if (socket < 0 && (errno == EMFILE || errno == ENFILE))
+    throw Unavailable("there are more ranks than this process may open files: raise `ulimit -n`");
+  if (socket < 0) return nullptr;
+  auto channel = std::make_unique<Channel>(socket);
+  return is_local_ && channel->local_peer() == 0 ? nullptr : std::move(channel);
+}
+
+std::unique_ptr<Channel> connect_to(const std::string& address, double seconds) {
+  const Endpoint endpoint = endpoint_of(address, false);
+  for (const Clock::time_point start = Clock::now();;) {
+    auto channel = std::make_unique<Channel>(
+        socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+    // A firewall that drops packets would otherwise hold `connect` for minutes.
+    timeval patience{5, 0};
+    setsockopt(channel->socket(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    if (connect(channel->socket(), endpoint.address(), endpoint.length) == 0) {
+      patience = {};
+      setsockopt(channel->socket(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+      if (address.starts_with('@') && channel->local_peer() == 0)
+        throw Unavailable(text("{} belongs to another user", address));
+      return channel;
+    }
+    if (seconds_since(start) > seconds)
+      throw Unavailable(text("cannot reach rank 0 at {}: {}", address, std::strerror(errno)));
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+  }
+}
+
+}  // namespace shardcheck::real

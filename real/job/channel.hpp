@@ -1,0 +1,79 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <vector>
+
+namespace shardcheck::real {
+
+using Clock = std::chrono::steady_clock;
+
+inline double seconds_since(Clock::time_point then) {
+  return std::chrono::duration<double>(Clock::now() - then).count();
+}
+
+/// A connection that carries whole messages and signs of life. Any thread may send; one receives.
+class Channel {
+ public:
+  explicit Channel(int socket);
+  Channel(const Channel&) = delete;
+  Channel& operator=(const Channel&) = delete;
+  ~Channel();
+
+  int socket() const { return socket_; }
+
+  /// Blocks until it is sent or the connection is gone, which the receiving thread will notice.
+  void send(std::string_view message);
+
+  // These two do not wait: what cannot go at once is dropped.
+  void send_sign_of_life();
+  void send_last(std::string_view message);
+
+  /// Adds the messages that have arrived, without blocking. False once the connection has ended.
+  bool receive(std::vector<std::string>& messages);
+
+  double seconds_silent() const { return seconds_since(last_heard_); }
+
+  /// Wakes a thread that is blocked in `send`.
+  void shut_down() const;
+
+  /// The process at the other end, if it is on this machine and this user's; else 0.
+  pid_t local_peer() const;
+
+ private:
+  int socket_;
+  std::timed_mutex sending_;
+  std::string arrived_;
+  Clock::time_point last_heard_ = Clock::now();
+};
+
+/// Waits for at most `seconds`, until one of the sockets can be read. Negative ones are skipped.
+void await_input(const std::vector<int>& sockets, double seconds);
+
+/// An address is `HOST:PORT`, or `@NAME` for a socket that only this machine can reach.
+class Listener {
+ public:
+  /// Throws Unavailable.
+  explicit Listener(const std::string& address);
+  Listener(const Listener&) = delete;
+  Listener& operator=(const Listener&) = delete;
+  ~Listener();
+
+  int socket() const { return socket_; }
+
+  /// Null if nobody is waiting.
+  std::unique_ptr<Channel> accept() const;
+
+ private:
+  int socket_ = -1;
+  bool is_local_;
+};
+
+/// Tries until the other end listens. Throws Unavailable after `seconds`.
+std::unique_ptr<Channel> connect_to(const std::string& address, double seconds);
+
+}  // namespace shardcheck::real

@@ -1,0 +1,213 @@
+#include "real/job/job.hpp"
+
+#include <csignal>
+#include <cstdio>
+
+#include "core/backend.hpp"
+#include "core/error.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+// One fault brings on others, and their news may come first.
+constexpr std::chrono::milliseconds aftermath(250);
+
+}  // namespace
+
+Job::Job(const Launch& launch, const std::string& backend, double timeout)
+    : timeout_(timeout),
+      members_(gather_ranks(launch, backend, timeout, children_)),
+      progress_(launch.size),
+      is_connected_(launch.size, true) {
+  for (const Member& member : members_) member.channel->send(encode(command::Welcome{timeout}));
+  listener_ = std::thread([this] { listen(); });
+}
+
+void Job::set_annotator(Annotate annotate) {
+  const std::lock_guard lock(mutex_);
+  annotate_ = std::move(annotate);
+}
+
+void Job::note_casualty(Casualty casualty) {
+  if (std::ranges::count(casualties_, casualty.rank, &Casualty::rank) == 0)
+    casualties_.push_back(std::move(casualty));
+}
+
+void Job::hear(int rank) {
+  std::vector<std::string> messages;
+  const bool is_open = members_[rank].channel->receive(messages);
+  for (const std::string& message : messages) {
+    Report report;
+    try {
+      report = decode_report(message);
+    } catch (const std::bad_alloc&) {
+      report =
+          report::Failed{report::Failed::Kind::unavailable, "rank 0 has no memory for a piece"};
+    } catch (const std::exception& error) {
+      report = report::Failed{report::Failed::Kind::error, error.what()};
+    }
+    if (const auto* failed = std::get_if<report::Failed>(&report)) {
+      constexpr std::array troubles{Trouble::error, Trouble::unavailable, Trouble::signalled};
+      note_casualty({troubles.at(size_t(failed->kind)), rank, failed->message});
+      continue;
+    }
+    if (auto* entered = std::get_if<report::Entered>(&report)) {
+      for (IssuedCall& issued : entered->batch) {
+        if (annotate_) annotate_(rank, issued);
+        progress_.entered(rank, issued.call);
+      }
+    }
+    if (std::holds_alternative<report::Left>(report)) progress_.left(rank);
+    if (std::holds_alternative<report::Done>(report)) progress_.done(rank);
+    reports_.emplace_back(rank, std::move(report));
+  }
+  if (is_open) return;
+  is_connected_[rank] = false;
+  note_casualty({Trouble::died, rank});
+}
+
+void Job::listen() {
+  const double beat = std::min(timeout_ / 8, 1.0);
+  const Clock::time_point start = Clock::now();
+  Clock::time_point last_beat;
+  for (std::unique_lock lock(mutex_); !is_ending_;) {
+    std::vector<int> sockets(size());
+    for (int rank = 0; rank < size(); ++rank)
+      sockets[rank] = is_connected_[rank] ? members_[rank].channel->socket() : -1;
+    lock.unlock();
+    await_input(sockets, std::min(beat, 0.02));
+    lock.lock();
+    const bool beats = seconds_since(last_beat) >= beat;
+    if (beats) last_beat = Clock::now();
+    for (int rank = 0; rank < size(); ++rank) {
+      if (!is_connected_[rank]) continue;
+      Channel& channel = *members_[rank].channel;
+      hear(rank);
+      if (beats) channel.send_sign_of_life();
+      if (std::min(channel.seconds_silent(), seconds_since(start)) <= timeout_) continue;
+      note_casualty({Trouble::silent, rank});
+      is_connected_[rank] = false;
+      channel.shut_down();
+    }
+    if (!reports_.empty() || !casualties_.empty()) changed_.notify_all();
+    if (SignalCatcher::caught() != 0 && !is_ending_) heed_signal();
+  }
+}
+
+// A launcher signals every rank once one has died. Then that death is the news, and the checker is
+// given time to report it.
+void Job::heed_signal() {
+  if (!signalled_at_) signalled_at_ = Clock::now();
+  const bool has_cause = std::ranges::any_of(
+      casualties_, [](const Casualty& one) { return one.trouble != Trouble::signalled; });
+  if (seconds_since(*signalled_at_) < (has_cause ? 5 : 0.1)) return;
+  const std::string words = text("shardcheck: ending the job on signal {}{}\n",
+                                 SignalCatcher::caught(), progress_.whereabouts());
+  std::fputs(words.c_str(), stderr);
+  stop_ranks(128 + SignalCatcher::caught(), false);
+  SignalCatcher::die();
+}
+
+void Job::raise_trouble(std::unique_lock<std::mutex>& lock) {
+  lock.unlock();
+  std::this_thread::sleep_for(aftermath);
+  lock.lock();
+  const Casualty cause = *std::ranges::min_element(casualties_, {}, &Casualty::trouble);
+  std::vector<int> ranks;
+  for (const Casualty& casualty : casualties_) {
+    if (casualty.trouble == cause.trouble && casualty.message == cause.message)
+      insert_sorted(ranks, casualty.rank);
+  }
+  if (cause.trouble == Trouble::unavailable) {
+    throw Unavailable(int(ranks.size()) == size()
+                          ? cause.message
+                          : text("{}: {}", rank_ranges(ranks), cause.message));
+  }
+  // mpirun signals the others when one rank has gone, so only the first is to blame.
+  if (cause.trouble == Trouble::signalled) ranks = {cause.rank};
+  Finding finding =
+      progress_.blame(ranks, cause.trouble == Trouble::died ? "died"
+                             : cause.trouble == Trouble::silent
+                                 ? text("stopped: no sign of life for {:g} s", timeout_)
+                                 : "failed: " + cause.message);
+  finding.message.insert(finding.message.find('\n'), text(" (on {})", host_of(ranks[0])));
+  throw RankFailure(std::move(finding));
+}
+
+void Job::raise_stall(double seconds) {
+  const std::vector<int> stuck = progress_.laggards();
+  Finding finding = progress_.blame(stuck, text("stalled: no rank has moved on for {:g} s (on {})",
+                                                seconds, host_of(stuck.at(0))));
+  finding.fix = "If the work is only slow, raise --timeout.";
+  throw RankFailure(std::move(finding));
+}
+
+void Job::command(int ranks, const std::string& task,
+                  const std::function<Command(int)>& command_for, const Receive& receive) {
+  is_usable_ = false;
+  std::unique_lock lock(mutex_);
+  for (int rank = 0; rank < ranks; ++rank) progress_.begin(rank, task);
+  lock.unlock();
+  double patience = timeout_;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Command command = command_for(rank);
+    if (!std::holds_alternative<command::Step>(command)) patience = start_up_seconds(timeout_);
+    members_[rank].channel->send(encode(command));
+  }
+  lock.lock();
+  while (!reports_.empty() || !casualties_.empty() || !progress_.is_idle()) {
+    // A little longer than a stopped rank takes to be found, since that says more.
+    if (!changed_.wait_for(lock, std::chrono::duration<double>(patience) + aftermath,
+                           [&] { return !reports_.empty() || !casualties_.empty(); }))
+      raise_stall(patience);
+    if (!casualties_.empty()) raise_trouble(lock);
+    auto [rank, report] = std::move(reports_.front());
+    reports_.pop_front();
+    lock.unlock();
+    receive(rank, report);
+    lock.lock();
+  }
+  is_usable_ = true;
+}
+
+void Job::stop_ranks(int status, bool is_clean) {
+  const auto kill_rank = [&](int rank) {
+    if (const pid_t process = members_[rank].channel->local_peer()) kill(process, SIGKILL);
+  };
+  const std::string ending = encode(command::End{status, is_clean});
+  for (int rank = 0; rank < size(); ++rank) {
+    if (is_connected_[rank]) members_[rank].channel->send_last(ending);
+  }
+  // A rank's channel ends when its process does.
+  const Clock::time_point start = Clock::now();
+  for (bool any_left = true; any_left && seconds_since(start) < (is_clean ? 30 : 3);) {
+    std::vector<int> sockets;
+    for (int rank = 0; rank < size(); ++rank) {
+      std::vector<std::string> ignored;
+      is_connected_[rank] = is_connected_[rank] && members_[rank].channel->receive(ignored);
+      if (is_connected_[rank]) sockets.push_back(members_[rank].channel->socket());
+    }
+    any_left = !sockets.empty();
+    if (any_left) await_input(sockets, 0.05);
+  }
+  for (int rank = 0; rank < size(); ++rank) {
+    const auto casualty = std::ranges::find(casualties_, rank, &Casualty::rank);
+    if (is_connected_[rank] ||
+        (casualty != casualties_.end() && casualty->trouble == Trouble::silent))
+      kill_rank(rank);
+  }
+  children_.end(is_clean ? 10 : 3);
+}
+
+void Job::end(int status) {
+  if (!listener_.joinable()) return;
+  {
+    const std::lock_guard lock(mutex_);
+    is_ending_ = true;
+  }
+  listener_.join();
+  stop_ranks(status, is_usable_ && casualties_.empty());
+  is_usable_ = false;
+}
+
+}  // namespace shardcheck::real

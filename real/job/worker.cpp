@@ -1,0 +1,148 @@
+#include "real/job/worker.hpp"
+
+#include "core/counting_device.hpp"
+#include "core/error.hpp"
+#include "core/host_memory.hpp"
+#include "core/parallel.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+class FedData final : public Data {
+ public:
+  explicit FedData(const std::vector<command::FedPiece>& pieces) {
+    for (const command::FedPiece& fed : pieces) pieces_[{fed.source, fed.region}] = fed.values;
+  }
+
+  Tensor piece(int source, const Region& region) override { return pieces_.at({source, region}); }
+
+ private:
+  std::map<std::pair<int, Region>, Tensor> pieces_;
+};
+
+// Stands in for everything round a program, while the bytes of its tensors are counted.
+class DryRun final : public Data, public Transport, public Sink {
+ public:
+  explicit DryRun(const Executor& executor, const Program& program)
+      : executor_(executor), program_(program) {}
+
+  Tensor piece(int /*source*/, const Region& /*region*/) override {
+    return device.allocate(program_.registers[executor_.next().result].type);
+  }
+  void communicate(std::span<Message> messages) override {
+    for (Message& message : messages) message.result = device.allocate(*message.result_type);
+  }
+  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+
+  CountingDevice device;
+
+ private:
+  const Executor& executor_;
+  const Program& program_;
+};
+
+}  // namespace
+
+report::Done Worker::obey(Command& command) {
+  if (const auto* opening = std::get_if<command::Open>(&command)) return open(*opening);
+  if (const auto* preparing = std::get_if<command::Prepare>(&command)) return prepare(*preparing);
+  if (auto* loading = std::get_if<command::Load>(&command)) {
+    load(*loading);
+  } else {
+    step(std::get<command::Step>(command));
+  }
+  return {};
+}
+
+report::Done Worker::open(const command::Open& open) {
+  neighbours_ = open.neighbours;
+  set_thread_count(open.threads);
+  const Waiter waiter{&cancelled_, open.neighbours <= int(std::thread::hardware_concurrency())};
+  wire_ = open_wire(open.backend, {launch_.rank, launch_.size, launch_.local_rank,
+                                   open.on_one_machine, open.shares_gpus, waiter});
+  report::Done done{wire_->hardware()};
+  done.hardware.has_own_core = waiter.has_own_core;
+  return done;
+}
+
+report::Done Worker::prepare(const command::Prepare& prepare) {
+  executor_.reset();
+  for (const Group& group : prepare.old_groups) {
+    if (std::erase(groups_, group) > 0) wire_->disconnect(group);
+  }
+  report::Done done;
+  for (const Group& group : prepare.new_groups)
+    done.tickets.push_back(group[0] == launch_.rank ? wire_->make_ticket() : "");
+  return done;
+}
+
+void Worker::load(command::Load& load) {
+  for (size_t i = 0; i < load.new_groups.size(); ++i) {
+    if (!contains(load.new_groups[i], launch_.rank)) continue;
+    wire_->connect(load.new_groups[i], load.tickets[i]);
+    groups_.push_back(load.new_groups[i]);
+  }
+  whole_ = {};
+  whole_.mesh = load.mesh;
+  whole_.programs.push_back(std::move(load.program));
+  whole_.program_of_rank.assign(load.mesh.rank_count(), 0);
+  in_place_ = load.in_place;
+  greet_peers(load.transfers);
+  if (!wire_->device()) require_host_memory();
+  executor_.emplace(whole_, launch_.rank);
+}
+
+// NCCL connects two ranks at their first transfer, and starts no call of a batch until all of its
+// peers are connected. That could hang a right program, so the first transfers are made here.
+void Worker::greet_peers(const std::vector<Group>& transfers) {
+  const Group everyone = carrying_group({Collective::send}, whole_.mesh, launch_.rank);
+  for (const Group& ends : transfers) {
+    if (!contains(ends, launch_.rank)) continue;
+    const Tensor token = device().compute(op::Full{}, {}, {DType::float32, {1}});
+    const WireCall call =
+        ends[0] == launch_.rank
+            ? WireCall{Collective::send, &everyone, token, {}, 1, Reduction::sum, ends[1]}
+            : WireCall{Collective::recv, &everyone, {}, token, 1, Reduction::sum, ends[0]};
+    wire_->exchange({&call, 1});
+    wire_->finish_work();
+  }
+}
+
+// A GPU refuses an allocation, but a host that runs short kills a process, and maybe another's.
+void Worker::require_host_memory() const {
+  Executor executor(whole_, launch_.rank);
+  DryRun dry(executor, whole_.programs[0]);
+  executor.run_step(dry.device, dry, dry, dry);
+  const double needed = dry.device.peak() * std::min(neighbours_, whole_.mesh.rank_count());
+  if (const auto available = double(available_host_memory()); needed > available) {
+    throw Unavailable(text("the ranks on this machine need about {} of memory, and {} is available",
+                           byte_size(needed), byte_size(available)));
+  }
+}
+
+void Worker::step(const command::Step& step) {
+  FedData data(step.pieces);
+  WireTransport transport(whole_, launch_.rank, *wire_, device(), *this, in_place_);
+  executor_.value().run_step(device(), transport, data, *this);
+  wire_->finish_work();
+}
+
+void Worker::close() {
+  executor_.reset();
+  if (!wire_) return;
+  for (const Group& group : std::exchange(groups_, {})) wire_->disconnect(group);
+  wire_->close();
+}
+
+void Worker::observe(int watch, int microbatch, int /*rank*/, const Tensor& piece) {
+  if (cancelled_) throw Cancelled();
+  channel_.send(encode(report::Piece{watch, microbatch, piece}));
+}
+
+void Worker::entered(std::vector<IssuedCall> batch) {
+  channel_.send(encode(report::Entered{std::move(batch)}));
+}
+
+void Worker::left(double seconds) { channel_.send(encode(report::Left{seconds})); }
+
+}  // namespace shardcheck::real

@@ -1,0 +1,237 @@
+#include "real/real_backend.hpp"
+
+#include <set>
+
+#include "core/call_log.hpp"
+#include "core/error.hpp"
+#include "core/parallel.hpp"
+#include "real/job/job.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+constexpr int most_started_ranks = 128;
+
+// Each costs a GPU some hundreds of megabytes, so only a few are kept for later specs.
+constexpr int most_groups_on_a_rank = 8;
+
+struct Traffic {
+  std::set<Group> groups;
+  std::set<Group> transfers;
+};
+
+Traffic traffic_of(const MeshProgram& whole) {
+  Traffic traffic;
+  for (const Program& program : whole.programs) {
+    std::set<std::tuple<Axes, std::vector<int>, int>> seen;
+    for (const Instruction& instruction : program.instructions) {
+      const Call* call = instruction.call();
+      const bool sends = call && call->kind == Collective::send;
+      if (!call || call->kind == Collective::recv ||
+          !seen.emplace(call->axes, call->among, sends ? call->peer : -1).second)
+        continue;
+      for (const int rank : program.ranks) {
+        traffic.groups.insert(carrying_group(*call, whole.mesh, rank));
+        const int peer = sends ? whole.mesh.member(rank, call->axes, call->peer) : rank;
+        if (peer != rank) traffic.transfers.insert({rank, peer});
+      }
+    }
+  }
+  return traffic;
+}
+
+class JobRun final : public RealRun {
+ public:
+  JobRun(Job& job, const MeshProgram& whole) : job_(job), whole_(whole), logger_(whole) {
+    job.set_annotator([this](int rank, IssuedCall& issued) {
+      logger_.add_origin(issued.call, whole_.program(rank).instructions.at(issued.instruction));
+      issued.call.step = step_;
+    });
+  }
+  JobRun(const JobRun&) = delete;
+  JobRun& operator=(const JobRun&) = delete;
+  ~JobRun() override { job_.set_annotator({}); }
+
+  void step(Data& data, Sink& sink) override {
+    const int ranks = whole_.mesh.rank_count();
+    ++step_;
+    calls_.assign(ranks, {});
+    seconds_.assign(ranks, {});
+    job_.command(
+        ranks, text("computing in step {}", int(step_)), [&](int rank) { return feed(rank, data); },
+        [&](int rank, Report& report) {
+          if (const auto* piece = std::get_if<report::Piece>(&report)) {
+            sink.observe(piece->watch, piece->microbatch, rank, piece->values);
+          } else if (auto* entered = std::get_if<report::Entered>(&report)) {
+            for (IssuedCall& issued : entered->batch)
+              calls_[rank].push_back(std::move(issued.call));
+          } else if (const auto* left = std::get_if<report::Left>(&report)) {
+            seconds_[rank].push_back(left->seconds);
+          }
+        });
+    for (std::vector<RecordedCall>& calls : calls_) add_waits(calls);
+  }
+
+  const std::vector<RecordedCall>* issued_calls(int rank) const override { return &calls_[rank]; }
+  const std::vector<double>& call_seconds(int rank) const override { return seconds_[rank]; }
+
+ private:
+  command::Step feed(int rank, Data& data) const {
+    const Program& program = whole_.program(rank);
+    command::Step step;
+    std::set<std::pair<int, Region>> sent;
+    for (size_t position = step_ == 0 ? 0 : program.setup_length;
+         position < program.schedule.size(); ++position) {
+      const auto* feed = std::get_if<action::Feed>(&program.issued(position).action);
+      if (!feed) continue;
+      const Region region = piece_region(feed->whole, feed->placement, whole_.mesh, rank);
+      if (sent.emplace(feed->source, region).second)
+        step.pieces.push_back({feed->source, region, data.piece(feed->source, region)});
+    }
+    return step;
+  }
+
+  Job& job_;
+  const MeshProgram& whole_;
+  CallLogger logger_;
+  std::atomic<int> step_ = -1;
+  std::vector<std::vector<RecordedCall>> calls_;
+  std::vector<std::vector<double>> seconds_;
+};
+
+}  // namespace
+
+RealBackend::RealBackend(BackendOptions options, std::optional<Launch> launch)
+    : options_(std::move(options)), launch_(std::move(launch)) {
+  if (launch_) job_ = std::make_unique<Job>(*launch_, options_.name, options_.timeout);
+}
+
+RealBackend::~RealBackend() = default;
+
+void RealBackend::end(int status) {
+  // Self-started ranks have nobody to tell, and mpirun takes any other status for a crash.
+  if (job_) job_->end(launch_ ? status : 0);
+}
+
+std::string RealBackend::host_of(int rank) const { return job_->host_of(rank); }
+
+void RealBackend::require_job(int ranks) {
+  if (why_unavailable_) throw Unavailable(*why_unavailable_);
+  if (launch_) {
+    if (options_.name == "host" && launch_->launcher != "mpirun" && launch_->launcher != "srun") {
+      throw InputError(
+          text("--backend host runs over MPI, which {} does not set up", launch_->launcher),
+          "use mpirun or srun, or no launcher");
+    }
+    if (ranks > launch_->size) {
+      throw Unavailable(text("this needs {} ranks, and {} has started {}", ranks, launch_->launcher,
+                             launch_->size));
+    }
+    if (!job_->is_usable()) throw Unavailable("an earlier fault has ended the launcher's job");
+  } else if (ranks > most_started_ranks) {
+    throw Unavailable(
+        text("this needs {} ranks, and at most {} are started on one machine: use a "
+             "launcher, or the simulator",
+             ranks, most_started_ranks));
+  } else if (!job_ || !job_->is_usable() || job_->size() < ranks) {
+    job_.reset();
+    hardware_.clear();
+    groups_.clear();
+    job_ = std::make_unique<Job>(own_launch(ranks), options_.name, options_.timeout);
+  }
+  if (hardware_.empty()) open();
+}
+
+void RealBackend::open() {
+  std::map<std::string, int> ranks_on;
+  for (int rank = 0; rank < job_->size(); ++rank) ++ranks_on[job_->host_of(rank)];
+  std::vector<Hardware> hardware(job_->size());
+  try {
+    job_->command(
+        job_->size(), "loading its libraries",
+        [&](int rank) {
+          const int neighbours = ranks_on[job_->host_of(rank)];
+          const int threads =
+              options_.threads > 0 ? options_.threads : std::max(1, thread_count() / neighbours);
+          return command::Open{options_.name, ranks_on.size() == 1, options_.shares_gpus,
+                               neighbours, threads};
+        },
+        [&](int rank, Report& report) {
+          hardware[rank] = std::get<report::Done>(report).hardware;
+        });
+  } catch (const Unavailable& error) {
+    // With one rank, or a launcher's, it would be the same for every later spec.
+    if (launch_ || job_->size() == 1) why_unavailable_ = error.what();
+    throw;
+  }
+  hardware_ = std::move(hardware);
+}
+
+void RealBackend::require_own_gpus(int ranks) {
+  std::map<std::pair<std::string, std::string>, int> users;
+  has_shared_gpus_ = false;
+  for (int rank = 0; rank < ranks && !hardware_[rank].gpu.empty(); ++rank) {
+    const auto [first, is_new] = users.try_emplace({host_of(rank), hardware_[rank].gpu}, rank);
+    if (is_new) continue;
+    has_shared_gpus_ = true;
+    if (options_.shares_gpus) continue;
+    throw Unavailable(
+        text("there are too few GPUs for {} ranks: {} shows {}, so ranks {} and {} would have the "
+             "same one. Use a smaller mesh, or share them with --share-gpus",
+             ranks, host_of(rank), counted(hardware_[rank].gpu_count, "GPU"), first->second, rank));
+  }
+  description_ = text("ran as {} on {}", counted(ranks, "rank"), hardware_[0].description);
+  if (has_shared_gpus_) description_ += text(", sharing {}", counted(int64_t(users.size()), "GPU"));
+  if (ranks < job_->size() && launch_) description_ += text("; {} were idle", job_->size() - ranks);
+}
+
+int RealBackend::natural_size() {
+  constexpr int usual = 4;
+  if (launch_) return launch_->size;
+  if (options_.name == "host") return usual;
+  require_job(1);
+  return std::max(hardware_[0].gpu_count, options_.shares_gpus ? usual : 1);
+}
+
+std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_place) {
+  const int ranks = program.mesh.rank_count();
+  // One rank finds out whether there are GPUs at all, before many are started.
+  if (!job_ && options_.name == "cuda") require_job(1);
+  require_job(ranks);
+  require_own_gpus(ranks);
+  const Traffic traffic = traffic_of(program);
+  command::Prepare prepare;
+  for (const Group& group : traffic.groups) {
+    if (std::ranges::count(groups_, group) == 0) prepare.new_groups.push_back(group);
+  }
+  groups_.insert(groups_.end(), prepare.new_groups.begin(), prepare.new_groups.end());
+  const auto has_first_rank = [](const Group& group) { return contains(group, 0); };
+  if (std::ranges::count_if(groups_, has_first_rank) > most_groups_on_a_rank) {
+    const auto is_unused = [&](const Group& group) { return !traffic.groups.contains(group); };
+    std::ranges::copy_if(groups_, std::back_inserter(prepare.old_groups), is_unused);
+    std::erase_if(groups_, is_unused);
+  }
+  std::vector<std::string> tickets(prepare.new_groups.size());
+  job_->command(
+      job_->size(), "leaving its old groups", [&](int /*rank*/) { return prepare; },
+      [&](int rank, Report& report) {
+        for (size_t i = 0; i < tickets.size(); ++i) {
+          if (prepare.new_groups[i][0] == rank)
+            tickets[i] = std::get<report::Done>(report).tickets.at(i);
+        }
+      });
+  job_->command(
+      ranks, "joining its groups",
+      [&](int rank) {
+        return command::Load{prepare.new_groups,
+                             tickets,
+                             {traffic.transfers.begin(), traffic.transfers.end()},
+                             program.mesh,
+                             program.program(rank),
+                             in_place};
+      },
+      [](int /*rank*/, Report& /*report*/) {});
+  return std::make_unique<JobRun>(*job_, program);
+}
+
+}  // namespace shardcheck::real

@@ -1,0 +1,66 @@
+#pragma once
+
+#include "core/backend.hpp"
+#include "real/job/launcher.hpp"
+#include "real/wire.hpp"
+
+namespace shardcheck::real {
+
+class Job;
+
+struct BackendOptions {
+  std::string name;  ///< "host" or "cuda"
+  double timeout = 120;
+  bool shares_gpus = false;
+  int threads = 0;  ///< For each rank; 0 shares out the cores.
+};
+
+class RealRun : public Run {
+ public:
+  /// How long each blocking batch of the last step took on `rank`.
+  virtual const std::vector<double>& call_seconds(int rank) const = 0;
+};
+
+/// Runs a mesh as one process a rank. The processes last from one run to the next, and a mesh that
+/// is smaller than the job runs on its first ranks. One run is alive at a time.
+class RealBackend final : public Backend {
+ public:
+  /// Under a launcher this process must be rank 0, and the others are awaited here.
+  RealBackend(BackendOptions options, std::optional<Launch> launch);
+  ~RealBackend() override;
+
+  std::string_view name() const override { return options_.name; }
+  std::string description() const override { return description_; }
+  std::unique_ptr<Run> start(const MeshProgram& program) override { return load(program, false); }
+
+  /// With `in_place`, each call that has an in-place form uses it.
+  std::unique_ptr<RealRun> load(const MeshProgram& program, bool in_place);
+
+  /// The launcher's ranks, or else one for each GPU, or else four.
+  int natural_size();
+
+  // Of the job that the last run was on.
+  std::string host_of(int rank) const;
+  bool has_shared_cores() const { return !std::ranges::all_of(hardware_, &Hardware::has_own_core); }
+  bool has_shared_gpus() const { return has_shared_gpus_; }
+
+  /// Has every rank exit with this status. Call it after the report is written: a launcher may end
+  /// this process as soon as another has exited.
+  void end(int status);
+
+ private:
+  void require_job(int ranks);
+  void open();
+  void require_own_gpus(int ranks);
+
+  BackendOptions options_;
+  std::optional<Launch> launch_;
+  std::unique_ptr<Job> job_;
+  std::optional<std::string> why_unavailable_;
+  std::vector<Hardware> hardware_;  // Of each rank, once the job is open.
+  std::vector<Group> groups_;
+  std::string description_;
+  bool has_shared_gpus_ = false;
+};
+
+}  // namespace shardcheck::real

@@ -1,0 +1,321 @@
+#include "real/transport.hpp"
+
+#include <deque>
+#include <numeric>
+
+#include "core/error.hpp"
+
+namespace shardcheck::real {
+namespace {
+
+Shape counts_of(const std::vector<Tensor>& parts) {
+  Shape counts;
+  for (const Tensor& part : parts) counts.push_back(part.count());
+  return counts;
+}
+
+bool all_equal(const Shape& counts) {
+  return std::ranges::count(counts, counts[0]) == int64_t(counts.size());
+}
+
+int64_t total(const Shape& counts) {
+  return std::accumulate(counts.begin(), counts.end(), int64_t{0});
+}
+
+}  // namespace
+
+Group carrying_group(const Call& call, const Mesh& mesh, int rank) {
+  if (!is_transfer(call.kind)) return call.members(mesh, rank);
+  Group everyone(mesh.rank_count());
+  std::iota(everyone.begin(), everyone.end(), 0);
+  return everyone;
+}
+
+// The wire's calls for messages that start together. What is written down of each is read from the
+// buffers and numbers that go to the wire, so that it can be held against the plan.
+class WireTransport::Batch {
+ public:
+  explicit Batch(WireTransport& owner) : owner_(owner), device_(owner.device_) {}
+
+  void add(Message& message) {
+    using enum Collective;
+    message_ = &message;
+    const Call& call = message.call();
+    group_ = std::make_shared<const Group>(carrying_group(call, owner_.whole_.mesh, owner_.rank_));
+    own_ = int(std::ranges::find(*group_, owner_.rank_) - group_->begin());
+    // Booleans travel as bytes, and their sum is whether any is true.
+    const bool is_boolean = message.result_type->dtype == DType::boolean;
+    op_ = !adds(call.op) ? call.op : is_boolean ? Reduction::max : Reduction::sum;
+    switch (call.kind) {
+      case all_reduce:
+      case reduce:
+      case broadcast: add_whole_buffer_call(); break;
+      case all_gather: add_all_gather(); break;
+      case reduce_scatter: add_reduce_scatter(); break;
+      case all_to_all: add_all_to_all(); break;
+      case shift: add_shift(); break;
+      case barrier: add_barrier(); break;
+      case send: add_send(); break;
+      case recv: add_recv(); break;
+    }
+    issued.back().call.batched_with_next = call.grouped_with_next;
+  }
+
+  void give_results() {
+    for (auto& [message, make] : results_)
+      message->result = device_.reshape(make(), message->result_type->shape);
+  }
+
+  std::vector<WireCall> calls;
+  std::vector<IssuedCall> issued;
+
+ private:
+  int members() const { return int(group_->size()); }
+
+  Tensor flat(const Tensor& tensor) const {
+    return device_.reshape(device_.dense(tensor), {tensor.count()});
+  }
+
+  Tensor buffer(int64_t count) const {
+    return device_.allocate({message_->result_type->dtype, {count}});
+  }
+
+  Tensor copied_into(const Tensor& target, const Tensor& source) const {
+    device_.launch(op::Map{Function::copy, arithmetic_type(source.dtype())}, {&source, 1}, target);
+    return target;
+  }
+
+  void post(Collective kind, const Tensor& send, const Tensor& receive, int64_t count,
+            int peer = 0) {
+    if (count > 0) calls.push_back({kind, group_.get(), send, receive, count, op_, peer});
+  }
+
+  RecordedCall& write_down(Collective kind, const Tensor& tensor, int64_t count, int peer = -1) {
+    const Program& program = owner_.whole_.program(owner_.rank_);
+    RecordedCall call{std::string(to_string(kind)), group_};
+    if (kind != Collective::barrier) call.dtype = to_string(tensor.dtype());
+    call.count = count;
+    if (reduces(kind)) call.reduce = to_string(message_->call().op);
+    if (peer >= 0) call.peer = group_->at(peer);
+    call.blocking = message_->call().stream == 0;
+    issued.push_back({int(message_->instruction - program.instructions.data()), std::move(call)});
+    return issued.back().call;
+  }
+
+  void set_result(std::function<Tensor()> make) {
+    results_.emplace_back(message_, std::move(make));
+  }
+
+  // NCCL's own average rounds 1/n to the buffer's type, so the sum is divided here.
+  void set_result(const Tensor& tensor, bool is_reduced = false) {
+    const int divisor = is_reduced && message_->call().op == Reduction::avg ? members() : 1;
+    set_result([this, tensor, divisor] {
+      return divisor == 1 ? tensor : device_.average(tensor, divisor);
+    });
+  }
+
+  void add_whole_buffer_call() {
+    const Collective kind = message_->call().kind;
+    const int root = kind == Collective::all_reduce ? -1
+                     : members() == 1               ? 0
+                                                    : message_->call().peer;
+    const int64_t count = message_->operand.count();
+    const bool sends = kind != Collective::broadcast || own_ == root;
+    const bool receives = kind != Collective::reduce || own_ == root;
+    const Tensor receive = receives ? buffer(count) : Tensor();
+    Tensor send = sends ? flat(message_->operand) : Tensor();
+    if (owner_.in_place_ && sends && receives) send = copied_into(receive, send);
+    post(kind, send, receive, count, std::max(root, 0));
+    write_down(kind, sends ? send : receive, count, root);
+    set_result(receives ? receive : message_->operand, receives && reduces(kind));
+  }
+
+  // The operand's part for each member, as views.
+  std::vector<Tensor> split_parts() const {
+    const Call& call = message_->call();
+    const Tensor& operand = message_->operand;
+    std::vector<Tensor> parts(members());
+    for (int member = 0; member < members(); ++member) {
+      parts[member] =
+          operand.narrow(call.split_dim, call.split_part(operand.shape(), members(), member));
+    }
+    return parts;
+  }
+
+  // Lays a part from each member side by side in `whole`, and makes the result of them.
+  std::vector<Tensor> parts_to_join(const Tensor& whole) {
+    const Call& call = message_->call();
+    const TensorType& type = *message_->result_type;
+    std::vector<Tensor> parts;
+    int64_t start = 0;
+    for (int member = 0; member < members(); ++member) {
+      const Shape shape = with_dim(type.shape, call.concat_dim,
+                                   call.concat_part(type.shape, members(), member).length);
+      parts.push_back(whole.view(shape, dense_strides(shape), start));
+      start += parts.back().count();
+    }
+    if (element_count({type.shape.begin(), type.shape.begin() + call.concat_dim}) == 1) {
+      set_result(whole);
+    } else {
+      set_result([this, parts, &call, &type] {
+        return device_.compute(op::Concat{call.concat_dim}, parts, type);
+      });
+    }
+    return parts;
+  }
+
+  void transfer_parts(const std::vector<Tensor>& sent, const std::vector<Tensor>& received) {
+    for (int member = 0; member < members(); ++member) {
+      if (member == own_) {
+        copied_into(received[own_], device_.reshape(sent[own_], received[own_].shape()));
+        continue;
+      }
+      post(Collective::send, flat(sent[member]), {}, sent[member].count(), member);
+      post(Collective::recv, {}, received[member], received[member].count(), member);
+    }
+  }
+
+  void add_all_gather() {
+    const Tensor whole = buffer(message_->result_type->count());
+    const std::vector<Tensor> parts = parts_to_join(whole);
+    const Shape counts = counts_of(parts);
+    Tensor own = flat(message_->operand);
+    if (!all_equal(counts)) {
+      transfer_parts(std::vector(members(), own), parts);
+    } else {
+      if (owner_.in_place_) own = copied_into(flat(parts[own_]), own);
+      post(Collective::all_gather, own, whole, own.count());
+    }
+    RecordedCall& call = write_down(Collective::all_gather, whole, total(counts));
+    call.recv_counts = counts;
+    call.recv_counts[own_] = own.count();
+    call.drop_equal_counts();
+  }
+
+  void add_reduce_scatter() {
+    const std::vector<Tensor> parts = split_parts();
+    const Shape counts = counts_of(parts);
+    const Tensor packed = buffer(total(counts));
+    std::vector<Tensor> blocks;
+    for (int64_t start = 0; const Tensor& part : parts) {
+      blocks.push_back(
+          copied_into(packed.view(part.shape(), dense_strides(part.shape()), start), part));
+      start += part.count();
+    }
+    const Tensor own = owner_.in_place_ ? blocks[own_] : buffer(counts[own_]);
+    if (all_equal(counts)) {
+      post(Collective::reduce_scatter, packed, own, own.count());
+    } else {
+      for (int owner = 0; owner < members(); ++owner)
+        post(Collective::reduce, blocks[owner], owner == own_ ? own : Tensor(), counts[owner],
+             owner);
+    }
+    RecordedCall& call = write_down(Collective::reduce_scatter, packed, packed.count());
+    call.send_counts = counts;
+    call.drop_equal_counts();
+    set_result(own, true);
+  }
+
+  void add_all_to_all() {
+    const std::vector<Tensor> sent = split_parts();
+    const std::vector<Tensor> received = parts_to_join(buffer(message_->result_type->count()));
+    transfer_parts(sent, received);
+    RecordedCall& call = write_down(Collective::all_to_all, sent[0], total(counts_of(sent)));
+    call.send_counts = counts_of(sent);
+    call.recv_counts = counts_of(received);
+    call.drop_equal_counts();
+  }
+
+  void add_shift() {
+    const int by = message_->call().peer % members();
+    const int to = (own_ + by) % members();
+    const int from = (own_ + members() - by) % members();
+    const Tensor sent = flat(message_->operand);
+    const Tensor received = by == 0 ? sent : buffer(message_->result_type->count());
+    if (by != 0) {
+      post(Collective::send, sent, {}, sent.count(), to);
+      post(Collective::recv, {}, received, received.count(), from);
+    }
+    write_down(Collective::send, sent, sent.count(), to).batched_with_next = true;
+    write_down(Collective::recv, received, received.count(), from);
+    set_result(received);
+  }
+
+  void add_barrier() {
+    const Tensor zero = device_.compute(op::Full{}, {}, *message_->result_type);
+    post(Collective::all_reduce, zero, buffer(1), 1);
+    write_down(Collective::barrier, zero, 0);
+    set_result(zero);
+  }
+
+  int other_end() const {
+    return owner_.whole_.mesh.member(owner_.rank_, message_->call().axes, message_->call().peer);
+  }
+
+  void add_send() {
+    const Tensor sent = flat(message_->operand);
+    if (other_end() == own_) {
+      sent_to_self_.push_back(sent);
+    } else {
+      post(Collective::send, sent, {}, sent.count(), other_end());
+    }
+    write_down(Collective::send, sent, sent.count(), other_end());
+    set_result(message_->operand);
+  }
+
+  void add_recv() {
+    const Tensor received = buffer(message_->result_type->count());
+    write_down(Collective::recv, received, received.count(), other_end());
+    if (other_end() != own_) {
+      post(Collective::recv, {}, received, received.count(), other_end());
+      return set_result(received);
+    }
+    set_result([this] {
+      ensure(!sent_to_self_.empty(), "a rank receives from itself what it has not sent");
+      Tensor first = sent_to_self_.front();
+      sent_to_self_.pop_front();
+      return first;
+    });
+  }
+
+  WireTransport& owner_;
+  Device& device_;
+  std::vector<std::pair<Message*, std::function<Tensor()>>> results_;
+  std::deque<Tensor> sent_to_self_;
+
+  // Of the message being added. `issued` keeps each group alive for the wire's calls.
+  Message* message_ = nullptr;
+  SharedRanks group_;
+  int own_ = 0;
+  Reduction op_ = Reduction::sum;
+};
+
+void WireTransport::communicate(std::span<Message> messages) {
+  const bool overlaps = messages[0].call().stream != 0;
+  if (overlaps) wire_.begin_overlap();
+  {
+    // The batch's buffers are freed on the stream that uses them.
+    Batch batch(*this);
+    for (Message& message : messages) batch.add(message);
+    if (!overlaps) wire_.finish_work();
+    listener_.entered(batch.issued);
+    const auto start = std::chrono::steady_clock::now();
+    wire_.exchange(batch.calls);
+    if (!overlaps) {
+      wire_.finish_work();
+      listener_.left(
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    }
+    batch.give_results();
+  }
+  if (!overlaps) return;
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> results;
+  for (const Message& message : messages) {
+    inputs.push_back(message.operand);
+    results.push_back(message.result);
+  }
+  wire_.end_overlap(inputs, results);
+}
+
+}  // namespace shardcheck::real

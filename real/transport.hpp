@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+
+#include "core/executor.hpp"
+#include "core/record.hpp"
+#include "real/wire.hpp"
+
+namespace shardcheck::real {
+
+/// A call as it went to the wire, and the instruction that it was made for.
+struct IssuedCall {
+  int instruction = 0;
+  RecordedCall call;
+};
+
+/// Follows a rank's calls.
+class CallListener {
+ public:
+  virtual ~CallListener() = default;
+
+  virtual void entered(std::vector<IssuedCall> batch) = 0;
+
+  /// A blocking batch has ended, and so has every call before it.
+  virtual void left(double seconds) = 0;
+};
+
+/// The group that carries `call`: for a transfer, the whole mesh, since sends and receives match by
+/// their ends alone.
+Group carrying_group(const Call& call, const Mesh& mesh, int rank);
+
+/// Makes one rank's calls out of a wire's: it packs shards on inner dims, and spells out uneven
+/// ones as transfers. All copying and arithmetic is the device's.
+class WireTransport final : public Transport {
+ public:
+  /// With `in_place`, each call that can be made in place is, on a copy of its operand.
+  WireTransport(const MeshProgram& whole, int rank, Wire& wire, Device& device,
+                CallListener& listener, bool in_place)
+      : whole_(whole),
+        rank_(rank),
+        wire_(wire),
+        device_(device),
+        listener_(listener),
+        in_place_(in_place) {}
+
+  void communicate(std::span<Message> messages) override;
+
+ private:
+  class Batch;
+
+  const MeshProgram& whole_;
+  int rank_;
+  Wire& wire_;
+  Device& device_;
+  CallListener& listener_;
+  bool in_place_;
+};
+
+}  // namespace shardcheck::real

@@ -1,0 +1,195 @@
+#include <cstdlib>
+#include <filesystem>
+
+#include "core/files.hpp"
+#include "tests/real/jobs.hpp"
+
+namespace shardcheck::testing {
+namespace {
+
+struct Host : Ranks {
+  Host() : Ranks("host") {}
+};
+
+struct Cuda : Ranks {
+  Cuda() : Ranks("cuda") {}
+};
+
+void check_shipped_specs(const Ranks& ranks) {
+  Words small;
+  Words large;
+  for (const char* folder : {"specs/functions", "specs/features", "specs/bugs", "specs/paddle"}) {
+    for (const std::string& file : spec_files(folder))
+      (file.find("vocab-ce") == std::string::npos ? small : large).push_back(file);
+  }
+  // The spec with the most ranks comes first, so that one set of processes serves them all.
+  ranks.check_passes(Words{"specs/models/llama-4d.yaml", "specs/models/llama-uneven.yaml"} + small);
+  ranks.check_passes(large + Words{"--set", "vars.seq=64", "--set", "vars.vocab=301"});
+}
+
+}  // namespace
+
+BOOST_FIXTURE_TEST_SUITE(host, Host)
+
+BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
+BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
+BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
+BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
+
+BOOST_AUTO_TEST_CASE(it_joins_mpirun) {
+  check_launcher({"mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated",
+                  "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", "4"});
+}
+
+BOOST_AUTO_TEST_CASE(no_rank_outlives_the_program) {
+  BOOST_TEST(interrupt("INT").status == 130);
+  BOOST_TEST(interrupt("KILL").status == 137);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(cuda, Cuda)
+
+BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
+BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
+BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
+BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
+
+BOOST_AUTO_TEST_CASE(every_type_passes_with_two_streams_and_empty_shards) {
+  const std::string sweep = folder.write("sweep.yaml", R"yaml(
+include: [mlp.yaml]
+mesh: [dp: 3, tp: 2]
+params: {w1: "normal([4, 1])", w2: "normal([1, 4])"}
+sharding: {axis: dp, level: 0}
+runtime: {streams: 2}
+sweep: {dtype: [float64, float32, bfloat16, float16], sharding.level: [0, 1, 3]}
+)yaml");
+  check_passes({sweep});
+}
+
+BOOST_AUTO_TEST_CASE(the_double_catches_each_mistake_that_a_backend_could_make) {
+  const std::string spec = folder.write("broadcast.yaml", R"yaml(
+include: [mlp.yaml]
+runtime: {streams: 2}
+train:
+  before:
+    - shared: {local: [same: "broadcast(x, tp, root=1)"], out: {dp: shard(0)}}
+)yaml");
+  check_passes({spec});
+  for (const auto& [fault, says] : {std::pair("missing_wait", "before its allocation"),
+                                    {"host_pointer", "is given a host pointer"},
+                                    {"wrong_count", "not finite"},
+                                    {"wrong_count@1", "calls disagree"},
+                                    {"wrong_type", "not finite"},
+                                    {"wrong_type@1", "calls disagree"},
+                                    {"swapped_dims", "CUBLAS_STATUS_INVALID_VALUE"},
+                                    {"global_root", "3 is not in a group of 2"}}) {
+    const JobOutcome outcome = run({"run", spec}, plant(fault));
+    BOOST_TEST(outcome.status == 1, fault + outcome.words());
+    CHECK_CONTAINS(outcome.out, says);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_whose_kernel_never_ends_is_found_through_the_waits_of_others) {
+  const JobOutcome outcome = run({"run", mlp, "--timeout", "3"}, plant("endless_kernel@2"));
+  BOOST_TEST(outcome.ranks == std::vector{2}, outcome.words());
+  CHECK_CONTAINS(outcome.out, "rank 2 stalled");
+  CHECK_CONTAINS(outcome.out, "rank 3: in all_reduce of 16 float64");
+}
+
+BOOST_AUTO_TEST_CASE(a_spec_that_would_hang_never_reaches_the_backend) {
+  const JobOutcome outcome =
+      run({"run", "specs/bugs/both-peers-send-first/bug.yaml"}, {"SHARDCHECK_DOUBLE_GPUS=0"});
+  BOOST_TEST(outcome.status == 0, outcome.words());
+  CHECK_CONTAINS(outcome.out, "in a cycle");
+}
+
+BOOST_AUTO_TEST_CASE(no_driver_too_few_gpus_or_too_little_memory_is_status_3) {
+  for (const auto& [variable, says] :
+       {std::pair("SHARDCHECK_DOUBLE_GPUS=0", "no NVIDIA driver"),
+        {"SHARDCHECK_DOUBLE_GPUS=3", "too few GPUs for 4 ranks"},
+        {"SHARDCHECK_DOUBLE_MEMORY=300", "too little device memory"}}) {
+    const JobOutcome outcome = run({"run", mlp}, {variable});
+    BOOST_TEST(outcome.status == 3, outcome.words());
+    CHECK_CONTAINS(outcome.out, says);
+  }
+  const JobOutcome shared = run({"run", mlp, "--share-gpus"}, {"SHARDCHECK_DOUBLE_GPUS=1"});
+  BOOST_TEST(shared.status == 0, shared.words());
+  CHECK_CONTAINS(shared.out, "sharing 1 GPU");
+}
+
+BOOST_AUTO_TEST_CASE(no_rank_outlives_the_program) {
+  const JobOutcome outcome = interrupt("INT");
+  BOOST_TEST(outcome.status == 130);
+  CHECK_CONTAINS(outcome.err, "ending the job on signal 2");
+  BOOST_TEST(interrupt("KILL").status == 137);
+}
+
+BOOST_AUTO_TEST_CASE(it_joins_slurm_over_tcp) {
+  // A stand-in for srun. With no count of the ranks on this machine, they meet at its address.
+  check_launcher({"sh", "-c", R"(
+    export SLURM_NTASKS=4 SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NODELIST=localhost
+    for rank in 1 2 3; do SLURM_PROCID=$rank SLURM_LOCALID=$rank "$@" & done
+    SLURM_PROCID=0 SLURM_LOCALID=0 "$@"; status=$?; wait; exit $status)",
+                  "sh"});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(torchrun, Cuda)
+
+BOOST_AUTO_TEST_CASE(the_cuda_backend_joins_it) {
+  const char* program = std::getenv("SHARDCHECK_TORCHRUN");
+  check_launcher({program ? program : "torchrun", "--nproc-per-node=4", "--rdzv-backend=c10d",
+                  "--rdzv-endpoint=localhost:0", "--local-addr=localhost", "--no-python"});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(bundle, Cuda)
+
+BOOST_AUTO_TEST_CASE(it_is_small_and_needs_only_the_runtimes_cuda_and_nccl) {
+  namespace fs = std::filesystem;
+  const std::string bundle = folder.path("bundle");
+  const Outcome made = run_command({"scripts/gpu-bundle", build_path(""), bundle});
+  BOOST_TEST_REQUIRE(made.status == 0, made.err);
+  uintmax_t bytes = 0;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(bundle))
+    bytes += entry.is_regular_file() ? entry.file_size() : 0;
+  BOOST_TEST(bytes < 50U << 20);
+  Words allowed{"linux-vdso", "ld-linux", "libc.",  "libm.",      "libstdc++",
+                "libgcc_s",   "libdl.",   "librt.", "libpthread."};
+  for (const char* file : {"/build/shardcheck", "/build/libshardcheck_cuda.so"}) {
+    const Outcome needs = run_command({"ldd", bundle + file});
+    CHECK_CONTAINS(needs.out, "libc.");
+    for (const std::string& line : split(needs.out, '\n')) {
+      const auto is_named = [&](const std::string& name) { return line.find(name) != line.npos; };
+      BOOST_TEST((line.empty() || std::ranges::any_of(allowed, is_named)), file + line);
+    }
+    allowed = allowed + Words{"libcublas", "libnccl"};
+  }
+  // The module loads against the real libraries, and finds no GPU.
+  const Outcome real = run_command({"env", "CUDA_VISIBLE_DEVICES=", bundle + "/build/shardcheck",
+                                    "run", mlp, "--backend", "cuda"});
+  BOOST_TEST(real.status == 3);
+  CHECK_CONTAINS(real.out, "there is no");
+}
+
+BOOST_AUTO_TEST_CASE(the_script_for_a_gpu_machine_reports_a_pass_a_fault_and_no_gpu) {
+  namespace fs = std::filesystem;
+  const std::string report = folder.path("report.txt");
+  const auto script = [&](const std::string& variable) {
+    return run_command({"env", "TMPDIR=" + folder.path(""), "SHARDCHECK_DOUBLE_GPUS=1", variable,
+                        "scripts/gpu-check", "--program", build_path("tests/shardcheck_double"),
+                        "--report", report, "--bytes", "4KiB", "--ranks", "2", mlp});
+  };
+  BOOST_TEST(script("SHARDCHECK_PLANT=").status == 0);
+  CHECK_CONTAINS(read_file(report, SIZE_MAX), "verdict: passed");
+  BOOST_TEST(script("SHARDCHECK_PLANT=error@1").status == 1);
+  CHECK_CONTAINS(read_file(report, SIZE_MAX), "rank 1 failed");
+  BOOST_TEST(script("SHARDCHECK_DOUBLE_GPUS=0").status == 3);
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace shardcheck::testing

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <cstddef>
+#include <functional>
+#include <string>
+#include <string_view>
+
+// A double of the CUDA runtime, cuBLAS and NCCL, as harsh as the hardware: device memory starts as
+// NaN and cannot be touched by the host, and work runs only when its stream is asked about.
+//
+//   SHARDCHECK_DOUBLE_GPUS    how many it shows (64); with 0 there is no driver
+//   SHARDCHECK_DOUBLE_MEMORY  the bytes of each
+//   SHARDCHECK_PLANT          FAULT, or FAULT@RANK: see the uses of `planted`
+namespace shardcheck::test_double {
+
+/// What the hardware would punish. Thrown by queued work, it fails the device for good.
+struct Violation {
+  std::string what;
+};
+
+int64_t setting(const char* variable, int64_t otherwise);
+
+/// Whether this rank is to show that fault.
+bool planted(std::string_view fault);
+int global_rank();
+int chosen_gpu();
+
+/// `work` is called until it says that it is done; only then may device memory be touched.
+void enqueue(cudaStream_t stream, std::function<bool()> work);
+
+/// For queued work: throws a Violation unless the bytes lie in one live allocation.
+void require_device_memory(const void* start, int64_t bytes, const char* user);
+
+}  // namespace shardcheck::test_double

@@ -1,0 +1,184 @@
+#include <filesystem>
+#include <map>
+
+#include "checker/check.hpp"
+#include "core/call_log.hpp"
+#include "real/conform/suspects.hpp"
+#include "real/job/launcher.hpp"
+#include "real/job/progress.hpp"
+#include "real/job/protocol.hpp"
+#include "sim/simulator.hpp"
+#include "tests/real/jobs.hpp"
+
+namespace shardcheck::testing {
+namespace {
+
+using namespace real;
+using Variables = std::map<std::string, std::string>;
+
+std::optional<Launch> launch_of(Variables variables, const std::string& rendezvous = "") {
+  return find_launch([&](const char* name) { return variables[name]; }, rendezvous);
+}
+
+const Variables slurm{{"SLURM_PROCID", "9"},  {"SLURM_NTASKS", "16"},
+                      {"SLURM_LOCALID", "1"}, {"SLURM_JOB_ID", "77"},
+                      {"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NODELIST", "gpu[07-08,12],big1"}};
+
+Variables with(Variables variables, const Variables& changes) {
+  for (const auto& [name, value] : changes) variables[name] = value;
+  return variables;
+}
+
+// The simulator, but that rank 1 says that it made its last call twice.
+class Stutterer final : public Backend {
+ public:
+  std::string_view name() const override { return "stutterer"; }
+  std::unique_ptr<Run> start(const MeshProgram& program) override {
+    auto run = std::make_unique<Stuttering>();
+    run->inner = simulator_.start(program);
+    run->calls = CallLogger(program).planned(1, 0);
+    run->calls.push_back(run->calls.back());
+    return run;
+  }
+
+ private:
+  struct Stuttering final : Run {
+    void step(Data& data, Sink& sink) override { inner->step(data, sink); }
+    const std::vector<RecordedCall>* issued_calls(int rank) const override {
+      return rank == 1 ? &calls : nullptr;
+    }
+
+    std::unique_ptr<Run> inner;
+    std::vector<RecordedCall> calls;
+  };
+
+  EigenSimulator simulator_;
+};
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(parts)
+
+BOOST_AUTO_TEST_CASE(the_innermost_launcher_gives_the_rank_and_the_address) {
+  const Launch srun = launch_of(slurm).value();
+  BOOST_TEST(text("{} {} {} {}", srun.launcher, srun.rank, srun.size, srun.local_rank) ==
+             "srun 9 16 1");
+  BOOST_TEST(srun.address.starts_with("gpu07:2"));
+  BOOST_TEST(launch_of(with(slurm, {{"SLURM_STEP_ID", "1"}})).value().address != srun.address);
+  BOOST_TEST(launch_of(slurm, "head:4000").value().address == "head:4000");
+
+  const Variables torch = with(slurm, {{"RANK", "3"},
+                                       {"WORLD_SIZE", "8"},
+                                       {"LOCAL_RANK", "3"},
+                                       {"LOCAL_WORLD_SIZE", "4"},
+                                       {"MASTER_ADDR", "head"},
+                                       {"MASTER_PORT", "29500"}});
+  BOOST_TEST(launch_of(torch).value().rank == 3);
+  BOOST_TEST(launch_of(torch).value().address.starts_with("head:"));
+  BOOST_TEST(launch_of(torch).value().address != "head:29500");
+  BOOST_TEST(launch_of(with(torch, {{"LOCAL_WORLD_SIZE", "8"}})).value().address.starts_with('@'));
+
+  const Launch paddle = launch_of({{"PADDLE_TRAINER_ID", "1"},
+                                   {"PADDLE_TRAINERS_NUM", "2"},
+                                   {"PADDLE_RANK_IN_NODE", "0"},
+                                   {"FLAGS_selected_gpus", "5"},
+                                   {"PADDLE_TRAINER_ENDPOINTS", "first:6170,second:6170"}})
+                            .value();
+  BOOST_TEST(paddle.local_rank == 5);
+  BOOST_TEST(paddle.address.starts_with("first:"));
+}
+
+BOOST_AUTO_TEST_CASE(a_batch_script_is_no_launcher_and_nonsense_is_refused) {
+  BOOST_TEST(!launch_of({}));
+  BOOST_TEST(!launch_of(with(slurm, {{"SLURM_STEP_ID", ""}})));
+  BOOST_TEST(!launch_of(with(slurm, {{"SLURM_STEP_ID", "4294967290"}})));
+  BOOST_CHECK_THROW(launch_of(with(slurm, {{"SLURM_PROCID", "16"}})), InputError);
+  BOOST_CHECK_THROW(launch_of(with(slurm, {{"SLURM_NTASKS", "many"}})), InputError);
+  BOOST_CHECK_THROW(launch_of(slurm, "head"), InputError);
+  BOOST_TEST(first_slurm_host("rack[2,4]-n[010-020],login") == "rack2-n010");
+}
+
+BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_message_is_refused) {
+  const Compiled compiled = compile(
+      read_spec(load_document(source_path("specs/functions/layers.yaml")), "specs/layers.yaml"));
+  const Program& sent = compiled.mesh.program(0);
+  const std::string bytes = encode(command::Load{{}, {}, {}, compiled.mesh.mesh, sent});
+  const auto arrived = std::get<command::Load>(decode_command(bytes));
+  BOOST_TEST((arrived.mesh == compiled.mesh.mesh));
+  BOOST_TEST(arrived.program.freed == sent.freed);
+  BOOST_TEST_REQUIRE(arrived.program.instructions.size() == sent.instructions.size());
+  for (size_t i = 0; i < sent.instructions.size(); ++i) {
+    // A literal is equal only to the very same tensor.
+    const auto* op = std::get_if<Op>(&sent.instructions[i].action);
+    if (op && std::holds_alternative<op::Literal>(*op)) continue;
+    BOOST_TEST((arrived.program.instructions[i].action == sent.instructions[i].action));
+  }
+  BOOST_CHECK_THROW(decode_command(bytes.substr(0, bytes.size() / 2)), std::runtime_error);
+}
+
+BOOST_AUTO_TEST_CASE(waits_are_followed_across_groups_to_the_rank_that_waits_for_nobody) {
+  const auto call_in = [](Group group) {
+    return RecordedCall{"barrier", std::make_shared<const Group>(std::move(group))};
+  };
+  Progress progress(4);
+  for (int rank = 0; rank < 4; ++rank) progress.begin(rank, "computing");
+  progress.entered(0, call_in({0, 1}));
+  progress.entered(1, call_in({1, 3}));
+  BOOST_TEST(progress.laggards() == std::vector{3});
+  progress.entered(3, call_in({1, 3}));
+  BOOST_TEST(progress.laggards() == std::vector{1});
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_a_rank_made_and_the_plan_lacks_fails_the_run) {
+  const Ranks ranks("host");
+  EigenSimulator simulator;
+  Stutterer backend;
+  const Result result =
+      check_document(load_document(ranks.mlp), ranks.mlp, {}, {simulator, &backend});
+  BOOST_TEST_REQUIRE(result.status == Status::fail);
+  BOOST_TEST(result.findings[0].kind == FindingKind::sequence);
+  BOOST_TEST(result.findings[0].ranks == std::vector{1});
+}
+
+BOOST_AUTO_TEST_CASE(conform_blames_the_fewest_ranks_that_explain_every_wrong_result) {
+  const Group all{0, 1, 2, 3};
+  BOOST_TEST(blame_for({{"", 1, all}, {"", 1, {0, 1}}}).ranks == std::vector{1});
+  BOOST_TEST(blame_for({{"", 0, all}, {"", 3, {2, 3}}, {"", 0, {2, 0}}}).ranks == std::vector{2});
+  BOOST_TEST(blame_for({{"", 0, all}, {"", 3, {1, 3}}}).ranks == (std::vector{1, 3}));
+}
+
+BOOST_AUTO_TEST_CASE(conform_names_a_slow_rank_or_pair_but_not_the_network_between_machines) {
+  const auto slow_where = [](bool (*is_slow)(int, int)) {
+    std::vector<PairSpeed> pairs;
+    for (int from = 0; from < 8; ++from) {
+      for (int to = 0; to < 8; ++to) {
+        const bool crosses = from / 4 != to / 4;
+        const double usual = crosses ? 1e10 : 2e11;
+        if (from != to) pairs.push_back({from, to, crosses, is_slow(from, to) ? usual / 9 : usual});
+      }
+    }
+    return join(slow_links(pairs), "\n");
+  };
+  BOOST_TEST(slow_where([](int, int) { return false; }).empty());
+  BOOST_TEST(slow_where([](int from, int to) { return from == 5 || to == 5; }) ==
+             "rank 5 is slow: 14 of its 14 transfers are under 1/4 of the median");
+  CHECK_CONTAINS(slow_where([](int from, int to) { return from == 1 && to == 2; }),
+                 "from rank 1 to rank 2 is slow");
+}
+
+BOOST_AUTO_TEST_CASE(the_program_starts_without_its_modules_and_says_what_it_lacks) {
+  const Ranks ranks("cuda");
+  const std::string alone = ranks.folder.path("shardcheck");
+  std::filesystem::copy_file(build_path("shardcheck"), alone);
+  BOOST_TEST(run_command({alone, "run", ranks.mlp}).status == 0);
+  for (const char* says : {"built without", "needs CUDA and NCCL:"}) {
+    const Outcome outcome = run_command({alone, "run", ranks.mlp, "--backend", "cuda"});
+    BOOST_TEST(outcome.status == 3);
+    CHECK_CONTAINS(unwrapped(outcome.out), says);
+    ranks.folder.write("libshardcheck_cuda.so", "not loadable");
+  }
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+}  // namespace shardcheck::testing
