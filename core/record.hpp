@@ -45,6 +45,7 @@ struct RecordedCall {
 
   int step = 0;
   std::string communicator = {};  ///< The group's name, if it has one.
+  std::string axis = {};          ///< What findings call the group.
   SourceLine source = {};
   std::string serves = {};
   std::string phase = {};
@@ -71,6 +72,10 @@ struct RecordedPiece {
   std::optional<int64_t> order = {};
   double rounding = 0;
   SourceLine source = {};
+
+  Axes unknown_axes = {};  ///< On these, `placement` says nothing.
+  bool is_optional = false;
+  DType precision = DType::float64;
 
   std::string key() const { return variant.empty() ? name : name + " " + variant; }
 };

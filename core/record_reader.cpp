@@ -114,7 +114,7 @@ void place_on_axis(const std::string& written, int axis, Placement& placement) {
   placement.cuts[(numbers[0] + ndim) % ndim].push_back({axis, blocks, kind == "zigzag"});
 }
 
-Placement read_placement(const Field& line, int ndim, const Mesh& mesh) {
+Placement read_placement(const Field& line, int ndim, const Mesh& mesh, Axes& unknown) {
   Placement placement = Placement::replicated(ndim);
   if (line["divisor"]) placement.divisor = line["divisor"].integer(1, most_elements);
   if (!line["placement"]) return placement;
@@ -128,7 +128,11 @@ Placement read_placement(const Field& line, int ndim, const Mesh& mesh) {
   for (int axis = 0; axis < mesh.axis_count(); ++axis) order.push_back(axis);
   for (const int axis : order) {
     const Field entry = line["placement"][mesh.name(axis).c_str()];
-    if (entry && placement.is_replicated_on(axis)) place_on_axis(entry.word(), axis, placement);
+    if (entry && entry.word() == "unknown") {
+      if (mesh.size(axis) > 1) insert_sorted(unknown, axis);
+    } else if (entry && placement.is_replicated_on(axis)) {
+      place_on_axis(entry.word(), axis, placement);
+    }
     if (mesh.size(axis) == 1) placement.replicate(axis);
   }
   return placement;
@@ -240,7 +244,9 @@ class RankReader {
         throw InputError(text("steps count up from 0, so this must be step {}", own_.steps));
       ++own_.steps;
     } else if (event == "group") {
-      named_groups_[line["name"].word()] = read_ranks(line["ranks"]);
+      const std::string name = line["name"].word();
+      named_groups_[name] = read_ranks(line["ranks"]);
+      axis_of_group_[name] = line["axis"].word_or(name.c_str());
     } else if (event == "begin_batch") {
       batch_start_ = own_.calls.size();
     } else if (event == "end_batch") {
@@ -296,6 +302,7 @@ class RankReader {
                    {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"}))
       throw InputError(text("there is no op `{}`", call.op.substr(0, 40)));
     call.group = read_group(line["group"], call.communicator);
+    if (!call.communicator.empty()) call.axis = axis_of_group_.at(call.communicator);
     if (!contains(*call.group, rank_))
       throw InputError(text("rank {} is not in the group of its own call", rank_));
     if (call.op != "barrier") {
@@ -340,8 +347,15 @@ class RankReader {
     if (line["microbatch"]) piece.microbatch = int(line["microbatch"].integer(0, INT32_MAX - 1));
     piece.variant = line["variant"].word_or("");
     if (line["shape"]) check_shape(piece.whole.emplace(line["shape"].integers(most_elements)));
-    piece.placement = read_placement(
-        line, piece.whole ? int(piece.whole->size()) : piece.values.ndim(), record_.mesh);
+    piece.placement =
+        read_placement(line, piece.whole ? int(piece.whole->size()) : piece.values.ndim(),
+                       record_.mesh, piece.unknown_axes);
+    piece.is_optional = line["optional"].flag_or(false);
+    if (line["precision"]) {
+      piece.precision = parse_dtype(line["precision"].word()).value_or(DType::int64);
+      if (!is_floating(piece.precision))
+        throw InputError("`precision` must be a floating type, such as float32");
+    }
     if (line["order"]) piece.order = line["order"].integer(INT64_MIN, INT64_MAX);
     if (line["rounding"])
       piece.rounding = line["rounding"].as(&Json::is_number, "a number").get<double>();
@@ -379,6 +393,7 @@ class RankReader {
   bool has_header_ = false;
   std::optional<size_t> batch_start_;
   std::map<std::string, SharedRanks> named_groups_;
+  std::map<std::string, std::string> axis_of_group_;
   std::map<int64_t, size_t> call_of_id_;
 };
 

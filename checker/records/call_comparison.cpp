@@ -146,7 +146,7 @@ void CallComparison::add_rank(int rank, std::span<const RecordedCall> wanted_cal
   finding.tensor = call.phase == "backward" && !call.serves.empty() ? text("grad({})", call.serves)
                                                                     : call.serves;
   if (call.step != set_up_step) finding.step = call.step;
-  finding.axis = call.communicator;
+  finding.axis = call.axis.empty() ? call.communicator : call.axis;
   earliest_ = std::move(finding);
 }
 

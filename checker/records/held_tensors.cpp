@@ -70,7 +70,21 @@ bool blocks_divide(const Watch& watch, const Mesh& mesh) {
   return true;
 }
 
+void survey(HeldTensor& held) {
+  if (!held.first->whole) work_out_shape(held);
+  survey_holders(held);
+  held.fits = !held.has_shape || (blocks_divide(held.watch, *held.pieces.mesh) &&
+                                  held.pieces.fit(held.watch.type.shape, held.watch.placement));
+}
+
 }  // namespace
+
+HeldTensor HeldTensor::placed(const Placement& placement) const {
+  HeldTensor held{first, watch, pieces, rounding, precision};
+  held.watch.placement = placement;
+  survey(held);
+  return held;
+}
 
 TensorId HeldTensor::id() const {
   return {first->step + (first->updated ? 1 : 0), first->key(), first->microbatch.value_or(-1)};
@@ -97,19 +111,24 @@ std::vector<HeldTensor> held_tensors(const Record& record) {
                        {&record.mesh, std::vector<Tensor>(record.mesh.rank_count())}});
       }
       HeldTensor& held = all[entry->second];
-      if (piece.whole != held.first->whole || piece.placement != held.first->placement) {
+      if (piece.whole != held.first->whole || piece.placement != held.first->placement ||
+          piece.unknown_axes != held.first->unknown_axes) {
         throw InputError(text("ranks {} and {} give `{}` different shapes or placements in step {}",
                               held.pieces.first_holder(), rank, piece.key(), piece.step));
       }
       held.pieces.of_rank[rank] = piece.values;
+      if (piece.values.ndim() != held.first->values.ndim() && !piece.unknown_axes.empty())
+        throw InputError(text("ranks give `{}` different numbers of dims", piece.key()));
+      if (epsilon(piece.precision) > epsilon(held.precision)) held.precision = piece.precision;
       held.rounding = std::max(held.rounding, piece.rounding);
     }
   }
   for (HeldTensor& held : all) {
-    if (!held.first->whole) work_out_shape(held);
-    survey_holders(held);
-    held.fits = !held.has_shape || (blocks_divide(held.watch, record.mesh) &&
-                                    held.pieces.fit(held.watch.type.shape, held.watch.placement));
+    if (held.first->unknown_axes.empty()) {
+      survey(held);
+    } else {
+      held.has_shape = held.is_whole = held.is_regular = false;
+    }
   }
   std::ranges::stable_sort(all, {}, [](const HeldTensor& held) {
     return std::pair(held.first->step, held.watch.order);

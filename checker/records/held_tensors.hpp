@@ -16,6 +16,7 @@ struct HeldTensor {
   Watch watch = {};
   Pieces pieces = {};
   double rounding = 0;
+  DType precision = DType::float64;  ///< The coarsest that any rank gives.
 
   bool has_shape = true;  ///< Otherwise it was not given, and the pieces are too few to tell.
   bool fits = true;       ///< The pieces have the shapes that the placement gives.
@@ -27,7 +28,13 @@ struct HeldTensor {
   TensorId id() const;
 
   /// Other sides of a comparison may lack it: it depends on how the work was divided.
-  bool is_optional() const { return first->microbatch || !first->variant.empty(); }
+  bool is_optional() const {
+    return first->is_optional || first->microbatch || !first->variant.empty();
+  }
+
+  /// The record does not say how it is placed on some axes, so it is not whole until `placed`.
+  bool is_open() const { return !has_shape && !first->unknown_axes.empty(); }
+  HeldTensor placed(const Placement& placement) const;
 
   /// Null unless it is whole and fits.
   Tensor assembled() const;

@@ -17,7 +17,9 @@ std::optional<double> given_bound(const CompareOptions& options, double magnitud
 
 DType coarsest_type(const std::vector<HeldTensor>& tensors, DType so_far) {
   for (const HeldTensor& held : tensors) {
-    if (epsilon(held.watch.type.dtype) > epsilon(so_far)) so_far = held.watch.type.dtype;
+    for (const DType type : {held.watch.type.dtype, held.precision}) {
+      if (epsilon(type) > epsilon(so_far)) so_far = type;
+    }
   }
   return so_far;
 }

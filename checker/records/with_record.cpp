@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checker/records/open_placement.hpp"
 #include "checker/records/sides.hpp"
 #include "checker/values/rounding.hpp"
 
@@ -55,6 +56,11 @@ class RecordPair {
       if (met.contains(got.id())) continue;
       check_replicas(got, 0, "");
       leave_out_lone(got, second_, first_);
+    }
+    if (result_.findings.empty()) {
+      for (const std::string& name : unplaced_)
+        coverage_.leave_out(name, "they have no placement, and are wrong under any simple one",
+                            true);
     }
     coverage_.tensors = log_.compared();
   }
@@ -119,7 +125,10 @@ class RecordPair {
   void compare(const HeldTensor& wanted, const HeldTensor& got) {
     const std::string why = "the pieces that are here do not make a whole";
     const Tensor expected = wanted.assembled();
+    if (wanted.is_open())
+      return coverage_.leave_out(got.watch.name, first_.name + " gives them no placement", false);
     if (!expected) return coverage_.leave_out(got.watch.name, why, is_complete(first_.record));
+    if (got.is_open()) return compare_open(wanted, got, expected);
     TensorTrial trial(got, expected);
     if (!trial.is_measured() || (!got.is_whole && is_complete(second_.record)))
       coverage_.leave_out(got.watch.name, why, is_complete(second_.record));
@@ -127,7 +136,26 @@ class RecordPair {
     trial.bound = bound_for(trial, wanted.rounding);
     if (!trial.holds() && is_noise(got, trial))
       return coverage_.leave_out(got.watch.name, "the gradient is zero but for rounding", false);
+    // A tensor that surely differs shows that the earlier one was not just placed oddly.
+    if (!trial.holds() && result_.findings.empty() && unexplained_) log_.add(*unexplained_);
     log_.add(trial);
+  }
+
+  // A partial value is right only if something later sums it, which the gradients would show.
+  void compare_open(const HeldTensor& wanted, const HeldTensor& got, const Tensor& expected) {
+    std::vector<HeldTensor> placings =
+        possible_placings(got, expected.shape(), largest_gradients_.contains(wanted.first->step));
+    for (const HeldTensor& placed : placings) {
+      TensorTrial trial(placed, expected);
+      trial.bound = bound_for(trial, wanted.rounding);
+      if (trial.is_measured() && trial.holds()) return log_.add(trial);
+    }
+    if (!result_.findings.empty()) return;
+    if (!unexplained_ && !placings.empty()) {
+      unexplained_.emplace(likeliest_placing_.emplace(std::move(placings[0])), expected);
+      unexplained_->bound = bound_for(*unexplained_, wanted.rounding);
+    }
+    unplaced_.push_back(got.watch.name);
   }
 
   void leave_out_lone(const HeldTensor& held, const Side& own, const Side& other) {
@@ -160,6 +188,9 @@ class RecordPair {
   TrialLog log_;
   std::map<int, double> largest_gradients_;
   std::set<std::string> noisy_gradients_;
+  std::vector<std::string> unplaced_;  // Tensors of unknown placement that nothing has made right.
+  std::optional<HeldTensor> likeliest_placing_;
+  std::optional<TensorTrial> unexplained_;  // The first of those.
 };
 
 }  // namespace

@@ -14,6 +14,7 @@ struct PlannedCall {
   Signature signature;
   int members = 0;
   const Instruction* instruction = nullptr;
+  int global_root = 0;
 };
 
 // The ranks of a group, ascending; or, after -1, a sender and its receiver.
@@ -34,6 +35,8 @@ Lanes planned_lanes(const MeshProgram& plan, int rank) {
     const Call* call = instruction.call();
     if (!call || call->group_size(mesh) == 1) continue;
     PlannedCall planned{program.signature(instruction, mesh), call->group_size(mesh), &instruction};
+    if (call->kind == Collective::broadcast || call->kind == Collective::reduce)
+      planned.global_root = call->members(mesh, rank).at(call->peer);
     const auto add_transfer = [&](Collective kind, int peer) {
       planned.signature.kind = kind;
       const bool sends = kind == Collective::send;
@@ -87,6 +90,7 @@ class PlanCheck {
       return finding;
     }
     std::map<int, std::map<LaneKey, Seen>> seen_of_rank;
+    for (const int rank : job_.ranks_seen) seen_of_rank[rank];
     for (const Group& group : job_.groups) gather(group, seen_of_rank);
     for (auto& [rank, seen] : seen_of_rank) {
       check_rank(rank, seen);
@@ -114,10 +118,16 @@ class PlanCheck {
   };
 
   void gather(const Group& group, std::map<int, std::map<LaneKey, Seen>>& seen_of_rank) {
-    if (group.is_channel ? group.members.size() != 2 : group.ranks().size() < 2) return;
-    const LaneKey key = group.is_channel
-                            ? LaneKey{transfer_mark, group.members[0].rank, group.members[1].rank}
-                            : group.ranks();
+    // A channel's members are its sender and its receiver, of which one may be absent.
+    LaneKey key = group.ranks();
+    if (key.size() < 2 || group.members.empty()) return;
+    if (group.is_channel) {
+      const Member& first = group.members[0];
+      const int other = key[0] == first.rank ? key[1] : key[0];
+      const bool sends = first.calls.empty() ? group.absent.empty()
+                                             : job_.terms[first.calls[0].terms].kind == "send";
+      key = {transfer_mark, sends ? first.rank : other, sends ? other : first.rank};
+    }
     if (!group.is_complete && !is_group_of_plan(key)) {
       job_.doubts.push_back(text("the members of {} are not all known", group.name));
       return;
@@ -142,11 +152,12 @@ class PlanCheck {
     const bool is_gloo_scatter = job_.library == "gloo" &&
                                  want.kind == Collective::reduce_scatter &&
                                  terms.kind == "all_reduce";
-    if (kind_named(terms.kind) != to_string(want.kind) && !is_gloo_scatter) return false;
+    if (terms.kind != to_string(want.kind) && !is_gloo_scatter) return false;
     if (want.kind == Collective::barrier) return true;
     if (!terms.dtype.empty() && terms.dtype != to_string(want.dtype)) return false;
     if (!terms.op.empty() && terms.op != to_string(want.op)) return false;
-    if (terms.root != not_known && terms.root != want.root) return false;
+    const int root = job_.source == "record" ? planned.global_root : want.root;
+    if (terms.root != not_known && terms.root != root) return false;
     // NCCL logs one member's part, and PyTorch both buffers, of which the plan counts the whole.
     const bool is_cut = want.kind == Collective::all_gather ||
                         want.kind == Collective::reduce_scatter ||
@@ -183,12 +194,18 @@ class PlanCheck {
   void check_lane(int rank, Seen& seen, const std::vector<PlannedCall>& planned) {
     std::vector<const TracedCall*>& calls = seen.calls;
     const auto terms = [&](size_t i) -> const Terms& { return job_.terms[calls[i]->terms]; };
-    if (std::ranges::none_of(planned, [](const PlannedCall& call) {
-          return call.signature.kind == Collective::barrier;
-        })) {
-      std::erase_if(calls,
-                    [&](const auto* call) { return job_.terms[call->terms].kind == "barrier"; });
-    }
+    // Barriers move no data, and DDP broadcasts the indices of its buckets when it rebuilds them.
+    const auto has_planned = [&](Collective kind) {
+      return std::ranges::any_of(planned,
+                                 [&](const auto& one) { return one.signature.kind == kind; });
+    };
+    const bool has_barrier = has_planned(Collective::barrier);
+    const bool has_broadcast = has_planned(Collective::broadcast);
+    std::erase_if(calls, [&](const TracedCall* call) {
+      const Terms& own = job_.terms[call->terms];
+      return (own.kind == "barrier" && !has_barrier) ||
+             (own.kind == "broadcast" && own.dtype == "int32" && !has_broadcast);
+    });
     // The calls may begin anywhere in a step if earlier ones are lost, and else after start-up.
     std::vector<std::pair<size_t, size_t>> beginnings{{0, 0}};
     for (size_t phase = 1; seen.begins_late && phase < planned.size(); ++phase)
@@ -247,12 +264,11 @@ class PlanCheck {
 
   Finding planned_finding(const PlannedCall& call, std::string message) const {
     const Origin& origin = plan_.origins[call.instruction->origin];
-    return {
-        .kind = FindingKind::sequence,
-        .message = std::move(message),
-        .location = origin.location,
-        .tensor = origin.phase == Phase::backward ? text("grad({})", origin.serves) : origin.serves,
-        .axis = plan_.mesh.label(call.instruction->call()->axes)};
+    Finding finding{FindingKind::sequence, std::move(message), origin.location};
+    finding.tensor =
+        origin.phase == Phase::backward ? text("grad({})", origin.serves) : origin.serves;
+    finding.axis = plan_.mesh.label(call.instruction->call()->axes);
+    return finding;
   }
 
   void report(int rank, int64_t moment, Finding finding) {

@@ -46,7 +46,8 @@ class HangReader {
           furthest = &member.calls.back();
       }
       for (const Member& member : group.members) {
-        if (!furthest || !lacks(member, *furthest)) continue;
+        const bool is_unseen = member.calls.empty() && member.begins_late;
+        if (!furthest || is_unseen || !lacks(member, *furthest)) continue;
         return text("rank {} lacks {}, which others have finished: its {} may be older",
                     member.rank, call_name(group, furthest->sequence), job_.source);
       }
@@ -159,7 +160,7 @@ class HangReader {
     constexpr size_t most_links = 8;
     std::vector<Link> links = find_cycle(graph_);
     if (links.empty()) return std::nullopt;
-    std::ranges::rotate(links, std::ranges::min_element(links, {}, &Link::rank));
+    std::rotate(links.begin(), std::ranges::min_element(links, {}, &Link::rank), links.end());
     std::vector<std::string> steps;
     std::set<int> ranks;
     for (const Link& link : links) {

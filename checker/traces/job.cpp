@@ -12,6 +12,14 @@ constexpr int64_t greatest_count = int64_t{1} << 61;
 
 }  // namespace
 
+bool Terms::operator<(const Terms& other) const {
+  const auto fields = [](const Terms& of) {
+    return std::tie(of.input_count, of.output_count, of.root, of.counts_may_differ, of.kind,
+                    of.dtype, of.op, of.sent, of.received);
+  };
+  return fields(*this) < fields(other);
+}
+
 std::string to_string(const Terms& terms) {
   std::string words = terms.kind.empty() ? "a call" : terms.kind;
   if (terms.kind == "barrier") return words;
@@ -74,6 +82,10 @@ std::string kind_named(std::string_view name) {
     if (letters.find(spelling) != std::string::npos) return std::string(kind);
   }
   return lower_case(name);
+}
+
+bool has_own_counts(std::string_view kind) {
+  return kind == "all_to_all" || kind == "gather" || kind == "scatter";
 }
 
 }  // namespace shardcheck::traces

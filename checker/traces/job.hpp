@@ -1,9 +1,9 @@
 #pragma once
 
-#include <compare>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <tuple>
 #include <vector>
 
 // The calls of a real job, as far as its dumps, logs or records show them. Unlike a program's, they
@@ -24,17 +24,15 @@ struct Terms {
   std::string op = {};
   int64_t root = not_known;
 
-  /// For all_to_all: the elements for and from each member.
+  /// The elements for and from each member, where the source has them.
   std::vector<int64_t> sent = {};
   std::vector<int64_t> received = {};
 
-  bool is_transfer() const { return kind == "send" || kind == "recv"; }
+  bool counts_may_differ = false;  ///< Members may rightly pass different numbers of elements.
 
-  /// Whether members may rightly pass different numbers of elements.
-  bool has_own_counts() const {
-    return kind == "all_to_all" || kind == "gather" || kind == "scatter" || kind == "barrier";
-  }
-  std::strong_ordering operator<=>(const Terms&) const = default;
+  bool is_transfer() const { return kind == "send" || kind == "recv"; }
+  bool operator==(const Terms&) const = default;
+  bool operator<(const Terms& other) const;
 };
 
 /// "all_reduce of 12 float32, op=sum"
@@ -44,7 +42,9 @@ std::string to_string(const Terms& terms);
 struct Site {
   std::string file = {};
   int64_t line = 0;
-  std::strong_ordering operator<=>(const Site&) const = default;
+  bool operator<(const Site& other) const {
+    return std::tie(line, file) < std::tie(other.line, other.file);
+  }
 };
 
 /// Numbers equal values alike, from 0 for the default value. A job has millions of calls, but few
@@ -125,6 +125,7 @@ struct Job {
   std::string source;  ///< What one rank leaves behind: "dump", "log" or "record".
   std::string library = {};
   int rank_count = 0;
+  std::vector<int> ranks_seen = {};  ///< Those known to have made no calls but the ones in groups.
   std::vector<Group> groups = {};
   Numbering<Terms> terms = {};
   Numbering<Site> sites = {};
@@ -142,5 +143,8 @@ int64_t capped_sum(int64_t a, int64_t b);
 
 /// Our name for a collective that PyTorch calls `_all_gather_base`, `ALLGATHER` or the like.
 std::string kind_named(std::string_view name);
+
+/// Whether the sizes that PyTorch reports for this kind of call are each member's own.
+bool has_own_counts(std::string_view kind);
 
 }  // namespace shardcheck::traces

@@ -30,8 +30,9 @@ std::optional<Difference> difference(const Terms& a, const Terms& b) {
     return {{"kind", "Make every rank of the group make the same calls in the same order."}};
   if (a.kind == "barrier") return std::nullopt;
   if (differ(a.dtype, b.dtype, {})) return {{"type", "Cast the tensor to one type on every rank."}};
-  if (!a.has_own_counts() && (differ(a.input_count, b.input_count, not_known) ||
-                              differ(a.output_count, b.output_count, not_known))) {
+  if (!a.counts_may_differ && (a.sent != b.sent || a.received != b.received ||
+                               differ(a.input_count, b.input_count, not_known) ||
+                               differ(a.output_count, b.output_count, not_known))) {
     return {{"count", are_transfers ? "Receive into a tensor of the size that is sent."
                                     : "If these are one call, pad the tensor to one size on every "
                                       "rank. If not, some rank has skipped or reordered a call."}};

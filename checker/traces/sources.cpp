@@ -53,6 +53,11 @@ std::vector<File> files_in(const std::vector<std::string>& paths) {
   return files;
 }
 
+bool is_record(const std::string& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored) && !ranks_with_files(path, ".jsonl").empty();
+}
+
 std::string next_block(std::ifstream& stream, const std::string& path) {
   std::string block(block_size, '\0');
   stream.read(block.data(), block_size);
@@ -109,6 +114,12 @@ std::optional<Dump> read_dump_file(const File& file) {
 
 Sources read_sources(const std::vector<std::string>& paths) {
   Sources sources;
+  if (std::ranges::any_of(paths, is_record)) {
+    if (paths.size() > 1) throw InputError("a record is traced alone, with no other path");
+    sources.record = read_record(paths[0]);
+    if (!sources.record->has_calls) throw Unavailable(paths[0] + " is a record with no calls");
+    return sources;
+  }
   std::vector<File> dump_files;
   LogReader reader;
   for (const File& file : files_in(paths)) {

@@ -5,6 +5,7 @@
 
 #include "checker/traces/dumps/dump.hpp"
 #include "checker/traces/logs/log.hpp"
+#include "core/record.hpp"
 
 namespace shardcheck::traces {
 
@@ -12,11 +13,12 @@ namespace shardcheck::traces {
 struct Sources {
   std::vector<Dump> dumps;
   Log log;
+  std::optional<Record> record;
   std::vector<std::string> skipped;  ///< Files in a folder that are neither dumps nor text.
 };
 
 /// Reads files, and the files beneath folders, telling dumps from logs by their first bytes.
-/// Throws InputError.
+/// A lone folder may also be a record. Throws InputError.
 Sources read_sources(const std::vector<std::string>& paths);
 
 }  // namespace shardcheck::traces

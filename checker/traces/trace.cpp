@@ -5,6 +5,7 @@
 #include "checker/traces/against_plan.hpp"
 #include "checker/traces/hang.hpp"
 #include "checker/traces/mismatches.hpp"
+#include "checker/traces/replay.hpp"
 
 namespace shardcheck::traces {
 namespace {
@@ -37,8 +38,9 @@ void add_few(std::vector<std::string>& all, const std::vector<std::string>& more
 void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   // From the most to the least exact. They tell of one job, so the first with a finding speaks.
   std::vector<Job> jobs;
-  const bool has_dumps = !sources.dumps.empty();
-  if (has_dumps) jobs.push_back(job_of_dumps(std::move(sources.dumps)));
+  const std::optional<Record>& record = sources.record;
+  if (record) jobs.push_back(job_of_record(*record, Ordering::nccl));
+  if (!sources.dumps.empty()) jobs.push_back(job_of_dumps(std::move(sources.dumps)));
   if (!sources.log.handles.empty()) jobs.push_back(job_of_nccl_lines(sources.log));
   const size_t jobs_with_every_call = jobs.size();
   if (!sources.log.watchdog.empty()) jobs.push_back(job_of_watchdog_lines(sources.log));
@@ -50,6 +52,12 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
                             result.findings[0].kind == FindingKind::hang &&
                             own[0].kind == FindingKind::mismatch;
     if (result.findings.empty() || tells_more) result.findings = std::move(own);
+  }
+  if (record && !result.findings.empty() && result.findings[0].kind == FindingKind::hang &&
+      !find_hang(job_of_record(*record, Ordering::free)).finding) {
+    result.findings[0].message +=
+        "\nThis hangs under NCCL, which runs a communicator's calls one after another, even "
+        "non-blocking ones. gloo lets it pass.";
   }
   std::vector<std::string> doubts;
   if (plan && jobs_with_every_call > 0) {
@@ -72,6 +80,8 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   }
   if (plan) {
     result.mesh = plan->mesh;
+  } else if (record) {
+    result.mesh = record->mesh;
   } else if (rank_count > 0) {
     result.mesh = Mesh({"ranks"}, {rank_count});
   }
@@ -82,7 +92,9 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
     result.notes.insert(result.notes.begin(), doubts.begin(), doubts.end());
     return;
   }
-  if (compared == 0 && doubts.empty()) {
+  // A record shows every call, so it says something even if it has none, or is held to a plan.
+  const bool may_lack_matches = record && (plan || !record->partial);
+  if (compared == 0 && doubts.empty() && !may_lack_matches) {
     doubts.emplace_back(jobs.empty() ? "the files hold no dump, NCCL call or watchdog timeout"
                                      : "no call is seen on two ranks");
   }
@@ -92,7 +104,8 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
     return;
   }
   result.status = Status::inconclusive;
-  result.error = InputError("no fault shows, but " + join(doubts, "; and "), what_to_collect);
+  result.error =
+      InputError("no fault shows, but " + join(doubts, "; and "), record ? "" : what_to_collect);
 }
 
 }  // namespace shardcheck::traces

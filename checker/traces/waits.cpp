@@ -22,6 +22,7 @@ int64_t last_made_by_all(const Group& group) {
 class WaitFinder {
  public:
   explicit WaitFinder(const Job& job) {
+    for (const Group& group : job.groups) find_last_calls(group);
     for (const Group& group : job.groups) find_first_open_calls(group);
     for (const auto& [rank, calls] : blocked_in_) {
       for (const Placed& placed : calls) add_waiter(rank, placed);
@@ -33,6 +34,15 @@ class WaitFinder {
   WaitGraph graph;
 
  private:
+  void find_last_calls(const Group& group) {
+    for (const Member& member : group.members) {
+      if (member.calls.empty()) continue;
+      Placed& last = graph.last_call_of_rank[member.rank];
+      if (!last.call || last.call->position < member.calls.back().position)
+        last = {&group, &member.calls.back()};
+    }
+  }
+
   void find_first_open_calls(const Group& group) {
     const int64_t made_by_all = last_made_by_all(group);
     const Member* quiet = nullptr;  // Of those with no call in view, the one seen for longest.
@@ -41,13 +51,12 @@ class WaitFinder {
       if (!quiet || member.first_moment < quiet->first_moment) quiet = &member;
     }
     for (const Member& member : group.members) {
-      if (member.calls.empty()) continue;
-      Placed& last = graph.last_call_of_rank[member.rank];
-      if (!last.call || last.call->position < member.calls.back().position)
-        last = {&group, &member.calls.back()};
       const auto open = std::ranges::find_if(member.calls, [&](const TracedCall& call) {
         if (call.progress != Progress::made) return is_unfinished(call.progress);
-        return call.sequence > made_by_all || (quiet && lacks(*quiet, call));
+        if (call.sequence > made_by_all) return true;
+        // Clocks alone cannot tell, as non-blocking calls are made far apart.
+        return quiet && &call == graph.last_call_of_rank.at(member.rank).call &&
+               lacks(*quiet, call);
       });
       if (open == member.calls.end()) continue;
       std::vector<Placed>& first = blocked_in_[member.rank];

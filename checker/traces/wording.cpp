@@ -3,33 +3,17 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/mesh.hpp"
+#include "core/record.hpp"
+#include "core/text.hpp"
 
 namespace shardcheck::traces {
 namespace {
 
-Location locate(const Site& site) {
-  constexpr size_t most_bytes = size_t{64} << 20;
+constexpr int64_t last_line = 1 << 20;
+
+bool is_small_file(const std::string& path) {
   std::error_code failure;
-  if (site.line < 1 || !std::filesystem::is_regular_file(site.file, failure)) return {};
-  const auto size = std::filesystem::file_size(site.file, failure);
-  if (failure || size == 0 || size > most_bytes) return {};
-  SourceFile file{site.file, {}};
-  try {
-    file.text = read_file(site.file, most_bytes);
-  } catch (const InputError&) {
-    return {};  // The message names the site all the same.
-  }
-  size_t start = 0;
-  for (int64_t line = 1; line < site.line; ++line) {
-    start = file.text.find('\n', start);
-    if (start++ == std::string::npos) return {};
-  }
-  start = file.text.find_first_not_of(" \t", start);
-  if (start == std::string::npos) return {};
-  return {std::make_shared<SourceFile>(std::move(file)), start, 1};
+  return std::filesystem::file_size(path, failure) < (uintmax_t{16} << 20);
 }
 
 }  // namespace
@@ -37,7 +21,10 @@ Location locate(const Site& site) {
 Finding finding_about(const Job& job, const Group& group, const TracedCall& call,
                       FindingKind kind) {
   Finding finding{kind};
-  finding.location = locate(job.sites[call.site]);
+  const Site& site = job.sites[call.site];
+  // The text of a log must be there to be quoted; a rank's code may be on another machine.
+  if (site.line > 0 && site.line <= last_line && (job.source != "log" || is_small_file(site.file)))
+    finding.location = locate({site.file, int(site.line)});
   finding.axis = group.axis;
   return finding;
 }
@@ -68,6 +55,7 @@ std::string call_name(const Group& group, int64_t sequence) {
   if (group.is_channel) return "a transfer " + group.name;
   if (group.is_numbered_by_launch)
     return text("opCount {:x} of {}", sequence / calls_per_launch, group.name);
+  if (sequence == 0) return "a call of " + group.name;
   return text("call {} of {}", sequence, group.name);
 }
 

@@ -9,7 +9,7 @@
 
 namespace shardcheck::traces {
 
-/// A finding about `call`, which points to its site if that file can be read here.
+/// A finding about `call`, which points to its site.
 Finding finding_about(const Job& job, const Group& group, const TracedCall& call, FindingKind kind);
 
 /// A line such as "ranks 0-2 wait in ..." for each distinct text, each after a line break.

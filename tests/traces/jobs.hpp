@@ -51,7 +51,7 @@ std::string verdict_of(const Result& result);
 
 #define CHECK_VERDICT(result, expected)                                  \
   do {                                                                   \
-    const ::shardcheck::Result traced = (result);                        \
+    const ::shardcheck::Result& traced = (result);                       \
     BOOST_TEST_INFO(::shardcheck::testing::words_of(traced));            \
     BOOST_TEST(::shardcheck::testing::verdict_of(traced) == (expected)); \
   } while (false)

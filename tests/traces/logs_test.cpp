@@ -103,6 +103,8 @@ BOOST_AUTO_TEST_CASE(a_fragment_is_aligned_by_op_count_only_where_that_rises) {
   };
   CHECK_VERDICT(trace_log(window(1, -1)), "pass");
   CHECK_CONTAINS(words_of(trace_log(window(1, -1))), "a guess");
+  CHECK_VERDICT(trace_log(on_ranks(4, [](int rank) { return init(rank); }) + window(1, -1)),
+                "pass");
   CHECK_VERDICT(trace_log(window(1, 2)), "mismatch 2");
   CHECK_VERDICT(trace_log(window(0, -1)), "inconclusive");
 }
@@ -173,6 +175,17 @@ BOOST_AUTO_TEST_CASE(without_init_groups_of_one_size_are_not_guessed_at) {
                 "inconclusive");
 }
 
+BOOST_AUTO_TEST_CASE(two_communicators_of_all_ranks_pass_if_their_calls_pair_up_and_never_fail) {
+  const auto job = [](int odd) {
+    return on_ranks(2, [&](int rank) {
+      return call(rank, {5, "AllReduce", 8, 2}) +
+             call(rank, {5, "AllGather", rank == odd ? 3 : 4, 2, 0, 0, 1});
+    });
+  };
+  CHECK_VERDICT(trace_log(job(-1)), "pass");
+  CHECK_VERDICT(trace_log(job(1)), "inconclusive");
+}
+
 BOOST_AUTO_TEST_CASE(the_kth_send_matches_the_kth_receive) {
   const std::string start = init(0, 2) + init(1, 2) + call(0, {0, "Send", 8, 2, 1});
   CHECK_VERDICT(trace_log(start + call(1, {0, "Recv", 8, 2, 0})), "pass");
@@ -196,6 +209,8 @@ BOOST_AUTO_TEST_SUITE(watchdog)
 
 BOOST_AUTO_TEST_CASE(one_sequence_number_with_two_calls_is_a_mismatch) {
   const std::string most = timeout(0, 9) + timeout(1, 9) + timeout(3, 9);
+  CHECK_VERDICT(trace_log(timeout(0, 9, "COALESCED", 5) + timeout(1, 9, "COALESCED", 7)),
+                "mismatch");
   CHECK_VERDICT(trace_log(most + timeout(2, 9, "BROADCAST")), "mismatch 2");
   CHECK_VERDICT(trace_log(most + timeout(2, 9, "ALLREDUCE", 1)), "mismatch 2");
   // The exception repeats the line, without the global rank; that is no second vote.
@@ -219,6 +234,7 @@ BOOST_AUTO_TEST_CASE(sizes_that_may_differ_and_calls_of_other_groups_are_a_hang)
 BOOST_AUTO_TEST_CASE(a_silent_rank_is_blamed_only_if_the_log_shows_it_at_all) {
   const std::string waiters = world_timeout(0) + world_timeout(1) + world_timeout(3);
   CHECK_VERDICT(trace_log(waiters), "hang");
+  CHECK_VERDICT(trace_log(waiters + "errors.ChildFailedError: \n"), "hang 2");
   CHECK_VERDICT(trace_log("[rank2]: loading batch 17\n" + waiters), "hang 2");
   CHECK_VERDICT(
       trace_log(
@@ -228,6 +244,16 @@ BOOST_AUTO_TEST_CASE(a_silent_rank_is_blamed_only_if_the_log_shows_it_at_all) {
           "try our best to dump the debug info. Last enqueued NCCL work: 8, last completed "
           "NCCL work: 8.\n"),
       "hang 2");
+}
+
+BOOST_AUTO_TEST_CASE(a_torn_line_gives_only_its_whole_fields) {
+  const std::string whole = timeout(1, 9, "ALLREDUCE", 1234);
+  const std::string torn = whole.substr(0, whole.find("34, ")) + "\n";
+  CHECK_VERDICT(trace_log(timeout(0, 9, "ALLREDUCE", 1234) + torn), "hang");
+  CHECK_VERDICT(trace_log(timeout(0, 9, "BROADCAST", 1234) + torn), "mismatch");
+  CHECK_VERDICT(trace_log("[Rank 1] Watchdog caught collective operation timeout: "
+                          "WorkNCCL(OpType=ALLREDUCE, Timeout(ms)=1800000) ran for 1800100 ms"),
+                "hang");
 }
 
 BOOST_AUTO_TEST_CASE(a_timeout_outweighs_calls_that_agree) {

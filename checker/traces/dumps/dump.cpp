@@ -265,6 +265,7 @@ class DumpReader {
     Terms terms{kind_named(name.substr(0, name.find(' '))),
                 dtype_named(entry.input_dtype.empty() ? entry.output_dtype : entry.input_dtype),
                 entry.input_count, entry.output_count};
+    terms.counts_may_differ = has_own_counts(terms.kind);
     DumpedCall call{{entry.sequence, entry.created, position, 0, entry.site, progress_of(entry)},
                     group_named(entry.group_name)};
     std::string& description = dump_.groups[call.group].description;

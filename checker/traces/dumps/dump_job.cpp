@@ -86,6 +86,7 @@ class JobBuilder {
 
   void take_calls(const Dump& dump) {
     job.rank_count = std::max(job.rank_count, dump.rank + 1);
+    if (!dump.has_wrapped) job.ranks_seen.push_back(dump.rank);
     if (!dump.library.empty()) job.library = dump.library;
     std::vector<int> groups;
     std::vector<bool> is_member;

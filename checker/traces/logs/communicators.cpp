@@ -73,6 +73,20 @@ class CastFinder {
     return int64_t(owners.size()) <= communicator.size;
   }
 
+  // For ranks that are each in several communicators of all of them.
+  bool add_in_order_of_use(const Communicator& mixed) {
+    std::map<Header, size_t> used;
+    std::vector<Communicator> parts;
+    for (const Handle* handle : mixed.handles) {
+      const size_t part = used[owner(handle)]++;
+      if (part == parts.size()) parts.push_back({{}, mixed.size, true});
+      parts[part].handles.push_back(handle);
+    }
+    if (!std::ranges::all_of(parts, &Communicator::is_whole)) return false;
+    cast.communicators.insert(cast.communicators.end(), parts.begin(), parts.end());
+    return true;
+  }
+
   void add(const Communicator& communicator) {
     const Handle& first = *communicator.handles[0];
     if (can_be_one(communicator)) {
@@ -83,6 +97,9 @@ class CastFinder {
                  "so they are taken as one",
                  communicator.size));
       }
+    } else if (!first.has_init() && add_in_order_of_use(communicator)) {
+      job_.notes.push_back(text("a guess: communicators of {} ranks are paired by their first use",
+                                communicator.size));
     } else if (std::ranges::any_of(communicator.handles,
                                    [](const Handle* handle) { return !handle->calls.empty(); })) {
       job_.doubts.push_back(

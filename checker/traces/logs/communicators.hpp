@@ -8,6 +8,7 @@ namespace shardcheck::traces {
 struct Communicator {
   std::vector<const Handle*> handles;
   int64_t size = 0;
+  bool is_unsure = false;  ///< Calls that differ would only show that the handles are not one's.
 
   bool is_whole() const { return int64_t(handles.size()) == size; }
 };

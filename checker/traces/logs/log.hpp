@@ -13,7 +13,9 @@ struct Header {
   std::string host = {};
   int64_t pid = 0;
   int64_t device = 0;
-  std::strong_ordering operator<=>(const Header&) const = default;
+  bool operator<(const Header& other) const {
+    return std::tie(host, pid, device) < std::tie(other.host, other.pid, other.device);
+  }
 };
 
 /// A call, as NCCL logs it when it is made.
@@ -57,7 +59,7 @@ struct WatchdogLine {
   bool is_world = false;
   bool is_group_name_local = false;  ///< Other processes may use it for another group.
 
-  int64_t failed = not_known;  ///< The sequence number of the call that timed out.
+  int64_t failed = not_known;  ///< The number of the call that timed out; 0 if not given.
   int terms = 0;
   int64_t last_enqueued = not_known;
   int64_t last_completed = not_known;
@@ -72,6 +74,7 @@ struct Log {
   Numbering<Terms> terms;
   Numbering<Site> sites;
 
+  bool has_launchers_end = false;  ///< torchrun's last words, which follow all that its ranks say.
   int64_t torn_calls = 0;
   std::string late_warning;  ///< NCCL's first warning after the first call, with its place.
 };

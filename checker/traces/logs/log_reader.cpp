@@ -38,8 +38,6 @@ std::optional<Terms> terms_of_call(std::string_view name, std::string_view field
   if (has(name, "Reduce") && size_t(op) < ops.size()) terms.op = ops[op];
   if (name == "Broadcast" || name == "Reduce" || name == "Gather" || name == "Scatter")
     terms.root = root;
-  // NCCL's own all-to-all, gather and scatter take one count, which must agree.
-  if (terms.has_own_counts()) terms.kind = name;
   return terms;
 }
 
@@ -47,10 +45,11 @@ Terms terms_of_work(std::string_view work) {
   const std::string_view name = leading_word(after(work, "OpType="));
   Terms terms{kind_named(name), "", number_after(work, "NumelIn="),
               number_after(work, "NumelOut=")};
-  // These are the sizes of a list's or a batch's last tensor, which may rightly differ.
-  if (terms.kind == "coalesced" || terms.kind == "all_to_all" || terms.is_transfer())
-    terms.output_count = not_known;
-  if (terms.kind == "coalesced") terms.input_count = not_known;
+  // A transfer's number says nothing of its peer, and a batch of transfers has no size.
+  terms.counts_may_differ = has_own_counts(terms.kind) || terms.is_transfer();
+  if (terms.kind == "coalesced" && terms.input_count == 0) terms.input_count = not_known;
+  // An all-to-all of lists gives the sizes of one tensor of each, which need not add up.
+  if (terms.counts_may_differ || terms.input_count == not_known) terms.output_count = not_known;
   return terms;
 }
 
@@ -89,6 +88,7 @@ void LogReader::read_line(std::string_view line) {
       rank != not_known) {
     insert_sorted(log_.ranks_heard, int(rank));
   }
+  if (has(line, "ChildFailedError")) log_.has_launchers_end = true;
   if (has(line, call_mark)) read_calls(line);
   if (has(line, " COMPLETE") || has(line, "Init START")) read_lifetime(line);
   if (has(line, "WorkNCCL(") || has(line, "ast enqueued")) read_watchdog(line);
@@ -209,14 +209,15 @@ void LogReader::read_watchdog(std::string_view line) {
                       last_rank_prefix(before)};
     const size_t tag = before.rfind("[PG ");
     if (mark == work) {
-      const size_t close = line.find("Timeout(");
+      if (!has(before, "timeout") && !has(line, "timed out")) continue;
+      // The line may be torn, so a field counts only with its comma.
+      std::string_view fields = line.substr(0, std::min(line.find("Timeout("), line.find('[')));
+      fields = fields.substr(0, fields.rfind(',') + 1);
+      said.failed = std::max<int64_t>(number_after(fields, "SeqNum="), 0);
+      if (said.failed > 0) said.terms = log_.terms.number(terms_of_work(fields));
       const size_t own = before.rfind("[Rank ");
-      if (close == nowhere || !has(before, "timeout")) continue;
-      said.failed = number_after(line.substr(0, close), "SeqNum=");
-      said.terms = log_.terms.number(terms_of_work(line.substr(0, close)));
       if (tag != nowhere) read_group(before.substr(tag + 4, before.find(']', tag) - tag - 4), said);
       if (own != nowhere) said.group_rank = number_after(before.substr(own), "[Rank ");
-      if (said.failed == not_known) continue;
     } else {
       if (tag == nowhere) continue;
       read_group(before.substr(tag + 4, before.find(']', tag) - tag - 4), said);

@@ -192,12 +192,15 @@ class JobBuilder {
   void add_group(Group group, std::vector<Lane>& lanes, const Communicator& communicator,
                  bool has_transfers) {
     if (std::ranges::all_of(lanes, [](const Lane& lane) { return lane.calls.empty(); })) return;
-    const bool from_init =
-        std::ranges::all_of(lanes, [](const Lane& lane) { return lane.handle->has_init(); });
+    // A first opCount above 0 shows that lines after Init have been left out.
+    const bool from_init = std::ranges::all_of(lanes, [](const Lane& lane) {
+      const Handle& handle = *lane.handle;
+      return handle.has_init() && (handle.calls.empty() || handle.calls[0].op_count == 0);
+    });
     const bool is_damaged = std::ranges::any_of(
         lanes, [](const Lane& lane) { return lane.handle->damaged_from.has_value(); });
-    const bool can_use_op_count =
-        op_count_rises(communicator) && (!has_transfers || op_counts_line_up(lanes));
+    const bool can_use_op_count = !communicator.is_unsure && op_count_rises(communicator) &&
+                                  (!has_transfers || op_counts_line_up(lanes));
     const std::string name = group.is_channel ? "the transfers " + group.name : group.name;
     if (can_use_op_count && (!from_init || is_damaged)) {
       number_by_op_count(lanes);

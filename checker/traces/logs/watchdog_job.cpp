@@ -130,7 +130,8 @@ class JobBuilder {
     job.groups.push_back(std::move(group));
   }
 
-  // A silent rank is to blame only if the log is whole: every rank has some line in it.
+  // A silent rank is to blame only if the log is whole: it runs to the job's end, or that rank has
+  // some line in it.
   void add_silent_ranks(Group& group, std::map<int, Member>& members, int64_t size) {
     const int known_size = int(std::max<int64_t>(size, members.rbegin()->first + 1));
     std::vector<int> silent;
@@ -139,7 +140,7 @@ class JobBuilder {
     }
     const bool is_whole =
         silent.size() < members.size() && std::ranges::all_of(silent, [&](int rank) {
-          return std::ranges::binary_search(log_.ranks_heard, rank) ||
+          return log_.has_launchers_end || std::ranges::binary_search(log_.ranks_heard, rank) ||
                  std::ranges::any_of(log_.handles, [&](const Handle& handle) {
                    return handle.size == size && handle.index == rank;
                  });

@@ -1,0 +1,1 @@
+"""Recording Paddle, in dynamic mode."""

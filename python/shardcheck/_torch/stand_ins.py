@@ -1,0 +1,65 @@
+"""What a rank under capture receives: what it would if every other rank held its own data."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import torch
+
+from shardcheck._journal import Line
+from shardcheck._report import Inconclusive
+
+_PIPELINE_HINT = (
+    "a PipelineStage asks its neighbours for their shapes, and under capture no answer is real: "
+    "give every stage `input_args` and `output_args`"
+)
+
+
+def _refuse_what_needs_real_values(
+    fields: Line, inputs: Sequence[torch.Tensor], rank: int, callers: Collection[str]
+) -> None:
+    # A stage that lacks its shapes votes 0 in the warm-up; older versions just send objects.
+    votes = "_warmup_forward_vote" in callers or "_warmup_backward_result" in callers
+    if votes and fields["op"] == "send" and not inputs[0].all():
+        raise Inconclusive(_PIPELINE_HINT)
+    if {"_shape_inference", "_recv_meta", "_send_meta"} & set(callers):
+        raise Inconclusive(_PIPELINE_HINT)
+    for name in ("broadcast_object_list", "scatter_object_list", "recv_object_list"):
+        if name in callers and fields.get("root") != rank:
+            raise Inconclusive(
+                f"{name} ({fields.get('file')}:{fields.get('line')}) needs an object from another "
+                "rank, and under capture there is none: check this code with `verify`"
+            )
+
+
+def _fill(output: torch.Tensor, source: torch.Tensor) -> None:
+    """Repeat or cut `source` to the size of `output`."""
+    if source.numel() == 0:
+        output.zero_()
+    else:
+        repeats = -(-output.numel() // source.numel())
+        output.copy_(source.reshape(-1).repeat(repeats)[: output.numel()].view(output.shape))
+
+
+def answer(
+    fields: Line,
+    outputs: Sequence[torch.Tensor],
+    inputs: Sequence[torch.Tensor],
+    members: Sequence[int],
+    rank: int,
+    callers: Collection[str],
+) -> None:
+    """Fill a call's outputs, and take out of `fields` what only real values would decide."""
+    _refuse_what_needs_real_values(fields, inputs, rank, callers)
+    # Objects are padded to the longest of any rank, which one rank alone cannot know.
+    if {"all_gather_object", "gather_object"} & set(callers) and fields["dtype"] == "uint8":
+        fields.update(count=0, recv_counts=None)
+    kind = fields["op"]
+    with torch.no_grad():
+        for index, output in enumerate(outputs):
+            if kind == "all_reduce" and fields["reduce"] == "sum" and output.dtype != torch.bool:
+                output.mul_(len(members))
+            elif kind == "recv" or (kind == "scatter" and not inputs):
+                output.fill_(1)  # Unlike 0, it does no harm as a size, a divisor or a vote.
+            elif outputs is not inputs:
+                _fill(output, inputs[index * len(inputs) // len(outputs)])

@@ -1,0 +1,115 @@
+#include <boost/test/unit_test.hpp>
+
+#include "checker/traces/trace.hpp"
+#include "tests/support/program.hpp"
+#include "tests/traces/jobs.hpp"
+
+using namespace shardcheck;
+using namespace shardcheck::testing;
+
+namespace {
+
+constexpr const char* end = "{\"event\": \"end\"}\n";
+
+std::string call(const std::string& op, const std::string& more = {}, int count = 4) {
+  return text(R"({{"event": "call", "op": "{}", "dtype": "f32", "count": {}{}{}}})", op, count,
+              more.empty() ? "" : ", ", more) +
+         "\n";
+}
+
+std::string transfer(const std::string& op, int peer, int id = 0) {
+  return call(op, text(R"("peer": {}, "id": {})", peer, id == 0 ? "null" : std::to_string(id)));
+}
+
+std::string wait(int id) { return text(R"({{"event": "wait", "id": {}}})", id) + "\n"; }
+
+std::string batch(const std::string& calls) {
+  return "{\"event\": \"begin_batch\"}\n" + calls + "{\"event\": \"end_batch\"}\n";
+}
+
+// The events of some ranks; a record with fewer than `world` leaves the others out on purpose.
+Result trace_record(const std::vector<std::string>& events, size_t world = 0) {
+  const ScratchFolder folder;
+  world = std::max(world, events.size());
+  for (size_t rank = 0; rank < events.size(); ++rank) {
+    folder.write(text("rank-{}.jsonl", rank),
+                 text(R"({{"format": "shardcheck record", "version": 1, "rank": {}, "world": {}, )"
+                      R"("partial": {}}})",
+                      rank, world, world > events.size()) +
+                     "\n" + events[rank]);
+  }
+  Result result;
+  traces::diagnose_job(traces::read_sources({folder.path("")}), nullptr, result);
+  return result;
+}
+
+template <class Events>
+Result trace_ring(int size, const Events& events) {
+  std::vector<std::string> all;
+  all.reserve(size);
+  for (int rank = 0; rank < size; ++rank)
+    all.push_back(events((rank + 1) % size, (rank + size - 1) % size) + end);
+  return trace_record(all);
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_SUITE(records)
+
+BOOST_AUTO_TEST_CASE(a_ring_hangs_unless_its_transfers_start_together) {
+  const auto blocking = [](int to, int from) {
+    return transfer("send", to) + transfer("recv", from);
+  };
+  const auto batched = [&](int to, int from) { return batch(blocking(to, from)); };
+  const auto waits_between = [](int to, int from) {
+    return transfer("send", to, 1) + wait(1) + transfer("recv", from, 2) + wait(2);
+  };
+  CHECK_VERDICT(trace_ring(3, blocking), "hang 0 1 2");
+  CHECK_VERDICT(trace_ring(3, waits_between), "hang 0 1 2");
+  CHECK_VERDICT(trace_ring(3, batched), "pass");
+  CHECK_VERDICT(trace_ring(2, batched), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(lone_transfers_with_one_peer_run_in_order_as_under_nccl) {
+  const auto waits_last = [](int to, int from) {
+    return transfer("send", to, 1) + transfer("recv", from, 2) + wait(1) + wait(2);
+  };
+  CHECK_VERDICT(trace_ring(3, waits_last), "pass");
+  CHECK_VERDICT(trace_ring(2, waits_last), "hang 0 1");
+  CHECK_CONTAINS(words_of(trace_ring(2, waits_last)), "gloo lets it pass");
+}
+
+BOOST_AUTO_TEST_CASE(a_call_that_is_never_awaited_still_needs_its_match) {
+  const std::string own = call("all_reduce", R"("id": 1)") + end;
+  CHECK_VERDICT(trace_record({own, own, own}), "pass");
+  CHECK_VERDICT(trace_record({own, end, own}), "hang 1");
+}
+
+BOOST_AUTO_TEST_CASE(ranks_that_are_left_out_are_taken_to_come) {
+  const std::string first = call("all_reduce") + transfer("send", 5);
+  const std::string whole = first + call("barrier") + end;
+  CHECK_VERDICT(trace_record({whole, whole}, 8), "pass");
+  CHECK_VERDICT(trace_record({whole, first + end}, 8), "hang 1");
+  CHECK_VERDICT(trace_record({whole}, 8), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_is_cut_short_may_yet_come_unless_it_is_blocked) {
+  const std::string reduces = call("all_reduce");
+  CHECK_VERDICT(trace_record({reduces, ""}), "inconclusive");
+  CHECK_VERDICT(trace_record({reduces, end}), "hang 1");
+  CHECK_VERDICT(trace_record({reduces, transfer("recv", 0)}), "hang 0 1");
+  CHECK_VERDICT(trace_record({reduces, reduces, call("all_reduce", "", 5)}), "mismatch 2");
+}
+
+BOOST_AUTO_TEST_CASE(each_part_of_an_all_to_all_must_be_what_its_receiver_expects) {
+  const auto parts = [](const char* sent, const char* received) {
+    return call("all_to_all", text(R"("send_counts": {}, "recv_counts": {})", sent, received)) +
+           end;
+  };
+  CHECK_VERDICT(trace_record({parts("[1, 3]", "[1, 4]"), parts("[4, 0]", "[3, 0]")}), "pass");
+  const Result swapped = trace_record({parts("[1, 3]", "[1, 3]"), parts("[4, 0]", "[4, 0]")});
+  CHECK_VERDICT(swapped, "mismatch");
+  CHECK_CONTAINS(words_of(swapped), "Rank 0 sends 3 elements to rank 1, which expects 4");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
