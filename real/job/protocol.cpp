@@ -33,7 +33,7 @@ void visit_fields(T& whole, Visit& visit) {
     auto& [__VA_ARGS__] = whole;  \
     each(__VA_ARGS__);            \
   }
-  static_assert(count >= 1 && count <= 16);
+  static_assert(count >= 1 && count <= 17);
   SHARDCHECK_FIELDS(1, a)
   SHARDCHECK_FIELDS(2, a, b)
   SHARDCHECK_FIELDS(3, a, b, c)
@@ -50,6 +50,7 @@ void visit_fields(T& whole, Visit& visit) {
   SHARDCHECK_FIELDS(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
   SHARDCHECK_FIELDS(15, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
   SHARDCHECK_FIELDS(16, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
+  SHARDCHECK_FIELDS(17, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q)
 #undef SHARDCHECK_FIELDS
 }
 
