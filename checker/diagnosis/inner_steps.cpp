@@ -67,9 +67,9 @@ std::string advice_for(const Definition& stray) {
        "it splits the cut dim as if the rank had all of it. Make the part that is cut the "
        "outermost, and divide its size by size(AXIS)."},
       {{"all_reduce", "reduce_scatter"},
-       "the reduction counts something on every rank that should count once, or averages integers. "
-       "Reduce only the part that is "
-       "each rank's own, in a floating type."},
+       "the reduction counts something on every rank that should count once, or averages integers "
+       "or the means of unequal pieces. Reduce only sums that are each rank's own, in a floating "
+       "type."},
       {{"mean", "sum", "var", "amax", "amin", "softmax", "layer_norm", "rms_norm", "batch_norm",
         "cross_entropy", "mse_loss"},
        "it takes a mean, count or maximum over this rank's piece alone. Reduce the sum and the "

@@ -324,7 +324,7 @@ class Diagnosis {
     }
     say("It has the right values, with the chunks in another order.",
         "Check the dim and the order of each gather, all_to_all and reshape: ranks' pieces are "
-        "joined in rank order.");
+        "joined in rank order. In a ring, count the shifts.");
     return true;
   }
 

@@ -96,14 +96,33 @@ void count_communicators(const MeshProgram& whole, Result& result) {
   for (const auto& [kind, firsts] : first_members) result.communicators += int(firsts.size());
 }
 
-std::vector<TensorSummary> tensors_of(const Compiled& compiled) {
+// For each source of data, the stages that take a piece of it; none if all do.
+std::vector<std::vector<int>> stages_fed(const Spec& spec, const Compiled& compiled) {
+  std::vector<std::vector<int>> fed(compiled.sources.size());
+  if (!spec.pipeline) return fed;
+  const int axis = spec.pipeline->axis;
+  for (const Program& program : compiled.mesh.programs) {
+    for (const Instruction& instruction : program.instructions) {
+      if (const auto* feed = std::get_if<action::Feed>(&instruction.action))
+        insert_sorted(fed[feed->source], spec.mesh.coordinate(program.ranks[0], axis));
+    }
+  }
+  for (std::vector<int>& stages : fed) {
+    if (int(stages.size()) == spec.mesh.size(axis)) stages.clear();
+  }
+  return fed;
+}
+
+std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled) {
   std::vector<TensorSummary> tensors;
   std::set<std::string> seen;
-  for (const DataSource& source : compiled.sources) {
+  const std::vector<std::vector<int>> stages = stages_fed(spec, compiled);
+  for (size_t i = 0; i < compiled.sources.size(); ++i) {
+    const DataSource& source = compiled.sources[i];
     if (!compiled.data_placements.contains(source.name)) continue;
     seen.insert(source.name);
-    tensors.push_back(
-        {source.name, source.type, compiled.data_placements.at(source.name), source.location});
+    tensors.push_back({source.name, source.type, compiled.data_placements.at(source.name),
+                       source.location, stages[i]});
   }
   // A tensor that has a whole-batch form, as the loss does, is shown in that form.
   std::map<std::string, size_t> per_microbatch;
@@ -124,7 +143,7 @@ std::vector<TensorSummary> tensors_of(const Compiled& compiled) {
 void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) {
   const MeshProgram& whole = compiled.mesh;
   result.origins = whole.origins;
-  result.tensors = tensors_of(compiled);
+  result.tensors = tensors_of(spec, compiled);
   result.programs = distinct_programs(whole);
   count_communicators(whole, result);
   result.parameters = compiled.parameter_count;

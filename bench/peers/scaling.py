@@ -1,0 +1,89 @@
+"""Measures how shardcheck's cost grows, and its large cases: see docs/performance.md."""
+
+import argparse
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import MIB, run
+from workload import FOLDER
+
+SPECS = Path(__file__).parents[2] / "specs"
+HANG = """
+mesh: [dp: 512, tp: 8]
+model:
+  - y:
+      local:
+        - all: all_reduce(ones([4]), dp) if rank([dp, tp]) != 1234 else ones([4])
+      reference: ones([4])
+expect: {fails: {kind: hang}}
+"""
+
+
+class Bench:
+    def __init__(self, program: str, repeats: int) -> None:
+        self.program, self.repeats, self.all_hold = program, repeats, True
+
+    def cost(self, command: str, spec: Path, *settings: str) -> tuple[float, float]:
+        """The median seconds and the peak MiB of a command that passes."""
+        words = [self.program, command, str(spec), "--quiet", *(f"--set={one}" for one in settings)]
+        runs = [run(words, timeout=300) for _ in range(self.repeats)]
+        return statistics.median(one.seconds for one in runs), max(one.peak_bytes for one in runs) / MIB
+
+    def row(self, name: str, figures: tuple[float, float], most: tuple[float | None, float | None]) -> None:
+        cells = []
+        for figure, limit in zip(figures, most, strict=True):
+            held = limit is None or figure <= limit
+            self.all_hold = self.all_hold and held
+            shown = f"{figure:.3g}" if figure < 1000 else f"{figure:.0f}"
+            cells.append(shown + ("" if limit is None else f" ({limit:g})") + ("" if held else " MISSED"))
+        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+
+    def growth(self) -> None:
+        print("| ten times the | time, times | memory, times |\n| --- | --: | --: |")
+        llama = ("run", FOLDER / "llama.yaml", "vars.hidden=256", "vars.ffn=512", "vars.vocab=512", "vars.batch=2", "vars.depth=2")
+        wide = ("run", FOLDER / "wide1024.yaml", "vars.batch=2560")
+        plan = ("plan", SPECS / "llama3/405b.yaml", "vars.batch=20480")
+        for name, (command, spec, *settings), key, value, most in [
+            ("batch", llama, "vars.batch", 2, (12, 12)),
+            ("layers", llama, "vars.depth", 2, (12, 12)),
+            ("training steps", llama, "train.steps", 2, (12, 1.1)),
+            ("ranks, from 1,024", wide, "mesh.dp", 128, (12, 12)),
+            ("ranks of the 405B plan", plan, "mesh.dp", 128, (2, 2)),
+        ]:
+            others = [one for one in settings if not str(one).startswith(key + "=")]
+            small, large = (self.cost(command, spec, *map(str, others), f"{key}={size}") for size in (value, 10 * value))
+            self.row(name, (large[0] / small[0], large[1] / small[1]), most)
+
+    def large_cases(self, hang: Path) -> None:
+        print("\n| case | seconds | peak MiB |\n| --- | --: | --: |")
+        mesh = ("mesh=[dp: 16, pp: 4, cp: 2, tp: 4]", "vars.batch=32", "vars.seq=16", "expect=")
+        self.row("Paddle's embedding", self.cost("run", SPECS / "paddle/embedding.yaml"), (0.1, None))
+        self.row("Paddle's cross entropy", self.cost("run", SPECS / "paddle/hybrid-vocab-ce.yaml"), (None, 6144))
+        self.row("all of `specs/bugs`", self.cost("run", SPECS / "bugs"), (2, None))
+        self.row("a hang among 4,096 ranks", self.cost("plan", hang), (1, None))
+        self.row("a tiny Llama's values on 512 ranks", self.cost("run", SPECS / "models/llama-4d.yaml", *mesh), (5, None))
+        self.row("the plan of Llama 3 405B on 16,384 ranks", self.cost("plan", SPECS / "llama3/405b.yaml"), (5, 1024))
+        for name in ("mlp", "llama"):
+            for mode, dtype in (("float64", "float64"), ("float32, with its float64 run", "float32")):
+                figures = self.cost("run", FOLDER / f"{name}.yaml", "expect=", f"dtype={dtype}")
+                self.row(f"{name} in {mode}", figures, (None, None))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shardcheck", metavar="PATH", default="build/shardcheck")
+    parser.add_argument("--repeats", type=int, default=3)
+    args = parser.parse_args()
+    bench = Bench(args.shardcheck, args.repeats)
+    bench.growth()
+    with tempfile.TemporaryDirectory() as folder:
+        hang = Path(folder) / "hang.yaml"
+        hang.write_text(HANG)
+        bench.large_cases(hang)
+    return 0 if bench.all_hold else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,121 @@
+"""The HTML report, in headless Chromium."""
+
+import shutil
+
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.by import By
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "disable-background-networking", "window-size=1280,1000"):
+        options.add_argument(f"--{flag}")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+@pytest.fixture
+def open_report(browser, shardcheck, tmp_path):
+    def load(*arguments, status=0):
+        shardcheck(*arguments, "--html", tmp_path / "report.html", status=status)
+        browser.get((tmp_path / "report.html").as_uri())
+        return browser
+
+    yield load
+    # The page's policy forbids every request, and an attempt would be logged like an error.
+    assert browser.get_log("browser") == []
+
+
+def find(page, selector):
+    return page.find_element(By.CSS_SELECTOR, selector)
+
+
+def point_at(page, section, across, down):
+    """What the readout says with the pointer at those shares of the section's first drawing."""
+    page.execute_script(
+        """const [canvas, across, down] = arguments;
+        const box = canvas.getBoundingClientRect();
+        canvas.dispatchEvent(new MouseEvent("mousemove",
+            {clientX: box.left + across * box.width, clientY: box.top + down * box.height}));""",
+        find(page, f".{section} canvas"), across, down,
+    )
+    return find(page, f".{section} .readout").text
+
+
+def choose_tensor(page, name):
+    find(page, ".mesh input").clear()
+    find(page, ".mesh input").send_keys(name)
+
+
+def test_each_rank_shows_its_piece(open_report, tmp_path):
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("""
+        mesh: [a: 2, b: 2]
+        inputs:
+          uneven: normal([5, 3])
+          zig: normal([8])
+          fused: normal([12])
+        model: [y: uneven]
+        place:
+          uneven: [[b, a], null]
+          zig: {b: zigzag(0)}
+          fused: {a: "strided(0, 3)"}
+        """)
+    page = open_report("plan", spec)
+    for name, last_rank_holds in {"uneven": "[4:5, :]", "zig": "[2:4 + 4:6]", "fused": "[2:4 + 6:8 + 10:12]"}.items():
+        choose_tensor(page, name)
+        assert point_at(page, "mesh", 0.9, 0.5) == f"rank 3 (a=1 b=1) holds {last_rank_holds}"
+
+
+def test_the_heat_map_shows_where_a_tensor_differs(open_report, tmp_path):
+    spec = tmp_path / "spec.yaml"
+    spec.write_text("""
+        mesh: [tp: 2]
+        inputs:
+          x: normal([4, 4])
+        model:
+          - y:
+              local: [v: x + 0.25 * rank(tp)]
+              out: {tp: shard(1)}
+        place: {x: {tp: shard(1)}}
+        """)
+    page = open_report("run", "specs/starters/mlp.yaml", spec, status=1)
+    assert point_at(page, "heat", 0.1, 0.1) == "rows 0:1, columns 0:1: off by 0.00"
+    assert point_at(page, "heat", 0.9, 0.6) == "rows 2:3, columns 3:4: off by 0.250"
+    find(page, "nav .pass").click()
+    assert not page.find_elements(By.CSS_SELECTOR, ".heat")
+
+
+def test_a_hang_shows_its_cycle(open_report):
+    words = find(open_report("plan", "specs/bugs/both-peers-send-first/bug.yaml"), ".waits").text
+    assert "rank 0 in send" in words and "rank 1 in send" in words and words.endswith("waits for rank 0")
+
+
+def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
+    page = open_report("plan", "specs/starters/pipeline.yaml")
+    assert "37.5%" in find(page, ".pipeline h2").text
+    assert point_at(page, "pipeline", 0.06, 0.1) == "pp=0: microbatch 0, forward through chunk 0"
+    assert "microbatch" not in point_at(page, "pipeline", 0.06, 0.9)
+    assert point_at(page, "timeline", 0.001, 0.9).startswith("matmul for layers.0.wide. Holds ")
+    assert len(page.find_elements(By.CSS_SELECTOR, ".timeline canvas")) == 4
+
+
+def test_16384_ranks_make_a_small_page(open_report, tmp_path):
+    page = open_report("plan", "specs/llama3/405b.yaml")
+    choose_tensor(page, "layers.125.wq")
+    assert point_at(page, "mesh", 0.998, 0.995) == "rank 16383 (dp=127 pp=15 cp=0 tp=7) holds [14336:16384, :]"
+    assert point_at(page, "mesh", 0.002, 0.005).endswith("holds nothing")
+    assert (tmp_path / "report.html").stat().st_size < 8 << 20
+
+
+def test_a_specs_text_stays_text(open_report, tmp_path):
+    markup = "</script><!--<script><img src=x onerror=\"document.title='changed'\">"
+    spec = tmp_path / "<b>{}.yaml"
+    spec.write_text(f"model: [y: ones(1) / 0]  # {markup}")
+    page = open_report("run", spec, status=1)
+    assert markup in find(page, ".verdict").text and "<b>{}.yaml" in find(page, "nav").text
+    assert page.title == "shardcheck" and not page.find_elements(By.CSS_SELECTOR, "img, nav b")
