@@ -44,13 +44,13 @@ class Bench:
         print("| ten times the | time, times | memory, times |\n| --- | --: | --: |")
         llama = ("run", FOLDER / "llama.yaml", "vars.hidden=256", "vars.ffn=512", "vars.vocab=512", "vars.batch=2", "vars.depth=2")
         wide = ("run", FOLDER / "wide1024.yaml", "vars.batch=2560")
-        plan = ("plan", SPECS / "llama3/405b.yaml", "vars.batch=20480")
+        
         for name, (command, spec, *settings), key, value, most in [
             ("batch", llama, "vars.batch", 2, (12, 12)),
             ("layers", llama, "vars.depth", 2, (12, 12)),
             ("training steps", llama, "train.steps", 2, (12, 1.1)),
             ("ranks, from 1,024", wide, "mesh.dp", 128, (12, 12)),
-            ("ranks of the 405B plan", plan, "mesh.dp", 128, (2, 2)),
+            
         ]:
             others = [one for one in settings if not str(one).startswith(key + "=")]
             small, large = (self.cost(command, spec, *map(str, others), f"{key}={size}") for size in (value, 10 * value))
@@ -65,6 +65,8 @@ class Bench:
         self.row("a hang among 4,096 ranks", self.cost("plan", hang), (1, None))
         self.row("a tiny Llama's values on 512 ranks", self.cost("run", SPECS / "models/llama-4d.yaml", *mesh), (5, None))
         self.row("the plan of Llama 3 405B on 16,384 ranks", self.cost("plan", SPECS / "llama3/405b.yaml"), (5, 1024))
+        tenfold = self.cost("plan", SPECS / "llama3/405b.yaml", "mesh.dp=1280", "vars.batch=20480")
+        self.row("the same on 163,840 ranks", tenfold, (10, 2048))
         for name in ("mlp", "llama"):
             for mode, dtype in (("float64", "float64"), ("float32, with its float64 run", "float32")):
                 figures = self.cost("run", FOLDER / f"{name}.yaml", "expect=", f"dtype={dtype}")

@@ -12,6 +12,7 @@ namespace {
 
 ProgramSummary summary_of(const MeshProgram& whole, const Program& program) {
   std::vector<double> held;
+  held.reserve(program.schedule.size());
   ProgramSummary summary{program.ranks, {}, 0, planned_memory(whole, program.ranks[0], &held)};
   const auto hold = [&](size_t position) {
     summary.bytes_held.resize(summary.ops.size());

@@ -1,12 +1,15 @@
 #include "compiler/partition/lower.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <map>
+#include <mutex>
 #include <set>
 #include <span>
 #include <unordered_map>
 
 #include "compiler/spec/limits.hpp"
+#include "core/parallel.hpp"
 
 namespace shardcheck {
 namespace {
@@ -19,6 +22,7 @@ class RankWriter {
       : spmd_(spmd), options_(options), agenda_(agenda), rank_(rank) {}
 
   Program write(int stage, const std::vector<Scheduled>& order) {
+    program_.schedule.reserve(order.size() + spmd_.setup.size());
     for (const int number : spmd_.setup) {
       if (contains(spmd_.instructions[number].stages, stage)) issue({number, 0});
     }
@@ -30,14 +34,13 @@ class RankWriter {
 
  private:
   void issue(const Scheduled& one) {
-    const auto [entry, is_new] = written_.try_emplace(one.instruction);
-    if (is_new) {
-      entry->second.first = int(program_.instructions.size());
+    auto& [first, end] = written_[one.instruction];
+    if (first < 0) {
+      first = int(program_.instructions.size());
       write_instruction(spmd_.instructions[one.instruction]);
-      entry->second.second = int(program_.instructions.size());
+      end = int(program_.instructions.size());
     }
-    for (int i = entry->second.first; i < entry->second.second; ++i)
-      program_.schedule.push_back({i, one.microbatch});
+    for (int i = first; i < end; ++i) program_.schedule.push_back({i, one.microbatch});
   }
 
   int new_register(Register added) {
@@ -47,16 +50,15 @@ class RankWriter {
 
   int register_of(int number) {
     if (number == no_register) return no_register;
-    const auto [entry, is_new] = registers_.try_emplace(number);
-    if (is_new) {
+    if (registers_[number] == no_register) {
       const SpmdValue& value = spmd_.values[number];
       Shape shape = value.type.shape;
       for (size_t dim = 0; dim < shape.size(); ++dim)
         shape[dim] = piece_length(shape[dim], value.cuts[dim], options_.mesh, rank_);
-      entry->second =
-          new_register({{value.type.dtype, shape}, value.storage, value.per_microbatch});
+      registers_[number] =
+          new_register({{value.type.dtype, std::move(shape)}, value.storage, value.per_microbatch});
     }
-    return entry->second;
+    return registers_[number];
   }
 
   void write_instruction(const SpmdInstruction& source) {
@@ -96,8 +98,11 @@ class RankWriter {
         instruction.result = inner[own] =
             new_register({code.registers[own], storage, per_microbatch});
       }
-      if (run.is_repeated)
+      if (run.is_repeated) {
+        static std::mutex mutex;  // Programs are written side by side.
+        const std::lock_guard lock(mutex);
         instruction.origin = agenda_.graph.origins().in_phase(instruction.origin, Phase::backward);
+      }
       program_.instructions.push_back(std::move(instruction));
     }
   }
@@ -139,8 +144,8 @@ class RankWriter {
   const Agenda& agenda_;
   int rank_;
   Program program_;
-  std::unordered_map<int, int> registers_;
-  std::unordered_map<int, std::pair<int, int>> written_;
+  std::vector<int> registers_ = std::vector<int>(spmd_.values.size(), no_register);
+  std::vector<std::pair<int, int>> written_{spmd_.instructions.size(), {-1, -1}};
   std::unordered_map<int, std::vector<int>>
       block_registers_;  // By the value of the block's forward.
 };
@@ -218,23 +223,29 @@ MeshProgram lower(SpmdProgram spmd, const PartitionOptions& options, const Agend
   std::map<Shape, int> program_with_traits;
   std::vector<int> program_at;
   std::map<int, std::vector<Scheduled>> orders;
-  int64_t issues = 0;
+  std::vector<int> first_ranks;
   for (const int rank : mesh.group(0, differences.axes())) {
     const auto [entry, is_new] =
-        program_with_traits.try_emplace(differences.of(rank), int(whole.programs.size()));
+        program_with_traits.try_emplace(differences.of(rank), int(first_ranks.size()));
     program_at.push_back(entry->second);
     if (!is_new) continue;
     const int stage = differences.stage(rank);
     if (!orders.contains(stage))
       drop_unused_inputs(spmd, orders[stage] = agenda.of_stage(spmd, stage));
-    whole.programs.push_back(
-        RankWriter(spmd, options, agenda, rank).write(stage, orders.at(stage)));
-    if ((issues += int64_t(whole.programs.back().schedule.size())) >
-        limits::scheduled_instructions) {
-      throw Unavailable(text("the ranks' programs have over {} instructions in all",
-                             limits::scheduled_instructions));
-    }
+    first_ranks.push_back(rank);
   }
+  whole.programs.resize(first_ranks.size());
+  std::atomic<int64_t> issues = 0;
+  parallel_for(int64_t(first_ranks.size()), [&](int64_t i) {
+    const int stage = differences.stage(first_ranks[i]);
+    if (issues > limits::scheduled_instructions) return;
+    whole.programs[i] =
+        RankWriter(spmd, options, agenda, first_ranks[i]).write(stage, orders.at(stage));
+    issues += int64_t(whole.programs[i].schedule.size());
+  });
+  if (issues > limits::scheduled_instructions)
+    throw Unavailable(text("the ranks' programs have over {} instructions in all",
+                           limits::scheduled_instructions));
   for (int rank = 0; rank < mesh.rank_count(); ++rank) {
     whole.program_of_rank[rank] = program_at[mesh.index_in_group(rank, differences.axes())];
     whole.programs[whole.program_of_rank[rank]].ranks.push_back(rank);
