@@ -24,6 +24,8 @@ add_subdirectory(compiler)
 add_subdirectory(checker)
 add_subdirectory(cli)
 
+include(cmake/packaging.cmake)
+
 if(SHARDCHECK_TESTS)
   enable_testing()
   add_subdirectory(tests)

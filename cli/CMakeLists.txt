@@ -12,7 +12,5 @@ set_source_files_properties(options.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDCHECK_VERSION="${PROJECT_VERSION}" COMPILE_OPTIONS -Os)
 install(TARGETS shardcheck)
 
-file(GLOB starters CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/specs/starters/*.yaml)
-file(GLOB schemas CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/schemas/*.json)
-shardcheck_embed(shardcheck_cli starters ${starters})
-shardcheck_embed(shardcheck_cli schemas ${schemas})
+shardcheck_embed(shardcheck_cli specs ${PROJECT_SOURCE_DIR}/specs starters/*.yaml paddle/*.yaml)
+shardcheck_embed(shardcheck_cli schemas ${PROJECT_SOURCE_DIR}/schemas *.json)

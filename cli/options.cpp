@@ -51,7 +51,8 @@ void add_examples(CLI::App& command, const std::vector<std::string>& arguments) 
 
 void add_built_in_commands(CLI::App& app, Options& options) {
   CLI::App& init = *app.add_subcommand("init", "Write a starter spec");
-  init.add_option("starter", options.built_in, "mlp (the default), hand-written or pipeline")
+  init.add_option("starter", options.built_in,
+                  "mlp (the default), hand-written, pipeline, or the folder paddle")
       ->type_name("NAME");
   init.add_option("-o,--output", options.output_path,
                   "Where to (default: NAME.yaml); - is standard output")

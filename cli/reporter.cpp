@@ -37,11 +37,10 @@ void Reporter::begin() {
 }
 
 void Reporter::add(Result result) {
-  if (snapshot_ && options_.updates_snapshot) {
-    if (result.status == Status::pass) snapshot_->update(result);
-  } else if (snapshot_) {
+  if (snapshot_ && options_.updates_snapshot && result.status == Status::pass)
+    snapshot_->update(result);
+  if (snapshot_ && (!options_.updates_snapshot || result.status == Status::pass))
     snapshot_->check(result);
-  }
   if (!options_.is_quiet || result.status != Status::pass)
     terminal_.print(result.status == Status::error ? stderr : for_people(), verdict_text(result));
   if (options_.command == "plan" && !result.error && !options_.is_quiet && !snapshot_)

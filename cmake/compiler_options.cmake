@@ -13,10 +13,12 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
+  # With relative paths, another clone's build, such as pip's, finds the same objects.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_BASEDIR=${PROJECT_SOURCE_DIR} CCACHE_NOHASHDIR=1 ${CCACHE})
 endif()
 
-option(SHARDCHECK_WARNINGS_AS_ERRORS "Fail on a compiler warning" OFF)
+option(SHARDCHECK_WARNINGS_AS_ERRORS "Fail on a compiler warning"
+  $ENV{SHARDCHECK_WARNINGS_AS_ERRORS})
 
 # Fused multiply-adds would make random data and rounding depend on the processor.
 set(options -ffp-contract=off -fno-semantic-interposition -Wall -Wextra)

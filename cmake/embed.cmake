@@ -1,11 +1,13 @@
-# Compiles files into a target as `embedded_FUNCTION()`, which gives their bytes by file name.
-function(shardcheck_embed target function)
+# Compiles the files that match some patterns into a target, as `embedded_FUNCTION()`, which gives
+# their bytes by their paths from `folder`.
+function(shardcheck_embed target function folder)
+  list(TRANSFORM ARGN PREPEND ${folder}/)
+  file(GLOB_RECURSE names CONFIGURE_DEPENDS RELATIVE ${folder} ${ARGN})
   set(entries "")
-  foreach(path ${ARGN})
-    get_filename_component(name ${path} NAME)
-    file(READ ${path} bytes)
+  foreach(name ${names})
+    file(READ ${folder}/${name} bytes)
     string(APPEND entries "{\"${name}\", R\"embedded(${bytes})embedded\"},\n")
-    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})
+    set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${folder}/${name})
   endforeach()
   set(source ${CMAKE_CURRENT_BINARY_DIR}/embedded_${function}.cpp)
   file(CONFIGURE OUTPUT ${source} @ONLY CONTENT [[

@@ -222,7 +222,9 @@ def print_targets(measured: dict[str, dict[str, Row | str]]) -> bool:
         ratios, targets = (faster, step, memory), TARGETS[name]
         holds = (faster >= targets[0], step <= targets[1], memory <= targets[2])
         cells = [
-            f"{ratio:.3g}" + (f" ({target:g})" if target < math.inf else "") + ("" if held else " MISSED")
+            f"{ratio:.3g}"
+            + (f" ({target:g})" if target < math.inf else "")
+            + ("" if held else " MISSED")
             for ratio, target, held in zip(ratios, targets, holds, strict=True)
         ]
         print(f"| {name} | {' | '.join(cells)} |")

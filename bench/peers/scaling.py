@@ -29,46 +29,83 @@ class Bench:
         """The median seconds and the peak MiB of a command that passes."""
         words = [self.program, command, str(spec), "--quiet", *(f"--set={one}" for one in settings)]
         runs = [run(words, timeout=300) for _ in range(self.repeats)]
-        return statistics.median(one.seconds for one in runs), max(one.peak_bytes for one in runs) / MIB
+        return statistics.median(one.seconds for one in runs), max(
+            one.peak_bytes for one in runs
+        ) / MIB
 
-    def row(self, name: str, figures: tuple[float, float], most: tuple[float | None, float | None]) -> None:
+    def row(
+        self, name: str, figures: tuple[float, float], most: tuple[float | None, float | None]
+    ) -> None:
         cells = []
         for figure, limit in zip(figures, most, strict=True):
             held = limit is None or figure <= limit
             self.all_hold = self.all_hold and held
             shown = f"{figure:.3g}" if figure < 1000 else f"{figure:.0f}"
-            cells.append(shown + ("" if limit is None else f" ({limit:g})") + ("" if held else " MISSED"))
+            cells.append(
+                shown + ("" if limit is None else f" ({limit:g})") + ("" if held else " MISSED")
+            )
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
     def growth(self) -> None:
         print("| ten times the | time, times | memory, times |\n| --- | --: | --: |")
-        llama = ("run", FOLDER / "llama.yaml", "vars.hidden=256", "vars.ffn=512", "vars.vocab=512", "vars.batch=2", "vars.depth=2")
-        wide = ("run", FOLDER / "wide1024.yaml", "vars.batch=2560")
-        
-        for name, (command, spec, *settings), key, value, most in [
-            ("batch", llama, "vars.batch", 2, (12, 12)),
-            ("layers", llama, "vars.depth", 2, (12, 12)),
-            ("training steps", llama, "train.steps", 2, (12, 1.1)),
-            ("ranks, from 1,024", wide, "mesh.dp", 128, (12, 12)),
-            
+        llama = {
+            "vars.hidden": 256,
+            "vars.ffn": 512,
+            "vars.vocab": 512,
+            "vars.batch": 2,
+            "vars.depth": 2,
+            "train.steps": 1,
+        }
+        for name, workload, base, key, most in [
+            ("batch", "llama", llama, "vars.batch", (12, 12)),
+            ("layers", "llama", llama, "vars.depth", (12, 12)),
+            ("training steps", "llama", llama | {"train.steps": 2}, "train.steps", (12, 1.1)),
+            (
+                "ranks, from 1,024",
+                "wide1024",
+                {"vars.batch": 2560, "mesh.dp": 128},
+                "mesh.dp",
+                (12, 12),
+            ),
         ]:
-            others = [one for one in settings if not str(one).startswith(key + "=")]
-            small, large = (self.cost(command, spec, *map(str, others), f"{key}={size}") for size in (value, 10 * value))
+            small, large = (
+                self.cost(
+                    "run", FOLDER / f"{workload}.yaml", *(f"{k}={v}" for k, v in sizes.items())
+                )
+                for sizes in (base, base | {key: 10 * base[key]})
+            )
             self.row(name, (large[0] / small[0], large[1] / small[1]), most)
 
     def large_cases(self, hang: Path) -> None:
         print("\n| case | seconds | peak MiB |\n| --- | --: | --: |")
         mesh = ("mesh=[dp: 16, pp: 4, cp: 2, tp: 4]", "vars.batch=32", "vars.seq=16", "expect=")
-        self.row("Paddle's embedding", self.cost("run", SPECS / "paddle/embedding.yaml"), (0.1, None))
-        self.row("Paddle's cross entropy", self.cost("run", SPECS / "paddle/hybrid-vocab-ce.yaml"), (None, 6144))
+        self.row(
+            "Paddle's embedding", self.cost("run", SPECS / "paddle/embedding.yaml"), (0.1, None)
+        )
+        self.row(
+            "Paddle's cross entropy",
+            self.cost("run", SPECS / "paddle/hybrid-vocab-ce.yaml"),
+            (None, 6144),
+        )
         self.row("all of `specs/bugs`", self.cost("run", SPECS / "bugs"), (2, None))
         self.row("a hang among 4,096 ranks", self.cost("plan", hang), (1, None))
-        self.row("a tiny Llama's values on 512 ranks", self.cost("run", SPECS / "models/llama-4d.yaml", *mesh), (5, None))
-        self.row("the plan of Llama 3 405B on 16,384 ranks", self.cost("plan", SPECS / "llama3/405b.yaml"), (5, 1024))
+        self.row(
+            "a tiny Llama's values on 512 ranks",
+            self.cost("run", SPECS / "models/llama-4d.yaml", *mesh),
+            (5, None),
+        )
+        self.row(
+            "the plan of Llama 3 405B on 16,384 ranks",
+            self.cost("plan", SPECS / "llama3/405b.yaml"),
+            (5, 1024),
+        )
         tenfold = self.cost("plan", SPECS / "llama3/405b.yaml", "mesh.dp=1280", "vars.batch=20480")
         self.row("the same on 163,840 ranks", tenfold, (10, 2048))
         for name in ("mlp", "llama"):
-            for mode, dtype in (("float64", "float64"), ("float32, with its float64 run", "float32")):
+            for mode, dtype in (
+                ("float64", "float64"),
+                ("float32, with its float64 run", "float32"),
+            ):
                 figures = self.cost("run", FOLDER / f"{name}.yaml", "expect=", f"dtype={dtype}")
                 self.row(f"{name} in {mode}", figures, (None, None))
 

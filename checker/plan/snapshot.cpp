@@ -171,7 +171,12 @@ std::vector<std::string> Snapshot::changes(const Entry& before, const Entry& now
 void Snapshot::check(Result& result) const {
   constexpr size_t most_lines = 12;
   const Entry now = entry_of(result);
-  if (now.classes.empty()) return;
+  if (now.classes.empty()) {
+    if (result.status != Status::pass) return;
+    result.status = Status::inconclusive;
+    result.error = InputError("only a spec or a record can be held against a snapshot");
+    return;
+  }
   const auto before = entries_.find(key_of(result));
   Finding finding{FindingKind::sequence};
   if (before == entries_.end()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checker/records/record_classes.hpp"
 #include "checker/traces/against_plan.hpp"
 #include "checker/traces/hang.hpp"
 #include "checker/traces/mismatches.hpp"
@@ -40,6 +41,7 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   std::vector<Job> jobs;
   const std::optional<Record>& record = sources.record;
   if (record) jobs.push_back(job_of_record(*record, Ordering::nccl));
+  if (record) result.recorded_classes = classes_of_record(*record);
   if (!sources.dumps.empty()) jobs.push_back(job_of_dumps(std::move(sources.dumps)));
   if (!sources.log.handles.empty()) jobs.push_back(job_of_nccl_lines(sources.log));
   const size_t jobs_with_every_call = jobs.size();

@@ -36,7 +36,7 @@ ProgramSummary zero_plan(double params, int ranks, int level) {
 }  // namespace
 
 // Llama 3, table 3, with the released vocabulary of 128,256.
-BOOST_AUTO_TEST_CASE(llama_3_has_its_parameter_counts, *boost::unit_test::label("large")) {
+BOOST_AUTO_TEST_CASE(llama_3_has_its_parameter_counts) {
   const Sets small{"train.microbatches=1", "pipeline.schedule=1f1b", "expect="};
   BOOST_TEST(plan_file("specs/llama3/8b.yaml", small).at(0).parameters == 8'030'261'248);
   BOOST_TEST(plan_file("specs/llama3/70b.yaml", small).at(0).parameters == 70'553'706'496);

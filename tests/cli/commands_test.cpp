@@ -55,7 +55,7 @@ BOOST_AUTO_TEST_CASE(bad_usage_says_what_to_type) {
       {{"run", passing, "--json", "-", "--junit", "-"}, "standard output"},
       {{"run", passing, "--only", "nothing"}, "`nothing`"},
       {{"run", "specs/models/llama-tp.yaml", "--save", "/dev/null"}, "--set mesh.tp=2"},
-      {{"init", "llama"}, "hand-written, mlp, pipeline"}};
+      {{"init", "llama"}, "hand-written, mlp, paddle, pipeline"}};
   for (const auto& [arguments, words] : cases) {
     const Outcome outcome = run_program(arguments);
     BOOST_TEST(outcome.status == 2, join(arguments, " "));

@@ -70,6 +70,21 @@ BOOST_FIXTURE_TEST_CASE(a_case_with_no_entry_fails_until_it_is_added_beside_the_
   BOOST_TEST(plan(step_a + step_b).status == 0);
 }
 
+BOOST_FIXTURE_TEST_CASE(a_recorded_job_has_the_same_kind_of_entry, Project) {
+  const auto trace = [&](const std::string& steps, const char* flag) {
+    plan(steps);
+    BOOST_TEST(
+        run_program({"run", folder.path("spec.yaml"), "--record", folder.path("job")}).status == 0);
+    return run_program({"trace", folder.path("job"), "--snapshot", path, flag});
+  };
+  BOOST_TEST(trace(step_a, "--update-snapshot").status == 0);
+  CHECK_CONTAINS(
+      contents(),
+      "[job]\nranks 0-1\n  1 x all_reduce(tp) for a in forward: 32 bytes\n  bytes sent: 32\n");
+  BOOST_TEST(trace(step_a, "--quiet").status == 0);
+  CHECK_CONTAINS(trace(step_a + step_b, "--quiet").out, "+1 all_reduce(tp) for b");
+}
+
 BOOST_FIXTURE_TEST_CASE(a_damaged_or_foreign_file_is_bad_input_and_is_not_overwritten, Project) {
   for (const auto& [bytes, line] : {std::pair(stored + "<<<<<<< HEAD\n", ":10:"),
                                     {"shardcheck snapshot, version 2\n", ":1:"},

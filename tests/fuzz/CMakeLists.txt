@@ -1,5 +1,6 @@
 # Every build compiles the fuzzers, so that they do not rot. Only the `fuzz` preset links them.
 file(GLOB fuzzers CONFIGURE_DEPENDS *_fuzzer.cpp)
+add_custom_target(fuzzers)
 foreach(source ${fuzzers})
   get_filename_component(name ${source} NAME_WE)
   if(SHARDCHECK_SANITIZERS MATCHES fuzzer)
@@ -9,4 +10,5 @@ foreach(source ${fuzzers})
     add_library(${name} OBJECT ${source})
   endif()
   target_link_libraries(${name} PRIVATE shardcheck_checker)
+  add_dependencies(fuzzers ${name})
 endforeach()

@@ -15,7 +15,10 @@ def root():
 def environment(root):
     """A user's, with the built program and these Python tools first on the path."""
     folders = [root / "build", Path(sys.executable).parent, os.environ["PATH"]]
-    return os.environ | {"PATH": os.pathsep.join(map(str, folders)), "PYTHONPATH": str(root / "python")}
+    return os.environ | {
+        "PATH": os.pathsep.join(map(str, folders)),
+        "PYTHONPATH": f"{root}/python{os.pathsep}{root}/examples",
+    }
 
 
 @pytest.fixture(scope="session")

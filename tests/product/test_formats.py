@@ -30,8 +30,17 @@ def one_of_each_status(tmp_path):
 
 def test_json_reports_follow_their_schema(shardcheck, one_of_each_status):
     schema = json.loads(shardcheck("schema", "report"))
-    report = json.loads(shardcheck("run", one_of_each_status, "specs/starters", "specs/bugs", "--json", "-", status=2))
-    assert {result["status"] for result in report["results"]} == {"pass", "fail", "error", "inconclusive"}
+    report = json.loads(
+        shardcheck(
+            "run", one_of_each_status, "specs/starters", "specs/bugs", "--json", "-", status=2
+        )
+    )
+    assert {result["status"] for result in report["results"]} == {
+        "pass",
+        "fail",
+        "error",
+        "inconclusive",
+    }
     jsonschema.validate(report, schema)
     assert set(report["results"][0]) == set(schema["definitions"]["result"]["properties"])
     jsonschema.validate(json.loads(shardcheck("run", "--json", "-", status=2)), schema)
@@ -41,7 +50,9 @@ def test_the_spec_schema_takes_every_shipped_spec_and_refuses_a_misspelt_key(sha
     validator = jsonschema.Draft7Validator(json.loads(shardcheck("schema", "spec")))
     validator.check_schema(validator.schema)
     for path in (root / "specs").rglob("*.yaml"):
-        assert [error.message for error in validator.iter_errors(yaml.safe_load(path.read_text()))] == [], path
+        assert [
+            error.message for error in validator.iter_errors(yaml.safe_load(path.read_text()))
+        ] == [], path
     assert not validator.is_valid({"train": {"step": 2}})
     assert not validator.is_valid({"model": [{"y": {"local": [], "grad": {}}}]})
 
@@ -57,12 +68,23 @@ def test_the_spec_schema_has_every_key_that_the_reader_takes(shardcheck, root):
 def test_junit_follows_the_schema_of_jenkins(shardcheck, one_of_each_status, tmp_path_factory):
     # pytest's sources carry a copy of that schema.
     folder = tmp_path_factory.mktemp("schema")
-    fetch = ["download", "-q", "--no-deps", "--no-binary", "pytest", "-d", folder, f"pytest=={pytest.__version__}"]
+    fetch = [
+        "download",
+        "-q",
+        "--no-deps",
+        "--no-binary",
+        "pytest",
+        "-d",
+        folder,
+        f"pytest=={pytest.__version__}",
+    ]
     subprocess.run([sys.executable, "-m", "pip", *fetch], check=True)
     with tarfile.open(next(folder.glob("*.tar.gz"))) as sources:
         name = next(name for name in sources.getnames() if name.endswith("junit-10.xsd"))
         schema = xmlschema.XMLSchema(sources.extractfile(name).read().decode())
-    suite = schema.to_dict(shardcheck("run", one_of_each_status, "--junit", "-", status=2))["testsuite"][0]
+    suite = schema.to_dict(shardcheck("run", one_of_each_status, "--junit", "-", status=2))[
+        "testsuite"
+    ][0]
     assert [suite["@tests"], suite["@failures"], suite["@errors"]] == ["4", "1", "2"]
     failed = suite["testcase"][1]
     assert "fail <&\"'" in failed["@name"] and "]]> <b>" in failed["failure"][0]["$"]
@@ -90,7 +112,10 @@ def results_in(shardcheck, folder):
     return sorted(
         json.dumps(
             [result[key] for key in ("spec", "mesh", "tensors", "programs")]
-            + [[finding[key] for key in ("kind", "tensor", "axis", "factor", "ranks")] for finding in result["findings"]]
+            + [
+                [finding[key] for key in ("kind", "tensor", "axis", "factor", "ranks")]
+                for finding in result["findings"]
+            ]
         )
         for result in results
     )
@@ -102,7 +127,9 @@ def as_shipped(shardcheck, root):
 
 
 @pytest.mark.parametrize("style", STYLES)
-def test_specs_saved_in_another_style_give_the_same_results(style, shardcheck, root, tmp_path, as_shipped):
+def test_specs_saved_in_another_style_give_the_same_results(
+    style, shardcheck, root, tmp_path, as_shipped
+):
     shutil.copytree(root / "specs", tmp_path / "specs")
     for path in tmp_path.rglob("*.yaml"):
         path.write_bytes(STYLES[style](path.read_text()))

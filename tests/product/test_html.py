@@ -11,7 +11,13 @@ from selenium.webdriver.common.by import By
 def browser():
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
-    for flag in ("headless", "no-sandbox", "disable-dev-shm-usage", "disable-background-networking", "window-size=1280,1000"):
+    for flag in (
+        "headless",
+        "no-sandbox",
+        "disable-dev-shm-usage",
+        "disable-background-networking",
+        "window-size=1280,1000",
+    ):
         options.add_argument(f"--{flag}")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
@@ -41,7 +47,9 @@ def point_at(page, section, across, down):
         const box = canvas.getBoundingClientRect();
         canvas.dispatchEvent(new MouseEvent("mousemove",
             {clientX: box.left + across * box.width, clientY: box.top + down * box.height}));""",
-        find(page, f".{section} canvas"), across, down,
+        find(page, f".{section} canvas"),
+        across,
+        down,
     )
     return find(page, f".{section} .readout").text
 
@@ -66,7 +74,11 @@ def test_each_rank_shows_its_piece(open_report, tmp_path):
           fused: {a: "strided(0, 3)"}
         """)
     page = open_report("plan", spec)
-    for name, last_rank_holds in {"uneven": "[4:5, :]", "zig": "[2:4 + 4:6]", "fused": "[2:4 + 6:8 + 10:12]"}.items():
+    for name, last_rank_holds in {
+        "uneven": "[4:5, :]",
+        "zig": "[2:4 + 4:6]",
+        "fused": "[2:4 + 6:8 + 10:12]",
+    }.items():
         choose_tensor(page, name)
         assert point_at(page, "mesh", 0.9, 0.5) == f"rank 3 (a=1 b=1) holds {last_rank_holds}"
 
@@ -92,7 +104,11 @@ def test_the_heat_map_shows_where_a_tensor_differs(open_report, tmp_path):
 
 def test_a_hang_shows_its_cycle(open_report):
     words = find(open_report("plan", "specs/bugs/both-peers-send-first/bug.yaml"), ".waits").text
-    assert "rank 0 in send" in words and "rank 1 in send" in words and words.endswith("waits for rank 0")
+    assert (
+        "rank 0 in send" in words
+        and "rank 1 in send" in words
+        and words.endswith("waits for rank 0")
+    )
 
 
 def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
@@ -107,7 +123,10 @@ def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
 def test_16384_ranks_make_a_small_page(open_report, tmp_path):
     page = open_report("plan", "specs/llama3/405b.yaml")
     choose_tensor(page, "layers.125.wq")
-    assert point_at(page, "mesh", 0.998, 0.995) == "rank 16383 (dp=127 pp=15 cp=0 tp=7) holds [14336:16384, :]"
+    assert (
+        point_at(page, "mesh", 0.998, 0.995)
+        == "rank 16383 (dp=127 pp=15 cp=0 tp=7) holds [14336:16384, :]"
+    )
     assert point_at(page, "mesh", 0.002, 0.005).endswith("holds nothing")
     assert (tmp_path / "report.html").stat().st_size < 8 << 20
 

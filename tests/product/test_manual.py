@@ -30,8 +30,13 @@ class Reader:
 
     def shell(self, script):
         return subprocess.run(
-            ["bash", "-c", script], cwd=self.here, env=self.environment, text=True, check=False,
-            stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            ["bash", "-c", script],
+            cwd=self.here,
+            env=self.environment,
+            text=True,
+            check=False,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
 
     def succeed(self, script):
@@ -61,7 +66,9 @@ class Reader:
             elif language == "python":
                 self.succeed(f"python -c {shlex.quote(body)}")
             elif language == "console":
-                for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE):
+                for command, shown in re.findall(
+                    r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE
+                ):
                     assert steady(self.output_of(command)) == steady(shown), command
 
 
@@ -79,7 +86,9 @@ def test_links_and_paths_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-    for path in re.findall(r"`((?:specs|tests|core|compiler|sim|real|bench|scripts|examples)/[\w./-]*)", words):
+    for path in re.findall(
+        r"`((?:specs|tests|core|compiler|sim|real|bench|scripts|examples)/[\w./-]*)", words
+    ):
         assert (ROOT / path).exists(), path
 
 

@@ -22,7 +22,9 @@ def runs_the_paddle_examples(program, folder):
 
 def needs_only_the_runtimes(program):
     needed = re.findall(r"NEEDED.*\[(\S+?)\.so", run("readelf", "--dynamic", program))
-    assert needed and all(re.fullmatch(r"libc|libm|libgcc_s|libstdc\+\+|ld-linux.*", name) for name in needed)
+    assert needed and all(
+        re.fullmatch(r"libc|libm|libgcc_s|libstdc\+\+|ld-linux.*", name) for name in needed
+    )
 
 
 def test_cmake_install(root, tmp_path):

@@ -21,7 +21,9 @@ def on_terminal(root, arguments, stdin=None, **variables):
     terminal, device = pty.openpty()
     command = [root / "build/shardcheck", *arguments]
     environment = {"TERM": "xterm"} | variables
-    with subprocess.Popen(command, cwd=root, env=environment, stdin=stdin, stdout=device, stderr=device) as process:
+    with subprocess.Popen(
+        command, cwd=root, env=environment, stdin=stdin, stdout=device, stderr=device
+    ) as process:
         os.close(device)
         yield process, terminal
     os.close(terminal)
@@ -50,7 +52,11 @@ def test_a_kill_during_a_write_leaves_the_old_file_or_the_whole_new_one(root, tm
     report.write_text('{"version": "old"}')
     command = [root / "build/shardcheck", "plan", "specs/llama3/70b.yaml", "-q", "--json", report]
     with subprocess.Popen(command, cwd=root) as process:
-        while process.poll() is None and len(os.listdir(tmp_path)) == 1 and report.stat().st_size == 18:
+        while (
+            process.poll() is None
+            and len(os.listdir(tmp_path)) == 1
+            and report.stat().st_size == 18
+        ):
             time.sleep(0.0001)
         process.kill()
     assert json.loads(report.read_text())["version"] in ("old", 1)

@@ -75,7 +75,7 @@ BOOST_AUTO_TEST_CASE(random_plans_give_the_same_bits_fused_and_not) {
   }
 }
 
-BOOST_AUTO_TEST_CASE(a_large_cross_entropy_gives_the_same_bits, *boost::unit_test::label("large")) {
+BOOST_AUTO_TEST_CASE(a_large_cross_entropy_gives_the_same_bits) {
   BOOST_TEST(fusion_keeps_every_bit(spec_of(large_loss)));
 }
 
