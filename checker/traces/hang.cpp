@@ -13,6 +13,23 @@ namespace {
 
 std::vector<int> listed(const std::set<int>& ranks) { return {ranks.begin(), ranks.end()}; }
 
+// A call, by its group and its terms.
+using Step = std::pair<const Group*, int>;
+
+// Training repeats itself. This is whether each of the last few calls has followed the one before
+// it earlier too; null if the calls are too few to show a habit.
+std::optional<bool> keeps_habit(const std::vector<Step>& made) {
+  const size_t recent = std::min<size_t>(8, made.size() / 3);
+  std::map<Step, std::set<Step>> followers;
+  bool has_habit = false;
+  for (size_t i = 1; i < made.size(); ++i) {
+    std::set<Step>& seen = followers[made[i - 1]];
+    has_habit = !seen.empty();
+    if (seen.insert(made[i]).second && has_habit && i + recent >= made.size()) return false;
+  }
+  return has_habit ? std::optional(true) : std::nullopt;
+}
+
 class HangReader {
  public:
   explicit HangReader(const Job& job) : job_(job), graph_(find_waits(job)) {}
@@ -188,10 +205,8 @@ class HangReader {
     return finding;
   }
 
-  // Training repeats itself. These are the waiting ranks that went from one call to the next as
-  // they never had before, if every other waiting rank, and at least as many, kept to its habit.
+  // The waiting ranks that have left their habit, if at least as many have kept to theirs.
   std::vector<int> ranks_out_of_habit() const {
-    using Step = std::pair<const Group*, int>;
     std::map<int, std::map<int, Step>> steps_of_rank;
     for (const Group& group : job_.groups) {
       for (const Member& member : group.members) {
@@ -205,17 +220,11 @@ class HangReader {
       const Placed& waited = graph_.waits[graph_.waits_of_rank.at(rank)[0]].example;
       const auto own = std::ranges::find(waited.group->members, rank, &Member::rank);
       const auto now = steps.find(own->find(waited.call->sequence)->position);
-      if (now == steps.begin()) return {};
-      const auto before = std::prev(now);
-      bool has_habit = false;
-      bool keeps_habit = false;
-      for (auto earlier = steps.begin(); earlier != before; ++earlier) {
-        if (earlier->second != before->second) continue;
-        has_habit = true;
-        keeps_habit = keeps_habit || std::next(earlier)->second == now->second;
-      }
-      if (!has_habit) return {};
-      if (!keeps_habit) strays.push_back(rank);
+      std::vector<Step> made;
+      for (auto step = steps.begin(); step != std::next(now); ++step) made.push_back(step->second);
+      const std::optional<bool> keeps = keeps_habit(made);
+      if (!keeps) return {};
+      if (!*keeps) strays.push_back(rank);
     }
     return 2 * strays.size() <= steps_of_rank.size() ? strays : std::vector<int>{};
   }

@@ -21,6 +21,12 @@ from shardcheck._report import Inconclusive, RankError, Report
 
 Train = Callable[..., object]
 
+# What `compare` says of its own options, or of calls that `trace` has matched here.
+_VERIFY_WORDS: dict[object, str] = {
+    "To compare only what both hold, add --common.": "Name those in `rename`, `place` or `skip`.",
+    "not compared, as the numbers of ranks differ: the calls": "the ranks agree in their calls",
+    " and 0 calls": "",
+}
 _DTYPES = ("float64", "float32", "bfloat16", "float16")
 
 
@@ -69,10 +75,10 @@ def _require_ends(
         )
 
 
-def _titled(report: Report, paths: Mapping[Path, str]) -> Report:
+def _reworded(report: Report, words: Mapping[object, str]) -> Report:
     text = report.text
-    for path, title in paths.items():
-        text = text.replace(str(path), title)
+    for old, new in words.items():
+        text = text.replace(str(old), new)
     return dataclasses.replace(report, text=text)
 
 
@@ -118,7 +124,7 @@ def capture_report(
         f"captured {which} {mesh.rank_count} ranks, on a fake process group. Values are not real, "
         "so branches and sizes that depend on data are not covered."
     )
-    return _titled(report, {folder: f"capture of {_name_of(train)}"}).with_notes([note])
+    return _reworded(report, {folder: f"capture of {_name_of(train)}"}).with_notes([note])
 
 
 def capture(
@@ -232,15 +238,13 @@ def verify(
             if unused := [pattern for pattern in naming.place if pattern not in used]:
                 raise ValueError(f"no tensor matches `{unused[0]}` in `place`")
             report = compare(alone.folder, job.folder, atol=atol, rtol=rtol)
-    report = _titled(report, {alone.folder: "the reference", job.folder: _name_of(train)})
+    report = _reworded(
+        report, {alone.folder: "the reference", job.folder: _name_of(train)} | _VERIFY_WORDS
+    )
     if report.status == "pass" and not report.compared:
         raise Inconclusive("no tensor was recorded: call a module, or `shardcheck.observe`")
     notes = []
     narrower = {one.precision for one in [*standard.values(), *outcomes.values()]}
     if narrower := narrower - {"float64", dtype}:
         notes.append(f"the code casts to {' and '.join(sorted(narrower))}, which widens the bounds")
-    if report.status == "inconclusive":
-        report = dataclasses.replace(
-            report, text=report.text.replace("add --common", "`rename`, `place` or `skip` those")
-        )
     return report.with_notes(notes).require_pass()

@@ -42,6 +42,11 @@ def test_a_narrower_type_is_used_when_asked_for(tmp_path):
     assert b'"F32"' in (tmp_path / "mesh" / "rank-1.safetensors").read_bytes()
 
 
+def test_a_compiled_model_is_recorded_under_its_own_names():
+    report = shardcheck.verify(lambda: step(torch.compile(layers())), 2)
+    assert {"1", "grad(0.weight)"} <= set(report.compared)
+
+
 def test_a_lost_gradient_a_wrong_update_and_other_initial_weights_are_each_named(cause):
     def loses_gradient():
         model = layers()

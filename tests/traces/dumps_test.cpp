@@ -114,6 +114,25 @@ BOOST_AUTO_TEST_CASE(waits_are_followed_across_groups_to_the_rank_that_stopped) 
   }
 }
 
+BOOST_AUTO_TEST_CASE(groups_with_one_caller_show_that_the_last_rank_left_no_dump) {
+  EntriesOfRank job = steps(3, "gloo");
+  job.erase(3);
+  for (auto& [rank, entries] : job) {
+    entries.resize(rank == 2 ? 7 : 8);
+    for (Entry& entry : entries)
+      std::tie(entry.name, entry.output) = std::pair("gloo:all_reduce", -1);
+  }
+  CHECK_VERDICT(trace_dumps(job, {}), "hang 3");
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_skipped_a_call_is_found_in_the_cycle_that_follows) {
+  EntriesOfRank job = steps(4, "gloo");
+  job[2].erase(job[2].begin() + 9);
+  job[3].resize(10);
+  job[1].resize(11);
+  CHECK_VERDICT(trace_dumps(job), "hang 2");
+}
+
 BOOST_AUTO_TEST_CASE(a_call_that_one_rank_alone_makes_is_its_fault) {
   EntriesOfRank job = steps(2);
   job[1].push_back({"0", 3, "nccl:all_reduce", "scheduled"});

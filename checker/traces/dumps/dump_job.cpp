@@ -52,6 +52,11 @@ class JobBuilder {
       take_calls(dump);
       dump.calls = {};
     }
+    std::set<int> alone;
+    for (const ProcessGroup& group : groups_) {
+      if (group.calls_of_rank.size() == 1) alone.insert(group.calls_of_rank.begin()->first);
+    }
+    is_each_rank_alone_somewhere_ = alone.size() == windows_.size();
     // Ranks have no gaps, so a member that no dump can be is at least the next rank.
     for (const ProcessGroup& group : groups_) {
       if (size_t(job.rank_count) == windows_.size() && lacks_a_dump(group)) ++job.rank_count;
@@ -168,9 +173,12 @@ class JobBuilder {
   bool lacks_a_dump(const ProcessGroup& group) const {
     if (!group.named.ranks.empty()) return false;
     if (group.named.is_world()) return gathered_size(group) > job.rank_count;
+    const int64_t size = gathered_size(group);
+    const bool is_short = size == 0
+                              ? group.calls_of_rank.size() == 1 && !is_each_rank_alone_somewhere_
+                              : size > int64_t(group.calls_of_rank.size());
     // One call that a member lacks is a hang. Several that went through had a member to match.
-    return gathered_size(group) > int64_t(group.calls_of_rank.size()) &&
-           group.calls_of_rank.begin()->second.size() > 1 && !may_hide_a_member(group);
+    return is_short && group.calls_of_rank.begin()->second.size() > 1 && !may_hide_a_member(group);
   }
 
   std::vector<int> ranks_of(const ProcessGroup& group) const {
@@ -278,6 +286,7 @@ class JobBuilder {
   std::set<std::string> restarted_;
   int64_t transfers_without_peer_ = 0;
   bool is_inferred_ = false;
+  bool is_each_rank_alone_somewhere_ = false;  // As on a mesh with an axis of size 1.
 };
 
 }  // namespace

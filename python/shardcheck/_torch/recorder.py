@@ -70,6 +70,7 @@ class TorchRecorder(Recorder):
         # Hooks on all modules run before a module's own, so they see params still sharded, and
         # outputs while they are still DTensors.
         with (
+            torch.compiler.set_stance("force_eager"),
             register_module_forward_pre_hook(before_forward),
             register_module_forward_hook(after_forward, always_call=True),
             register_optimizer_step_pre_hook(before_update),

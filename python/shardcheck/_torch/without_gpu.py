@@ -37,7 +37,8 @@ class CudaAsCpu(TorchFunctionMode):
 
 def replace_cuda_calls() -> None:
     cuda: Any = torch.cuda
-    cuda.set_device = cuda.synchronize = lambda *_, **__: None
+    cuda.set_device = lambda *_, **__: None
+    cuda.synchronize = lambda *_, **__: None
     cuda.current_device = lambda: 0
 
     make_mesh = DeviceMesh.__init__
