@@ -15,11 +15,26 @@ class DataTree {
   enum class Type : uint8_t { none, integer, text, list, dict, other };
   using Node = uint32_t;
 
-  Node add(Type type, int64_t integer = 0);
-  Node add_text(std::string_view words);
+  Node add(Type type, int64_t integer = 0) {
+    nodes_.push_back({.type = type, .value = integer});
+    return Node(nodes_.size() - 1);
+  }
+
+  Node add_text(std::string_view words) {
+    const Node node = add(Type::text, int64_t(letters_.size()));
+    nodes_[node].length = uint32_t(words.size());
+    letters_ += words;
+    return node;
+  }
 
   /// A dict takes a key, and then its value.
-  void append(Node container, Node item);
+  void append(Node container, Node item) {
+    const auto cell = uint32_t(cells_.size());
+    cells_.push_back({item});
+    Stored& stored = nodes_[container];
+    (stored.first == 0 ? stored.first : cells_[stored.last].next) = cell;
+    stored.last = cell;
+  }
 
   Type type(Node node) const { return nodes_[node].type; }
   int64_t integer(Node node) const { return nodes_[node].value; }
