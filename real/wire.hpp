@@ -56,7 +56,7 @@ struct Waiter {
       if (waited < microseconds(has_own_core ? 1'000'000 : 500)) {
         std::this_thread::yield();
       } else {
-        std::this_thread::sleep_for(std::min<nanoseconds>(waited / 32, milliseconds(2)));
+        std::this_thread::sleep_for(std::min<nanoseconds>(waited / 8, milliseconds(2)));
       }
     }
   }

@@ -12,14 +12,17 @@
 #include <cmath>
 #include <cstring>
 #include <thread>
+#include <utility>
 
 #include "core/error.hpp"
 
 namespace shardcheck::real {
 namespace {
 
-// A message is `message_mark`, its length and its bytes. Any other byte between them shows life.
-constexpr char message_mark = 'M';
+// A block is a mark, a length and that many bytes. A message is a block for each tensor, and then
+// one of its fields.
+constexpr char tensor_mark = 'T';
+constexpr char fields_mark = 'F';
 constexpr char life_mark = '.';
 constexpr size_t header_size = 1 + sizeof(uint64_t);
 
@@ -67,9 +70,8 @@ Endpoint endpoint_of(const std::string& address, bool listens) {
   return endpoint;
 }
 
-std::string header_of(std::string_view message) {
-  std::string header(header_size, message_mark);
-  const uint64_t length = message.size();
+std::string header_of(char mark, uint64_t length) {
+  std::string header(header_size, mark);
   std::memcpy(header.data() + 1, &length, sizeof length);
   return header;
 }
@@ -92,11 +94,20 @@ Channel::Channel(int socket) : socket_(socket) {
 
 Channel::~Channel() { close(socket_); }
 
-void Channel::send(std::string_view message) {
-  constexpr size_t most_copied = 4096;
-  const std::string start = header_of(message).append(message.substr(0, most_copied));
+void Channel::send(const Parcel& message) {
+  constexpr size_t most_copied = 1 << 14;
   const std::lock_guard lock(sending_);
-  if (send_all(socket_, start, 0)) send_all(socket_, message.substr(start.size() - header_size), 0);
+  std::string unsent;
+  for (const Tensor& tensor : message.tensors) {
+    const std::string_view bytes(tensor.data_as<char>(), size_t(tensor.type().bytes()));
+    unsent += header_of(tensor_mark, bytes.size());
+    if (bytes.size() <= most_copied) {
+      unsent += bytes;
+    } else if (!send_all(socket_, std::exchange(unsent, {}), 0) || !send_all(socket_, bytes, 0)) {
+      return;
+    }
+  }
+  send_all(socket_, unsent + header_of(fields_mark, message.fields.size()) + message.fields, 0);
 }
 
 void Channel::send_sign_of_life() {
@@ -104,33 +115,59 @@ void Channel::send_sign_of_life() {
     send_all(socket_, {&life_mark, 1}, MSG_DONTWAIT);
 }
 
-void Channel::send_last(std::string_view message) {
+void Channel::send_last(const Parcel& message) {
   if (const std::unique_lock lock(sending_, std::chrono::milliseconds(100)); lock)
-    send_all(socket_, header_of(message).append(message), MSG_DONTWAIT);
+    send_all(socket_, header_of(fields_mark, message.fields.size()) + message.fields, MSG_DONTWAIT);
 }
 
-bool Channel::receive(std::vector<std::string>& messages) {
-  constexpr int most_reads = 64;  // Then the other channels have their turn.
-  std::array<char, 1 << 16> block;
-  bool is_open = true;
-  for (int reads = 0; reads < most_reads; ++reads) {
-    const ssize_t count = recv(socket_, block.data(), block.size(), MSG_DONTWAIT);
-    is_open = count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
-    if (count <= 0) break;
-    arrived_.append(block.data(), size_t(count));
-    last_heard_ = Clock::now();
-  }
-  size_t at = 0;
-  while ((at = arrived_.find(message_mark, at)) != std::string::npos &&
-         arrived_.size() - at >= header_size) {
+bool Channel::unpack(std::vector<Parcel>& messages, uint64_t most_bytes) {
+  std::string_view rest = arrived_;
+  while (unfilled_ == 0) {
+    rest.remove_prefix(std::min(rest.find_first_not_of(life_mark), rest.size()));
+    if (rest.size() < header_size) break;
     uint64_t length = 0;
-    std::memcpy(&length, arrived_.data() + at + 1, sizeof length);
-    if (arrived_.size() - at - header_size < length) break;
-    messages.push_back(arrived_.substr(at + header_size, length));
-    at += header_size + length;
+    std::memcpy(&length, rest.data() + 1, sizeof length);
+    if ((rest[0] != tensor_mark && rest[0] != fields_mark) || length > most_bytes) return false;
+    const std::string_view block = rest.substr(header_size, length);
+    if (rest[0] == tensor_mark) {
+      tensors_.push_back(Tensor::allocate({DType::boolean, {int64_t(length)}}));
+      block.copy(tensors_.back().data_as<char>(), block.size());
+      unfilled_ = length - block.size();
+    } else if (block.size() == length) {
+      messages.push_back({std::string(block), std::exchange(tensors_, {})});
+    } else {
+      break;
+    }
+    rest.remove_prefix(header_size + block.size());
   }
-  arrived_.erase(0, at);
-  return is_open;
+  arrived_.erase(0, arrived_.size() - rest.size());
+  return true;
+}
+
+bool Channel::receive(std::vector<Parcel>& messages, uint64_t most_bytes) {
+  constexpr int most_reads = 64;  // Then the other channels have their turn.
+  std::array<char, 1 << 16> spare;
+  for (int reads = 0; reads < most_reads; ++reads) {
+    const bool fills = unfilled_ > 0;
+    char* into = fills ? tensors_.back().data_as<char>() + tensors_.back().count() - unfilled_
+                       : spare.data();
+    const ssize_t count = recv(socket_, into, fills ? unfilled_ : spare.size(), MSG_DONTWAIT);
+    if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
+    last_heard_ = Clock::now();
+    if (fills) {
+      unfilled_ -= size_t(count);
+      continue;
+    }
+    arrived_.append(spare.data(), size_t(count));
+    if (!unpack(messages, most_bytes)) return false;
+  }
+  return true;
+}
+
+bool Channel::discard() const {
+  std::array<char, 1 << 16> spare;
+  const ssize_t count = recv(socket_, spare.data(), spare.size(), MSG_DONTWAIT);
+  return count > 0 || (count < 0 && (errno == EAGAIN || errno == EINTR));
 }
 
 void Channel::shut_down() const { shutdown(socket_, SHUT_RDWR); }

@@ -8,6 +8,8 @@
 #include <string>
 #include <vector>
 
+#include "real/job/parcel.hpp"
+
 namespace shardcheck::real {
 
 using Clock = std::chrono::steady_clock;
@@ -27,14 +29,18 @@ class Channel {
   int socket() const { return socket_; }
 
   /// Blocks until it is sent or the connection is gone, which the receiving thread will notice.
-  void send(std::string_view message);
+  void send(const Parcel& message);
 
   // These two do not wait: what cannot go at once is dropped.
   void send_sign_of_life();
-  void send_last(std::string_view message);
+  void send_last(const Parcel& message);
 
   /// Adds the messages that have arrived, without blocking. False once the connection has ended.
-  bool receive(std::vector<std::string>& messages);
+  /// A block of over `most_bytes` ends it too. Throws std::bad_alloc.
+  bool receive(std::vector<Parcel>& messages, uint64_t most_bytes = uint64_t{1} << 48);
+
+  /// The same, but it drops what has arrived.
+  bool discard() const;
 
   double seconds_silent() const { return seconds_since(last_heard_); }
 
@@ -45,9 +51,13 @@ class Channel {
   pid_t local_peer() const;
 
  private:
+  bool unpack(std::vector<Parcel>& messages, uint64_t most_bytes);
+
   int socket_;
   std::timed_mutex sending_;
   std::string arrived_;
+  std::vector<Tensor> tensors_;  // Of the message that is arriving, as bytes.
+  size_t unfilled_ = 0;          // Of the last of them.
   Clock::time_point last_heard_ = Clock::now();
 };
 

@@ -2,6 +2,7 @@
 
 #include <sys/resource.h>
 
+#include <filesystem>
 #include <random>
 
 #include "core/error.hpp"
@@ -21,21 +22,33 @@ std::string place_of(const Launch& launch, const std::string& rank, const std::s
 }
 
 void start_under_mpirun(const Launch& launch, Children& children) {
+  // By name, because LD_PRELOAD would split a path at its spaces.
+  const std::filesystem::path loopback = module_path("loopback", "host");
+  const auto extended = [](const char* variable, const std::string& more) {
+    const std::string so_far = process_variable(variable);
+    return text("{}={}{}{}", variable, so_far, so_far.empty() ? "" : ":", more);
+  };
   children.start(
       {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--host",
        text("localhost:{}", launch.size), "-n", std::to_string(launch.size), own_program()},
       {place_of(launch, "", ""), "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-       // Shared memory only: no network is probed or listened on, and no ssh is needed.
+       extended("LD_PRELOAD", loopback.filename()),
+       extended("LD_LIBRARY_PATH", loopback.parent_path()),
+       // Shared memory only: no network is probed, and no ssh is needed.
        "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_osc=sm", "OMPI_MCA_plm=isolated",
        "OMPI_MCA_ras=^slurm", "OMPI_MCA_oob_tcp_if_include=lo",
        // Containers forbid one process to read another's memory.
        "OMPI_MCA_btl_vader_single_copy_mechanism=none", "OMPI_MCA_mpi_yield_when_idle=1"});
 }
 
+bool uses_mpirun(const Launch& launch, const std::string& backend) {
+  return launch.launcher.empty() && backend == "host";
+}
+
 void start_ranks(const Launch& launch, const std::string& backend, Children& children) {
   if (!launch.launcher.empty()) {
     children.start({own_program()}, {place_of(launch, "0", std::to_string(launch.local_rank))});
-  } else if (backend == "host") {
+  } else if (uses_mpirun(launch, backend)) {
     start_under_mpirun(launch, children);
   } else {
     for (int rank = 0; rank < launch.size; ++rank) {
@@ -45,7 +58,7 @@ void start_ranks(const Launch& launch, const std::string& backend, Children& chi
   }
 }
 
-std::optional<report::Hello> hello_in(const std::string& message) {
+std::optional<report::Hello> hello_in(const Parcel& message) {
   try {
     return std::get<report::Hello>(decode_report(message));
   } catch (const std::exception&) {
@@ -79,8 +92,9 @@ std::vector<Member> gather_ranks(const Launch& launch, const std::string& backen
     while (std::unique_ptr<Channel> stranger = listener.accept())
       strangers.push_back(std::move(stranger));
     for (std::unique_ptr<Channel>& stranger : strangers) {
-      std::vector<std::string> messages;
-      if (stranger->receive(messages) && messages.empty()) continue;
+      constexpr uint64_t most_in_hello = 4096;
+      std::vector<Parcel> messages;
+      if (stranger->receive(messages, most_in_hello) && messages.empty()) continue;
       const auto hello = messages.empty() ? std::nullopt : hello_in(messages[0]);
       if (hello && hello->key == key_of(launch) && hello->size == launch.size && hello->rank >= 0 &&
           hello->rank < launch.size && !members[hello->rank].channel) {
@@ -96,10 +110,12 @@ std::vector<Member> gather_ranks(const Launch& launch, const std::string& backen
     for (int rank = 0; rank < launch.size; ++rank) {
       if (!members[rank].channel) absent.push_back(rank);
     }
-    throw Unavailable(text("{} did not join the job: {}", rank_ranges(absent),
-                           ending ? "a process that was started for it " + *ending
-                                  : text("rank 0 has waited at {} for {:g} s", launch.address,
-                                         start_up_seconds(timeout))));
+    throw Unavailable(text(
+        "{} did not join the job: {}", rank_ranges(absent),
+        ending
+            ? text("{} {}", uses_mpirun(launch, backend) ? "mpirun" : "a rank's process", *ending)
+            : text("rank 0 has waited at {} for {:g} s", launch.address,
+                   start_up_seconds(timeout))));
   }
   return members;
 }

@@ -34,15 +34,18 @@ void Job::note_casualty(Casualty casualty) {
 }
 
 void Job::hear(int rank) {
-  std::vector<std::string> messages;
-  const bool is_open = members_[rank].channel->receive(messages);
-  for (const std::string& message : messages) {
+  std::vector<Parcel> messages;
+  bool is_open = false;
+  try {
+    is_open = members_[rank].channel->receive(messages);
+  } catch (const std::bad_alloc&) {
+    note_casualty({Trouble::unavailable, rank, "rank 0 has no memory for its pieces"});
+    members_[rank].channel->shut_down();
+  }
+  for (const Parcel& message : messages) {
     Report report;
     try {
       report = decode_report(message);
-    } catch (const std::bad_alloc&) {
-      report =
-          report::Failed{report::Failed::Kind::unavailable, "rank 0 has no memory for a piece"};
     } catch (const std::exception& error) {
       report = report::Failed{report::Failed::Kind::error, error.what()};
     }
@@ -174,7 +177,7 @@ void Job::stop_ranks(int status, bool is_clean) {
   const auto kill_rank = [&](int rank) {
     if (const pid_t process = members_[rank].channel->local_peer()) kill(process, SIGKILL);
   };
-  const std::string ending = encode(command::End{status, is_clean});
+  const Parcel ending = encode(command::End{status, is_clean});
   for (int rank = 0; rank < size(); ++rank) {
     if (is_connected_[rank]) members_[rank].channel->send_last(ending);
   }
@@ -183,8 +186,7 @@ void Job::stop_ranks(int status, bool is_clean) {
   for (bool any_left = true; any_left && seconds_since(start) < (is_clean ? 30 : 3);) {
     std::vector<int> sockets;
     for (int rank = 0; rank < size(); ++rank) {
-      std::vector<std::string> ignored;
-      is_connected_[rank] = is_connected_[rank] && members_[rank].channel->receive(ignored);
+      is_connected_[rank] = is_connected_[rank] && members_[rank].channel->discard();
       if (is_connected_[rank]) sockets.push_back(members_[rank].channel->socket());
     }
     any_left = !sockets.empty();

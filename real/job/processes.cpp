@@ -49,6 +49,22 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
 
 std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
+const char* libraries_of(const std::string& backend) {
+  return backend == "cuda" ? "CUDA and NCCL" : "MPI";
+}
+
+std::string module_path(const std::string& name, const std::string& backend) {
+  namespace fs = std::filesystem;
+  const std::string file = text("libshardcheck_{}.so", name);
+  const fs::path folder = fs::path(own_program()).parent_path();
+  for (const fs::path& path : {folder / file, folder / "../lib/shardcheck" / file}) {
+    if (std::error_code ignored; fs::exists(path, ignored)) return path;
+  }
+  throw Unavailable(
+      text("--backend {} needs {}, and this program was built without: there is no {} beside it",
+           backend, libraries_of(backend), file));
+}
+
 std::string host_name() {
   std::array<char, 256> name{};
   gethostname(name.data(), name.size() - 1);

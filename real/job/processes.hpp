@@ -11,6 +11,13 @@ namespace shardcheck::real {
 /// The path of the running program.
 std::string own_program();
 
+/// Of libshardcheck_NAME.so, beside the program or where it is installed. Throws Unavailable,
+/// saying that `backend` needs it.
+std::string module_path(const std::string& name, const std::string& backend);
+
+/// "CUDA and NCCL", "MPI"
+const char* libraries_of(const std::string& backend);
+
 std::string host_name();
 
 /// The processes that this one has started. None outlives it, even if it is killed.

@@ -59,7 +59,7 @@ class Writer {
   template <class T>
   void operator()(const T& value) {
     if constexpr (std::is_trivially_copyable_v<T>) {
-      bytes.append(reinterpret_cast<const char*>(&value), sizeof value);
+      parcel.fields.append(reinterpret_cast<const char*>(&value), sizeof value);
     } else {
       visit_fields(value, *this);
     }
@@ -79,7 +79,7 @@ class Writer {
 
   void operator()(const std::string& word) {
     (*this)(word.size());
-    bytes += word;
+    parcel.fields += word;
   }
 
   void operator()(const SharedRanks& ranks) { (*this)(*ranks); }
@@ -96,16 +96,15 @@ class Writer {
 
   void operator()(const Tensor& tensor) {
     (*this)(tensor.type());
-    const Tensor dense = dense_as(tensor, tensor.dtype());
-    bytes.append(dense.data_as<char>(), size_t(dense.type().bytes()));
+    parcel.tensors.push_back(dense_as(tensor, tensor.dtype()));
   }
 
-  std::string bytes;
+  Parcel parcel;
 };
 
 class Reader {
  public:
-  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+  explicit Reader(const Parcel& parcel) : rest_(parcel.fields), tensors_(parcel.tensors) {}
 
   template <class T>
   T read() {
@@ -146,9 +145,10 @@ class Reader {
   void operator()(Tensor& tensor) {
     const auto type = read<TensorType>();
     check_shape(type.shape);
-    const std::string_view data = take(size_t(type.bytes()));
-    tensor = Tensor::allocate(type);
-    std::ranges::copy(data, tensor.data_as<char>());
+    if (tensors_.empty() || tensors_[0].type().bytes() != type.bytes()) refuse();
+    const auto owner = std::make_shared<Tensor>(tensors_[0]);
+    tensor = Tensor(type, {owner, owner->data()});
+    tensors_ = tensors_.subspan(1);
   }
 
  private:
@@ -162,20 +162,21 @@ class Reader {
   }
 
   std::string_view rest_;
+  std::span<const Tensor> tensors_;
 };
 
 template <class T>
-std::string encoded(const T& message) {
+Parcel encoded(const T& message) {
   Writer writer;
   writer(message);
-  return std::move(writer.bytes);
+  return std::move(writer.parcel);
 }
 
 }  // namespace
 
-std::string encode(const Command& command) { return encoded(command); }
-std::string encode(const Report& report) { return encoded(report); }
-Command decode_command(std::string_view bytes) { return Reader(bytes).read<Command>(); }
-Report decode_report(std::string_view bytes) { return Reader(bytes).read<Report>(); }
+Parcel encode(const Command& command) { return encoded(command); }
+Parcel encode(const Report& report) { return encoded(report); }
+Command decode_command(const Parcel& parcel) { return Reader(parcel).read<Command>(); }
+Report decode_report(const Parcel& parcel) { return Reader(parcel).read<Report>(); }
 
 }  // namespace shardcheck::real

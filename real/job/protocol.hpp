@@ -2,6 +2,7 @@
 
 #include <variant>
 
+#include "real/job/parcel.hpp"
 #include "real/transport.hpp"
 
 // What the checker and the ranks say to each other. A rank needs no spec: it is sent its program
@@ -99,11 +100,11 @@ struct Failed {
 using Report = std::variant<report::Hello, report::Entered, report::Left, report::Piece,
                             report::Done, report::Failed>;
 
-std::string encode(const Command& command);
-std::string encode(const Report& report);
+Parcel encode(const Command& command);
+Parcel encode(const Report& report);
 
-// Bytes that are no such message throw std::runtime_error.
-Command decode_command(std::string_view bytes);
-Report decode_report(std::string_view bytes);
+// A parcel that is no such message throws std::runtime_error.
+Command decode_command(const Parcel& parcel);
+Report decode_report(const Parcel& parcel);
 
 }  // namespace shardcheck::real

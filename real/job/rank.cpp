@@ -15,6 +15,10 @@
 namespace shardcheck::real {
 namespace {
 
+constexpr int failed = 1;
+constexpr int inconclusive = 3;
+constexpr const char* out_of_memory = "the machine ran out of memory";
+
 // The main thread works, and may be stuck in a library. So a second one hears the checker, shows
 // that the process lives, and ends it if the main thread cannot.
 class RankProcess {
@@ -43,7 +47,7 @@ class RankProcess {
     } catch (const Unavailable& error) {
       channel_->send(encode(report::Failed{Kind::unavailable, error.what()}));
     } catch (const std::bad_alloc&) {
-      channel_->send(encode(report::Failed{Kind::unavailable, "the machine ran out of memory"}));
+      channel_->send(encode(report::Failed{Kind::unavailable, out_of_memory}));
     } catch (const std::exception& error) {
       channel_->send(encode(report::Failed{Kind::error, error.what()}));
     }
@@ -78,15 +82,13 @@ class RankProcess {
   }
 
   void lose_checker(const char* what) {
-    constexpr int failed = 1;
-    constexpr int inconclusive = 3;
     // Rank 0 would have reported, so the next rank does.
     if (!ending_since_ && launch_.rank == 1 && !launch_.launcher.empty())
       std::fprintf(stderr, "shardcheck: rank 0 %s, so the job ends\n", what);
     end({is_welcome_ ? failed : inconclusive, false});
   }
 
-  void hear(const std::string& message) {
+  void hear(const Parcel& message) {
     try {
       Command command = decode_command(message);
       if (const auto* welcome = std::get_if<command::Welcome>(&command)) {
@@ -118,9 +120,16 @@ class RankProcess {
     Clock::time_point last_beat;
     for (bool is_open = true;;) {
       await_input({is_open ? channel_->socket() : -1}, std::min(timeout_ / 8, 0.1));
-      std::vector<std::string> messages;
-      is_open = is_open && channel_->receive(messages);
-      for (const std::string& message : messages) hear(message);
+      std::vector<Parcel> messages;
+      try {
+        is_open = is_open && channel_->receive(messages);
+      } catch (const std::bad_alloc&) {
+        channel_->send_last(
+            encode(report::Failed{report::Failed::Kind::unavailable, out_of_memory}));
+        end({inconclusive, false});
+        is_open = false;
+      }
+      for (const Parcel& message : messages) hear(message);
       if (!is_open) lose_checker(is_welcome_ ? "has died" : "has turned this rank away");
       if (channel_->seconds_silent() > timeout_) lose_checker("shows no sign of life");
       heed_signal();

@@ -3,6 +3,7 @@
 
 #include "core/files.hpp"
 #include "tests/real/jobs.hpp"
+#include "tests/support/random_spec.hpp"
 
 namespace shardcheck::testing {
 namespace {
@@ -27,22 +28,39 @@ void check_shipped_specs(const Ranks& ranks) {
   ranks.check_passes(large + Words{"--set", "vars.seq=64", "--set", "vars.vocab=301"});
 }
 
+void check_random_plans(const Ranks& ranks) {
+  const char* asked = std::getenv("SHARDCHECK_RANDOM_PLANS");
+  for (int seed = 0; seed < (asked ? std::stoi(asked) : 30); ++seed)
+    ranks.folder.write(text("random/{}.yaml", seed), random_spec(seed));
+  ranks.check_passes({ranks.folder.path("random")});
+}
+
 }  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(host, Host)
 
 BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
+BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
 BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
 
 BOOST_AUTO_TEST_CASE(it_joins_mpirun) {
-  check_launcher({"mpirun", "--allow-run-as-root", "--oversubscribe", "--mca", "plm", "isolated",
-                  "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo", "-n", "4"});
+  check_launcher({"sh", "-c", R"(LD_PRELOAD="$LD_PRELOAD $0" exec "$@")",
+                  build_path("libshardcheck_loopback.so"), "mpirun", "--allow-run-as-root",
+                  "--oversubscribe", "--mca", "plm", "isolated", "--mca", "btl", "self,vader",
+                  "--mca", "oob_tcp_if_include", "lo", "-n", "4"});
 }
 
-BOOST_AUTO_TEST_CASE(no_rank_outlives_the_program) {
-  BOOST_TEST(interrupt("INT").status == 130);
+BOOST_AUTO_TEST_CASE(its_ranks_listen_on_loopback_only_and_do_not_outlive_the_program) {
+  const JobOutcome outcome = interrupt("INT");
+  BOOST_TEST(outcome.status == 130);
+  CHECK_CONTAINS(outcome.out, "0100007F:");
+  for (const std::string& address : split(outcome.out, '\n')) {
+    BOOST_TEST((address.empty() || address.starts_with("0100007F:") ||
+                address.starts_with("00000000000000000000000001000000:")),
+               address);
+  }
   BOOST_TEST(interrupt("KILL").status == 137);
 }
 
@@ -51,6 +69,7 @@ BOOST_AUTO_TEST_SUITE_END()
 BOOST_FIXTURE_TEST_SUITE(cuda, Cuda)
 
 BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
+BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
 BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
@@ -121,6 +140,7 @@ BOOST_AUTO_TEST_CASE(no_driver_too_few_gpus_or_too_little_memory_is_status_3) {
 BOOST_AUTO_TEST_CASE(no_rank_outlives_the_program) {
   const JobOutcome outcome = interrupt("INT");
   BOOST_TEST(outcome.status == 130);
+  BOOST_TEST(outcome.out.empty());
   CHECK_CONTAINS(outcome.err, "ending the job on signal 2");
   BOOST_TEST(interrupt("KILL").status == 137);
 }

@@ -101,15 +101,25 @@ JobOutcome Ranks::interrupt(const std::string& signal) const {
   const std::string endless = folder.write(
       "endless.yaml", "include: [mlp.yaml]\ntrain: {optimizer: sgd(lr=0), steps: 100000}\n");
   // The first spec's verdict shows that the ranks are up.
-  const std::string script = text(
-      R"("$@" > {0} & until grep -qs PASS {0} || ! kill -0 $!; do sleep 0.1; done; kill -{1} $!; wait $!)",
-      folder.path("verdicts-" + signal), signal);
-  return run({"run", mlp, endless}, {}, {"sh", "-c", script, "sh"});
+  const std::string script = R"sh(
+    verdicts=$TMPDIR/verdicts-$0
+    "$@" > "$verdicts" &
+    until grep -qs PASS "$verdicts" || ! kill -0 $!; do sleep 0.1; done
+    for process in $(grep -lsxzF "TMPDIR=$TMPDIR" /proc/[0-9]*/environ); do
+      for inode in $(readlink "${process%environ}"fd/* | sed -n 's/^socket:.\(.*\).$/\1/p'); do
+        cat /proc/net/tcp* | awk "\$4 == \"0A\" && \$10 == $inode { print \$2 }"
+      done
+    done
+    kill -"$0" $!
+    wait $!)sh";
+  return run({"run", mlp, endless}, {}, {"sh", "-c", script, signal});
 }
 
 void Ranks::check_passes(const Words& arguments) const {
   const JobOutcome outcome = run(Words{"run"} + arguments);
-  BOOST_TEST(outcome.status == 0, outcome.words());
+  Words lines = split(outcome.words(), '\n');
+  std::erase_if(lines, [](const std::string& line) { return line.starts_with("PASS"); });
+  BOOST_TEST(outcome.status == 0, join(lines, "\n"));
   CHECK_CONTAINS(outcome.out, "note: ran as");
 }
 

@@ -42,6 +42,7 @@ class Ranks {
   Words plant(const std::string& fault) const;
 
   /// Runs `mlp` for ever, sends the program `signal` once its ranks work, and waits for its end.
+  /// `out` is the TCP addresses on which the job listened, as /proc/net/tcp writes them.
   JobOutcome interrupt(const std::string& signal) const;
 
   void check_passes(const Words& arguments) const;

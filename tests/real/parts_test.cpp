@@ -102,8 +102,8 @@ BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_messa
   const Compiled compiled = compile(
       read_spec(load_document(source_path("specs/functions/layers.yaml")), "specs/layers.yaml"));
   const Program& sent = compiled.mesh.program(0);
-  const std::string bytes = encode(command::Load{{}, {}, {}, compiled.mesh.mesh, sent});
-  const auto arrived = std::get<command::Load>(decode_command(bytes));
+  Parcel parcel = encode(command::Load{{}, {}, {}, compiled.mesh.mesh, sent});
+  const auto arrived = std::get<command::Load>(decode_command(parcel));
   BOOST_TEST((arrived.mesh == compiled.mesh.mesh));
   BOOST_TEST(arrived.program.freed == sent.freed);
   BOOST_TEST_REQUIRE(arrived.program.instructions.size() == sent.instructions.size());
@@ -113,7 +113,8 @@ BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_messa
     if (op && std::holds_alternative<op::Literal>(*op)) continue;
     BOOST_TEST((arrived.program.instructions[i].action == sent.instructions[i].action));
   }
-  BOOST_CHECK_THROW(decode_command(bytes.substr(0, bytes.size() / 2)), std::runtime_error);
+  parcel.fields.resize(parcel.fields.size() / 2);
+  BOOST_CHECK_THROW(decode_command(parcel), std::runtime_error);
 }
 
 BOOST_AUTO_TEST_CASE(waits_are_followed_across_groups_to_the_rank_that_waits_for_nobody) {
