@@ -95,18 +95,21 @@ class SpecCheck {
       result_.notes.push_back(std::move(machine));
   }
 
-  // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
-  void blame_backend_if_plan_is_right(const ValueCheck& real) {
-    if (&backend_ == &options_.simulator || !real.compiled.defects.empty()) return;
+  bool passes_on_simulator(const Compiled& compiled, bool in_own_types) const {
     try {
-      require_memory(real.compiled, options_.simulator, true, available_memory());
+      require_memory(compiled, options_.simulator, true, available_memory());
     } catch (const Unavailable&) {
-      return;
+      return false;
     }
-    const ValueCheck simulated{spec_, real.compiled, options_.simulator, options_.simulator,
-                               real.in_own_types};
-    is_backend_at_fault_ = simulated.run().passed();
-    if (!is_backend_at_fault_) return;
+    return compiled.defects.empty() &&
+           ValueCheck{spec_, compiled, options_.simulator, options_.simulator, in_own_types}
+               .run()
+               .passed();
+  }
+
+  // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
+  void blame_backend() {
+    is_backend_at_fault_ = true;
     for (Finding& finding : result_.findings) finding.fix.clear();
     result_.findings[0].fix = text(
         "The plan passes on the simulator, so the fault is in the machines or their libraries: run "
@@ -125,7 +128,20 @@ class SpecCheck {
       check.on_progress = [&](double share) {
         options_.on_progress((share + (in_own_types ? runs - 1 : 0)) / runs);
       };
+    std::optional<bool> is_plan_right;
+    if (&backend_ != &options_.simulator) {
+      check.passes_on_simulator = [&] {
+        if (!is_plan_right) is_plan_right = passes_on_simulator(compiled, in_own_types);
+        return *is_plan_right;
+      };
+    }
     const ValueOutcome outcome = check.run();
+    if (!outcome.tie_broken_in.empty() && in_own_types) {
+      result_.notes.push_back(
+          text("{} depends on an exact tie, which rounding on the ranks has "
+               "broken; there the plan is right on the simulator",
+               outcome.tie_broken_in));
+    }
     result_.seconds.reference += outcome.seconds.reference;
     result_.seconds.mesh += outcome.seconds.mesh;
     result_.seconds.compare += outcome.seconds.compare;
@@ -137,7 +153,8 @@ class SpecCheck {
           text("\nIn float64 the plan is right: this shows only in {}.", compiled.coarsest_type);
     }
     if (outcome.stray_call) result_.findings.push_back(*outcome.stray_call);
-    if (!result_.findings.empty()) blame_backend_if_plan_is_right(check);
+    if (!result_.findings.empty() && check.passes_on_simulator && check.passes_on_simulator())
+      blame_backend();
     for (TensorSummary& tensor : result_.tensors) {
       const auto margin = outcome.margins.find(tensor.name);
       if (margin == outcome.margins.end()) continue;

@@ -201,6 +201,7 @@ class SpecPair {
                             ? worse(trial.magnitude(), magnitude(whole->second))
                             : trial.magnitude();
     trial.bound = is_floating(held.watch.type.dtype) ? rounding_floor(coarsest_) * size : 0;
+    trial.bound = std::max(trial.bound, held.rounding);
     const Tolerance* which = nullptr;
     const std::optional<double> given = given_bound(options_, size);
     suspect.given = given.value_or(tightest_tolerance(spec_.expect, held.watch.name, size, which));

@@ -27,8 +27,8 @@ bool rounds(const Op& op, std::span<const Tensor> operands, const Tensor& result
 // Small whole numbers, such as counts and zeros, are taken to be exact.
 class NudgingDevice final : public Device {
  public:
-  NudgingDevice(Device& device, double epsilon, int seed)
-      : device_(device), epsilon_(epsilon), seed_(size_t(seed) + 1) {}
+  NudgingDevice(Device& device, double epsilon, int seed, bool breaks_ties)
+      : device_(device), epsilon_(epsilon), seed_(size_t(seed) + 1), breaks_ties_(breaks_ties) {}
 
   Tensor allocate(const TensorType& type) override { return device_.allocate(type); }
 
@@ -39,14 +39,14 @@ class NudgingDevice final : public Device {
     // A sum's error is relative to its terms, which may be data that nothing has nudged yet.
     if (!std::holds_alternative<op::Map>(op)) {
       terms[0] = device_.allocate(operands[0].type());
-      nudge(operands[0], terms[0]);
+      nudge(operands[0], terms[0], false);
     }
     device_.launch(op, terms, result);
-    nudge(result, result);
+    nudge(result, result, breaks_ties_ && !std::holds_alternative<op::Map>(op));
   }
 
  private:
-  void nudge(const Tensor& from, const Tensor& to) const {
+  void nudge(const Tensor& from, const Tensor& to, bool by_place) const {
     const ElementCursor source(from);
     const ElementCursor target(to);
     parallel_ranges(to.count(), 16 * tile_size, [&](int64_t begin, int64_t end) {
@@ -54,22 +54,24 @@ class NudgingDevice final : public Device {
       for (int64_t first = begin; first < end; first += tile_size) {
         const int64_t count = std::min(tile_size, end - first);
         const double* values = source.read(first, count, spare.data());
-        for (int64_t i = 0; i < count; ++i) spare[i] = nudged(values[i]);
+        for (int64_t i = 0; i < count; ++i) spare[i] = nudged(values[i], by_place ? first + i : 0);
         target.write(first, count, spare.data());
       }
     });
   }
 
-  double nudged(double value) const {
+  double nudged(double value, int64_t place) const {
     constexpr double units = 4;
     if (std::fabs(value) * epsilon_ * units < 1 && value == double(int64_t(value))) return value;
-    const size_t noise = mix_hash(mix_hash(mix_hash(0, seed_), same_bits<uint64_t>(value)), seed_);
+    const size_t noise =
+        mix_hash(mix_hash(mix_hash(size_t(place), seed_), same_bits<uint64_t>(value)), seed_);
     return value * (1 + units * epsilon_ * double(int64_t(noise)) * 0x1p-63);
   }
 
   Device& device_;
   double epsilon_;
   size_t seed_;
+  bool breaks_ties_;
 };
 
 }  // namespace
@@ -81,7 +83,8 @@ double rounding_floor(DType coarsest) {
 
 struct RoundingProbe::Sample {
   Sample(const RoundingProbe& probe, int seed)
-      : device(probe.simulator_.device(), epsilon(probe.compiled_.coarsest_type), seed),
+      : device(probe.simulator_.device(), epsilon(probe.compiled_.coarsest_type), seed,
+               probe.breaks_ties_),
         data(probe.data_, probe.simulator_),
         run(probe.simulator_.start_on(probe.compiled_.reference, device)) {}
 
@@ -91,8 +94,9 @@ struct RoundingProbe::Sample {
   int steps_run = 0;
 };
 
-RoundingProbe::RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data)
-    : compiled_(compiled), simulator_(simulator), data_(data) {}
+RoundingProbe::RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
+                             bool breaks_ties)
+    : compiled_(compiled), simulator_(simulator), data_(data), breaks_ties_(breaks_ties) {}
 
 RoundingProbe::~RoundingProbe() = default;
 

@@ -19,7 +19,10 @@ class RoundingProbe {
   /// A difference of up to this many times the measured movement is put down to rounding.
   static constexpr double margin = 16;
 
-  RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data);
+  /// With `breaks_ties`, equal sums are rounded differently by their place, as a ring or a tiled
+  /// product rounds them on real ranks.
+  RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
+                bool breaks_ties = false);
   ~RoundingProbe();
 
   int most_samples() const;
@@ -33,6 +36,7 @@ class RoundingProbe {
   const Compiled& compiled_;
   Simulator& simulator_;
   const DataFeed& data_;
+  bool breaks_ties_;
   std::vector<std::unique_ptr<Sample>> samples_;
 };
 

@@ -24,7 +24,10 @@ bool is_finite(const Comparison& comparison) {
 class Judge {
  public:
   Judge(const ValueCheck& check, const DataFeed& data, ValueOutcome& outcome)
-      : check_(check), probe_(check.compiled, check.simulator, data), outcome_(outcome) {}
+      : check_(check),
+        probe_(check.compiled, check.simulator, data),
+        tie_probe_(check.compiled, check.simulator, data, true),
+        outcome_(outcome) {}
 
   void consider(Comparison comparison) {
     const double size = comparison.distance.magnitude;
@@ -45,10 +48,19 @@ class Judge {
       return !holds(suspect) && comparison.whole_expected && is_finite(comparison) &&
              !comparison.has_wrong_shape() && deviation(comparison) > suspect.automatic;
     };
-    for (int sample = 0;
-         sample < probe_.most_samples() && std::ranges::any_of(suspects_, may_be_rounding);
-         ++sample) {
-      widen_bounds(sample, step);
+    const auto consult = [&](RoundingProbe& probe) {
+      for (int sample = 0;
+           sample < probe.most_samples() && std::ranges::any_of(suspects_, may_be_rounding);
+           ++sample) {
+        widen_bounds(probe, sample, step);
+      }
+    };
+    consult(probe_);
+    if (const auto first = std::ranges::find_if(suspects_, may_be_rounding);
+        first != suspects_.end() && check_.passes_on_simulator && check_.passes_on_simulator()) {
+      consult(tie_probe_);
+      if (holds(*first) && outcome_.tie_broken_in.empty())
+        outcome_.tie_broken_in = first->fault.comparison.watch->name;
     }
     for (Suspect& suspect : suspects_) {
       note(suspect);
@@ -78,10 +90,10 @@ class Judge {
            deviation(comparison) <= std::min(suspect.automatic, suspect.given);
   }
 
-  void widen_bounds(int sample, int step) {
+  void widen_bounds(RoundingProbe& probe, int sample, int step) {
     WholeTensors nudged;
     try {
-      nudged = probe_.tensors(sample, step);
+      nudged = probe.tensors(sample, step);
     } catch (const InputError&) {
       return;  // A nudge pushed an index out of range, so this run says nothing.
     }
@@ -97,10 +109,8 @@ class Judge {
 
   void note(const Suspect& suspect) {
     const Comparison& comparison = suspect.fault.comparison;
-    if (check_.recorder) {
-      check_.recorder->set_rounding(
-          *comparison.watch, std::isfinite(suspect.automatic) ? suspect.automatic : suspect.given);
-    }
+    if (check_.recorder && std::isfinite(suspect.automatic))
+      check_.recorder->set_rounding(*comparison.watch, suspect.automatic);
     if (!comparison.expected) return;
     const Margin margin{comparison.has_wrong_shape() ? HUGE_VAL : deviation(comparison),
                         std::min(suspect.automatic, suspect.given)};
@@ -111,6 +121,7 @@ class Judge {
 
   const ValueCheck& check_;
   RoundingProbe probe_;
+  RoundingProbe tie_probe_;
   ValueOutcome& outcome_;
   std::vector<Suspect> suspects_;
 };

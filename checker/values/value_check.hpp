@@ -30,6 +30,7 @@ struct ValueOutcome {
   std::vector<std::pair<int64_t, Finding>> unmet_values;  ///< Of `expect.values`, with their order.
   std::map<std::string, Margin> margins;                  ///< Each tensor's closest to failing.
   std::optional<Finding> stray_call;  ///< The first that a real rank made and the plan lacks.
+  std::string tie_broken_in;          ///< The first tensor that only a broken tie explains.
   Seconds seconds;
 
   bool passed() const { return faults.empty() && unmet_values.empty() && !stray_call; }
@@ -44,6 +45,10 @@ struct ValueCheck {
   Saver* saver = nullptr;
   Recorder* recorder = nullptr;
   std::function<void(double)> on_progress = {};
+
+  /// Real ranks break exact ties that the simulator keeps. That is put down to rounding only if
+  /// this says that the plan is right, since it would also hide a plan that mishandles a tie.
+  std::function<bool()> passes_on_simulator = {};
 
   ValueOutcome run() const;
 

@@ -86,6 +86,23 @@ sweep: {dtype: [float64, float32, bfloat16, float16], sharding.level: [0, 1, 3]}
   check_passes({sweep});
 }
 
+BOOST_AUTO_TEST_CASE(a_tie_that_a_ring_breaks_is_no_fault_but_a_wrong_rank_still_is) {
+  const std::string spec = folder.write("ties.yaml", R"yaml(
+mesh: [tp: 3]
+params: {x: "normal([1, 9])", w: "normal([9, 20])"}
+model:
+  - y: expand(tanh(x), [3, 9]) @ w
+  - loss: sum(amax(y, 0))
+place: {w: {tp: shard(0)}, y: {tp: replicate}}
+train: {}
+)yaml");
+  const JobOutcome outcome = run({"run", spec, "--record", folder.path("record")});
+  BOOST_TEST(outcome.status == 0, outcome.words());
+  CHECK_CONTAINS(outcome.out, "grad(y) depends on an exact tie");
+  BOOST_TEST(run_program({"compare", spec, folder.path("record")}).status == 0);
+  BOOST_TEST(run({"run", spec}, plant("corrupt_received@1")).ranks == std::vector{1});
+}
+
 BOOST_AUTO_TEST_CASE(the_double_catches_each_mistake_that_a_backend_could_make) {
   const std::string spec = folder.write("broadcast.yaml", R"yaml(
 include: [mlp.yaml]

@@ -10,7 +10,7 @@
 // A double of the CUDA runtime, cuBLAS and NCCL, as harsh as the hardware: device memory starts as
 // NaN and cannot be touched by the host, and work runs only when its stream is asked about.
 //
-//   SHARDCHECK_DOUBLE_GPUS    how many it shows (64); with 0 there is no driver
+//   SHARDCHECK_DOUBLE_GPUS    how many it shows (128); with 0 there is no driver
 //   SHARDCHECK_DOUBLE_MEMORY  the bytes of each
 //   SHARDCHECK_PLANT          FAULT, or FAULT@RANK: see the uses of `planted`
 namespace shardcheck::test_double {

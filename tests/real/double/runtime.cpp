@@ -86,7 +86,7 @@ Memory& memory() {
 int device = -1;
 std::string violation;
 
-int gpu_count() { return int(setting("SHARDCHECK_DOUBLE_GPUS", 64)); }
+int gpu_count() { return int(setting("SHARDCHECK_DOUBLE_GPUS", 128)); }
 
 cudaError_t health() { return violation.empty() ? cudaSuccess : cudaErrorIllegalAddress; }
 
