@@ -45,8 +45,8 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
   const bool has_stages = spec.pipeline && spec.mesh.size(pipeline.axis) > 1;
   const PartitionOptions options{spec.mesh, has_stages ? pipeline.axis : -1,
                                  expansion.microbatches(), spec.runtime.manual};
-  if (double(options.stage_count() * pipeline.chunks +
-             graph.size() / int(graph.sections().size())) *
+  const int64_t nodes_in_a_section = graph.size() / int(graph.sections().size());
+  if ((int64_t(options.stage_count()) * pipeline.chunks + nodes_in_a_section) *
           options.microbatches >
       limits::scheduled_instructions) {
     throw Unavailable(

@@ -8,7 +8,7 @@
 namespace shardcheck {
 
 void Scope::define(const Named& name, Object value) {
-  if (!own_.try_emplace(name.name, std::move(value)).second) {
+  if (!own_.emplace(name.name, std::move(value)).second) {
     throw InputError(name.location, text("`{}` is defined twice", name.name),
                      "each name is defined once: pick a new one");
   }
