@@ -43,9 +43,8 @@ class HangReader {
     }
     if (finding) return {std::move(finding)};
     const Wait& wait = graph_.waits[0];
-    return {std::nullopt,
-            text("{} not finished {}, but nothing shows that it was stuck rather than under way",
-                 ranks_that(wait.waiters, "had", "had"), name(wait))};
+    return {std::nullopt, text("{} not finished {}, which may only have been under way",
+                               ranks_that(wait.waiters, "had", "had"), name(wait))};
   }
 
  private:

@@ -133,6 +133,17 @@ BOOST_AUTO_TEST_CASE(a_rank_that_skipped_a_call_is_found_in_the_cycle_that_follo
   CHECK_VERDICT(trace_dumps(job), "hang 2");
 }
 
+BOOST_AUTO_TEST_CASE(a_call_that_gloo_has_yet_to_retire_on_one_rank_is_no_wait) {
+  EntriesOfRank job = steps(3, "gloo");
+  job[2].back().state = job[3].back().state = "scheduled";
+  CHECK_VERDICT(trace_dumps(job), "pass");
+  EntriesOfRank rooted = job;
+  for (auto& [rank, entries] : rooted) entries.back().name = "gloo:broadcast";
+  CHECK_VERDICT(trace_dumps(rooted), "inconclusive");
+  job[2].push_back({"2", 4, "gloo:all_gather", "scheduled", 8, 16});
+  CHECK_VERDICT(trace_dumps(job), "hang 3");
+}
+
 BOOST_AUTO_TEST_CASE(a_call_that_one_rank_alone_makes_is_its_fault) {
   EntriesOfRank job = steps(2);
   job[1].push_back({"0", 3, "nccl:all_reduce", "scheduled"});

@@ -222,7 +222,38 @@ class JobBuilder {
       settle(from.calls_of_rank[rank]);
       add_member(group, rank, std::move(from.calls_of_rank[rank]));
     }
+    if (job.library == "gloo") allow_for_late_retiring(group);
     job.groups.push_back(std::move(group));
+  }
+
+  // gloo retires a call some time after its caller has gone on. A call that needs every member's
+  // data is over if all have made it and one has retired it; one with a root may not be.
+  void allow_for_late_retiring(Group& group) {
+    std::map<int64_t, bool> is_over;
+    for (Member& member : group.members) {
+      for (TracedCall& call : member.calls) {
+        if (call.progress != Progress::queued) continue;
+        const auto [entry, is_new] = is_over.try_emplace(call.sequence);
+        if (is_new) entry->second = is_retired_and_made_by_all(group, call.sequence);
+        if (!entry->second) continue;
+        call.progress = Progress::made;
+        const std::string& kind = job.terms[call.terms].kind;
+        if (!kind.starts_with("all_") && kind != "barrier") {
+          job.doubts.push_back(text("rank {} had not finished {}, though others had", member.rank,
+                                    call_name(group, call.sequence)));
+        }
+      }
+    }
+  }
+
+  static bool is_retired_and_made_by_all(const Group& group, int64_t sequence) {
+    bool is_retired = false;
+    for (const Member& member : group.members) {
+      if (member.calls.empty() || member.calls.back().sequence < sequence) return false;
+      const TracedCall* own = member.find(sequence);
+      is_retired = is_retired || (own && own->progress == Progress::made);
+    }
+    return is_retired && group.absent.empty();
   }
 
   // The k-th send matches the k-th receive. Where a buffer has wrapped, k is not known, but the
