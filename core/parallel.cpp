@@ -104,6 +104,7 @@ class Pool {
         changed_.wait(lock);
         continue;
       }
+      // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `open_` may drop it.
       const std::shared_ptr<Loop> loop = *open;
       lock.unlock();
       if (loop->work()) {

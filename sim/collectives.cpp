@@ -53,7 +53,7 @@ std::vector<Tensor> collective_results(Members members, Device& device) {
   std::vector<Tensor> results;
   const auto result_for = [&](const Message& own, int index) {
     switch (call.kind) {
-      case all_reduce: return total;
+      case all_reduce: return Tensor(total);
       case reduce: return count == 1 || index == call.peer ? total : own.operand;
       case reduce_scatter:
         return part_for(own, device.reshape(total, own.operand.shape()), count, index, device);

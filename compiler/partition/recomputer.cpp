@@ -67,7 +67,7 @@ void Recomputer::repeat(int group) {
       continue;
     for (int& operand : copy.operands) operand = remade(operand, group);
     if (copy.result != no_register) {
-      program.values.push_back(SpmdValue(program.values[copy.result]));
+      program.values.emplace_back(program.values[copy.result]);
       copy.result = copies_[copy.result] = int(program.values.size()) - 1;
     }
     copy.origin = origins_.in_phase(copy.origin, Phase::backward);

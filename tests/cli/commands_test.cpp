@@ -31,7 +31,7 @@ std::string without_times(const std::string& words) {
 
 BOOST_AUTO_TEST_CASE(the_exit_status_is_the_first_of_2_1_3_0) {
   const ScratchFolder folder;
-  const std::string bad = folder.write("bad.yaml", "model: [y: nothing]");
+  folder.write("bad.yaml", "model: [y: nothing]");
   const std::string huge =
       folder.write("huge.yaml", "inputs: {x: 'normal([2 ** 40])'}\nmodel: [y: x + 1]");
   const std::string good = folder.write("good.yaml", "model: [y: ones(1)]");

@@ -42,6 +42,12 @@ std::string placement_of(const Result& result, const std::string& tensor);
 /// The report that a user would read.
 std::string words_of(const Result& result);
 
+/// A copy, for a macro whose argument may be part of a temporary.
+template <class T>
+T kept(const T& value) {
+  return value;
+}
+
 }  // namespace shardcheck::testing
 
 namespace shardcheck {
@@ -55,16 +61,16 @@ inline std::ostream& operator<<(std::ostream& out, FindingKind kind) {
 
 }  // namespace shardcheck
 
-#define CHECK_PASSES(...)                                    \
-  do {                                                       \
-    const ::shardcheck::Result checked = (__VA_ARGS__);      \
-    BOOST_TEST(checked.status == ::shardcheck::Status::pass, \
-               ::shardcheck::testing::words_of(checked));    \
+#define CHECK_PASSES(...)                                          \
+  do {                                                             \
+    const auto checked = ::shardcheck::testing::kept(__VA_ARGS__); \
+    BOOST_TEST(checked.status == ::shardcheck::Status::pass,       \
+               ::shardcheck::testing::words_of(checked));          \
   } while (false)
 
-#define CHECK_CONTAINS(whole, part)                       \
-  do {                                                    \
-    const std::string searched = (whole);                 \
-    BOOST_TEST(searched.find(part) != std::string::npos,  \
-               "no `" << (part) << "` in: " << searched); \
+#define CHECK_CONTAINS(whole, part)                                        \
+  do {                                                                     \
+    const auto searched = ::shardcheck::testing::kept<std::string>(whole); \
+    BOOST_TEST(searched.find(part) != std::string::npos,                   \
+               "no `" << (part) << "` in: " << searched);                  \
   } while (false)
