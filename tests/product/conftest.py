@@ -12,11 +12,15 @@ def root():
 
 
 @pytest.fixture(scope="session")
-def environment(root):
-    """A user's, with the built program and these Python tools first on the path."""
-    folders = [root / "build", Path(sys.executable).parent, os.environ["PATH"]]
+def environment(root, tmp_path_factory):
+    """A user's who has installed the Python package, and the tools of these tests."""
+    launcher = tmp_path_factory.mktemp("bin") / "shardcheck"
+    launcher.write_text('#!/bin/sh\nexec python -m shardcheck "$@"\n')
+    launcher.chmod(0o755)
+    folders = [launcher.parent, Path(sys.executable).parent, os.environ["PATH"]]
     return os.environ | {
         "PATH": os.pathsep.join(map(str, folders)),
+        "SHARDCHECK_PROGRAM": str(root / "build/shardcheck"),
         "PYTHONPATH": f"{root}/python{os.pathsep}{root}/examples",
     }
 

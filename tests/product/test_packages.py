@@ -41,7 +41,10 @@ def test_debian_package(root, tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_pip(source, root, tmp_path):
+def test_pip(source, root, tmp_path, monkeypatch):
+    # The compiler and the libraries are those of `build`, not conda's, so that ccache serves this.
+    monkeypatch.setenv("CXX", "c++")
+    monkeypatch.setenv("SKBUILD_CMAKE_DEFINE", f"CMAKE_IGNORE_PREFIX_PATH={sys.base_prefix}")
     run(sys.executable, "-m", "venv", tmp_path / "venv")
     pip = tmp_path / "venv/bin/pip"
     if source == "wheel":
@@ -50,3 +53,4 @@ def test_pip(source, root, tmp_path):
     needs_only_the_runtimes(next((tmp_path / "venv/lib").rglob("bin/shardcheck")))
     runs_the_paddle_examples(tmp_path / "venv/bin/shardcheck", tmp_path)
     run(tmp_path / "venv/bin/python", "-c", "import shardcheck", cwd=tmp_path)
+    assert next((tmp_path / "venv/lib").rglob("shardcheck/py.typed"))
