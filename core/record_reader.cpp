@@ -101,9 +101,10 @@ void place_on_axis(const std::string& written, int axis, Placement& placement) {
   std::vector<int> numbers;
   for (const std::string& part : split(inside, ',')) {
     const std::string_view digits = trimmed(part);
-    const char* end = digits.data() + digits.size();
-    const auto parsed = std::from_chars(digits.data(), end, numbers.emplace_back());
-    if (parsed.ec != std::errc() || parsed.ptr != end) throw InputError(wrong);
+    const auto parsed =
+        std::from_chars(digits.data(), digits.data() + digits.size(), numbers.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size())
+      throw InputError(wrong);
   }
   const auto ndim = int(placement.cuts.size());
   if (!is_one_of(kind, {"shard", "zigzag", "strided"}) ||

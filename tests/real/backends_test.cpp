@@ -213,7 +213,6 @@ BOOST_AUTO_TEST_CASE(it_is_small_and_needs_only_the_runtimes_cuda_and_nccl) {
 }
 
 BOOST_AUTO_TEST_CASE(the_script_for_a_gpu_machine_reports_a_pass_a_fault_and_no_gpu) {
-  namespace fs = std::filesystem;
   const std::string report = folder.path("report.txt");
   const auto script = [&](const std::string& variable) {
     return run_command({"env", "TMPDIR=" + folder.path(""), "SHARDCHECK_DOUBLE_GPUS=1", variable,

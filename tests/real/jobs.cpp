@@ -92,7 +92,7 @@ JobOutcome Ranks::run(const Words& arguments, const Words& variables, const Word
 }
 
 Words Ranks::plant(const std::string& fault) const {
-  const Words variables{"SHARDCHECK_PLANT=" + fault};
+  Words variables{"SHARDCHECK_PLANT=" + fault};
   if (backend_ == "cuda") return variables;
   return variables + Words{"LD_PRELOAD=" + build_path("tests/libmpi_faults.so")};
 }

@@ -20,9 +20,11 @@ std::optional<Launch> launch_of(Variables variables, const std::string& rendezvo
   return find_launch([&](const char* name) { return variables[name]; }, rendezvous);
 }
 
-const Variables slurm{{"SLURM_PROCID", "9"},  {"SLURM_NTASKS", "16"},
-                      {"SLURM_LOCALID", "1"}, {"SLURM_JOB_ID", "77"},
-                      {"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NODELIST", "gpu[07-08,12],big1"}};
+Variables slurm() {
+  return {{"SLURM_PROCID", "9"},  {"SLURM_NTASKS", "16"},
+          {"SLURM_LOCALID", "1"}, {"SLURM_JOB_ID", "77"},
+          {"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NODELIST", "gpu[07-08,12],big1"}};
+}
 
 Variables with(Variables variables, const Variables& changes) {
   for (const auto& [name, value] : changes) variables[name] = value;
@@ -60,19 +62,19 @@ class Stutterer final : public Backend {
 BOOST_AUTO_TEST_SUITE(parts)
 
 BOOST_AUTO_TEST_CASE(the_innermost_launcher_gives_the_rank_and_the_address) {
-  const Launch srun = launch_of(slurm).value();
+  const Launch srun = launch_of(slurm()).value();
   BOOST_TEST(text("{} {} {} {}", srun.launcher, srun.rank, srun.size, srun.local_rank) ==
              "srun 9 16 1");
   BOOST_TEST(srun.address.starts_with("gpu07:2"));
-  BOOST_TEST(launch_of(with(slurm, {{"SLURM_STEP_ID", "1"}})).value().address != srun.address);
-  BOOST_TEST(launch_of(slurm, "head:4000").value().address == "head:4000");
+  BOOST_TEST(launch_of(with(slurm(), {{"SLURM_STEP_ID", "1"}})).value().address != srun.address);
+  BOOST_TEST(launch_of(slurm(), "head:4000").value().address == "head:4000");
 
-  const Variables torch = with(slurm, {{"RANK", "3"},
-                                       {"WORLD_SIZE", "8"},
-                                       {"LOCAL_RANK", "3"},
-                                       {"LOCAL_WORLD_SIZE", "4"},
-                                       {"MASTER_ADDR", "head"},
-                                       {"MASTER_PORT", "29500"}});
+  const Variables torch = with(slurm(), {{"RANK", "3"},
+                                         {"WORLD_SIZE", "8"},
+                                         {"LOCAL_RANK", "3"},
+                                         {"LOCAL_WORLD_SIZE", "4"},
+                                         {"MASTER_ADDR", "head"},
+                                         {"MASTER_PORT", "29500"}});
   BOOST_TEST(launch_of(torch).value().rank == 3);
   BOOST_TEST(launch_of(torch).value().address.starts_with("head:"));
   BOOST_TEST(launch_of(torch).value().address != "head:29500");
@@ -90,11 +92,11 @@ BOOST_AUTO_TEST_CASE(the_innermost_launcher_gives_the_rank_and_the_address) {
 
 BOOST_AUTO_TEST_CASE(a_batch_script_is_no_launcher_and_nonsense_is_refused) {
   BOOST_TEST(!launch_of({}));
-  BOOST_TEST(!launch_of(with(slurm, {{"SLURM_STEP_ID", ""}})));
-  BOOST_TEST(!launch_of(with(slurm, {{"SLURM_STEP_ID", "4294967290"}})));
-  BOOST_CHECK_THROW(launch_of(with(slurm, {{"SLURM_PROCID", "16"}})), InputError);
-  BOOST_CHECK_THROW(launch_of(with(slurm, {{"SLURM_NTASKS", "many"}})), InputError);
-  BOOST_CHECK_THROW(launch_of(slurm, "head"), InputError);
+  BOOST_TEST(!launch_of(with(slurm(), {{"SLURM_STEP_ID", ""}})));
+  BOOST_TEST(!launch_of(with(slurm(), {{"SLURM_STEP_ID", "4294967290"}})));
+  BOOST_CHECK_THROW(launch_of(with(slurm(), {{"SLURM_PROCID", "16"}})), InputError);
+  BOOST_CHECK_THROW(launch_of(with(slurm(), {{"SLURM_NTASKS", "many"}})), InputError);
+  BOOST_CHECK_THROW(launch_of(slurm(), "head"), InputError);
   BOOST_TEST(first_slurm_host("rack[2,4]-n[010-020],login") == "rack2-n010");
 }
 
