@@ -122,10 +122,10 @@ def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
 
 def test_16384_ranks_make_a_small_page(open_report, tmp_path):
     page = open_report("plan", "specs/llama3/405b.yaml")
-    choose_tensor(page, "layers.125.wq")
+    choose_tensor(page, "head.w")
     assert (
         point_at(page, "mesh", 0.998, 0.995)
-        == "rank 16383 (dp=127 pp=15 cp=0 tp=7) holds [14336:16384, :]"
+        == "rank 16383 (dp=127 pp=15 cp=0 tp=7) holds [112224:128256, :]"
     )
     assert point_at(page, "mesh", 0.002, 0.005).endswith("holds nothing")
     assert (tmp_path / "report.html").stat().st_size < 8 << 20
