@@ -131,7 +131,7 @@ Choice choose(const Factors& factors, const std::vector<OperandState>& operands,
   }
   // Rules 1 and 2. Operands that agree all keep their cuts, whatever the order.
   std::vector<int> order = first_dims(int(operands.size()));
-  std::ranges::stable_partition(order, [&](int i) { return operands[i].from_params; });
+  std::stable_partition(order.begin(), order.end(), [&](int i) { return operands[i].from_params; });
   for (const int i : order) {
     for (size_t dim = 0; dim < factors.operands[i].size(); ++dim)
       assignment.extend(factors.operands[i][dim], operands[i].placement.cuts[dim]);
