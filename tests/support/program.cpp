@@ -44,6 +44,7 @@ Outcome run_command(const std::vector<std::string>& words) {
   for (const std::string& word : words) command += " " + for_shell(word);
   command +=
       " </dev/null >" + for_shell(folder.path("out")) + " 2>" + for_shell(folder.path("err"));
+  // NOLINTNEXTLINE(bugprone-command-processor): every word is quoted.
   const int status = std::system(command.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),
           read_file(folder.path("out"), most_bytes), read_file(folder.path("err"), most_bytes)};
