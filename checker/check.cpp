@@ -8,20 +8,13 @@
 #include "checker/plan/expectations.hpp"
 #include "checker/plan/summary.hpp"
 #include "checker/records/recorder.hpp"
-#include "checker/stopwatch.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/memory_guard.hpp"
 #include "core/host_memory.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
-
-std::optional<Finding> find_stall(const Compiled& compiled) {
-  const std::unique_ptr<Stall> stall = rehearse_calls(compiled.mesh);
-  if (compiled.error_after_call && (!stall || !stall->mismatched))
-    throw InputError(*compiled.error_after_call);
-  return stall ? std::optional(explain_stall(compiled.mesh, *stall)) : std::nullopt;
-}
 
 bool needs_float64_run(const Spec& spec, const Compiled& compiled) {
   return compiled.coarsest_type != DType::float64 && !spec.expect.plain_tolerance;
@@ -44,15 +37,13 @@ class SpecCheck {
     check_expected_names(spec_, compiled_);
     std::vector<Finding> of_plan = compiled_.forbidden_calls;
     std::ranges::move(check_plan_expectations(spec_.expect, result_), std::back_inserter(of_plan));
-    if (stall) {
-      result_.findings = {*stall};
-      if (!options_.record_path.empty())
-        result_.notes.emplace_back("nothing is recorded, as the mesh cannot run");
-      save_without_mesh();
-    } else if (options_.runs) {
-      check_values();
-    } else {
-      for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
+    try {
+      find_faults(stall);
+    } catch (const Unavailable& why) {
+      // What was found stands, though the rest could not be checked.
+      if (spec_.expect.fails || (result_.findings.empty() && of_plan.empty())) throw;
+      result_.notes.emplace_back(why.what());
+      saver_.reset();
     }
     if (options_.runs && options_.tries_fixes && !result_.findings.empty() && !is_backend_at_fault_)
       suggest_fix();
@@ -64,6 +55,19 @@ class SpecCheck {
  private:
   double available_memory() const {
     return options_.max_memory.value_or(double(available_host_memory()));
+  }
+
+  void find_faults(const std::optional<Finding>& stall) {
+    if (stall) {
+      result_.findings = {*stall};
+      if (!options_.record_path.empty())
+        result_.notes.emplace_back("nothing is recorded, as the mesh cannot run");
+      save_without_mesh();
+    } else if (options_.runs) {
+      check_values();
+    } else {
+      for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
+    }
   }
 
   void save_without_mesh() {
@@ -79,13 +83,14 @@ class SpecCheck {
 
   // In float64, rounding and a bug are many orders of magnitude apart, so that run decides.
   void check_values() {
-    result_.ran = true;
     if (!options_.record_path.empty()) recorder_.emplace(compiled_.mesh);
     try {
       if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
       if (result_.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
       if (recorder_) recorder_->finish();
     } catch (const RankFailure& failure) {
+      // If bad input has stopped the rank, this throws the error with its line.
+      passes_on_simulator(spec_, compiled_, true);
       result_.findings.push_back(failure.finding);
       is_backend_at_fault_ = true;
       saver_.reset();
@@ -95,14 +100,14 @@ class SpecCheck {
       result_.notes.push_back(std::move(machine));
   }
 
-  bool passes_on_simulator(const Compiled& compiled, bool in_own_types) const {
+  bool passes_on_simulator(const Spec& spec, const Compiled& compiled, bool in_own_types) const {
     try {
       require_memory(compiled, options_.simulator, true, available_memory());
     } catch (const Unavailable&) {
       return false;
     }
     return compiled.defects.empty() &&
-           ValueCheck{spec_, compiled, options_.simulator, options_.simulator, in_own_types}
+           ValueCheck{spec, compiled, options_.simulator, options_.simulator, in_own_types}
                .run()
                .passed();
   }
@@ -131,7 +136,7 @@ class SpecCheck {
     std::optional<bool> is_plan_right;
     if (&backend_ != &options_.simulator) {
       check.passes_on_simulator = [&] {
-        if (!is_plan_right) is_plan_right = passes_on_simulator(compiled, in_own_types);
+        if (!is_plan_right) is_plan_right = passes_on_simulator(spec_, compiled, in_own_types);
         return *is_plan_right;
       };
     }
@@ -167,14 +172,9 @@ class SpecCheck {
     try {
       const Compiled own = compile(changed);
       if (find_stall(own) || !own.defects.empty() || !own.forbidden_calls.empty()) return false;
-      const auto holds = [&](const Compiled& compiled, bool in_own_types) {
-        require_memory(compiled, options_.simulator, true, available_memory());
-        return ValueCheck{changed, compiled, options_.simulator, options_.simulator, in_own_types}
-            .run()
-            .passed();
-      };
-      return (!needs_float64_run(changed, own) || holds(compile(changed, {true}), false)) &&
-             holds(own, true);
+      return (!needs_float64_run(changed, own) ||
+              passes_on_simulator(changed, compile(changed, {true}), false)) &&
+             passes_on_simulator(changed, own, true);
     } catch (const InputError&) {
       return false;
     } catch (const Unavailable&) {
@@ -224,6 +224,13 @@ class SpecCheck {
 
 }  // namespace
 
+std::optional<Finding> find_stall(const Compiled& compiled) {
+  const std::unique_ptr<Stall> stall = rehearse_calls(compiled.mesh);
+  if (compiled.error_after_call && (!stall || !stall->mismatched))
+    throw InputError(*compiled.error_after_call);
+  return stall ? std::optional(explain_stall(compiled.mesh, *stall)) : std::nullopt;
+}
+
 Result result_of_exception(Result so_far) {
   so_far.status = Status::inconclusive;
   try {
@@ -258,7 +265,7 @@ Result check_document(const Yaml& document, const std::string& path, const Setti
   try {
     // An earlier run's record must not pass for this one's.
     if (!options.record_path.empty()) clear_record(options.record_path);
-    const Spec spec = read_spec(with_settings(document, settings), path);
+    const Spec spec = read_spec(with_settings(document, settings));
     result.mesh = spec.mesh;
     SpecCheck(spec, options, result).run();
   } catch (const std::exception&) {

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
-#include <functional>
 #include "checker/result.hpp"
 #include "compiler/spec/document.hpp"
+#include "compiler/spec/settings.hpp"
 #include "core/backend.hpp"
 
 namespace shardcheck {
@@ -21,6 +22,11 @@ struct CheckOptions {
   bool tries_fixes = true;
   std::function<void(double)> on_progress = {};  ///< Told what share of the values is checked.
 };
+
+struct Compiled;
+
+/// The hang or mismatch of a plan's calls. Throws the spec's error, if that is what stops them.
+std::optional<Finding> find_stall(const Compiled& compiled);
 
 /// A result that only names the case.
 Result blank_result(const std::string& path, const Settings& settings);

@@ -75,7 +75,6 @@ struct TensorSummary {
   std::string name;
   TensorType type;
   Placement placement;
-  Location location = {};
   std::vector<int> stages = {};  ///< Empty if every stage holds it.
 
   /// The comparison that came closest to failing, if there was one.
@@ -106,7 +105,6 @@ struct Result {
   std::vector<std::pair<std::string, std::string>> settings = {};
   std::string backend = "sim";
   Status status = Status::pass;
-  bool ran = false;  ///< Values were compared.
 
   std::vector<Finding> findings = {};
   bool failed_as_expected = false;

@@ -1,7 +1,6 @@
 #include "checker/shrink.hpp"
 
 #include <algorithm>
-#include <cctype>
 #include <charconv>
 #include <set>
 
@@ -47,10 +46,7 @@ std::set<int64_t> smaller_values(int64_t value) {
 // A repeat of another length numbers its layers otherwise, so the line stands for the tensor.
 bool is_same_finding(const Finding& a, const Finding& b) {
   // A size of 1 often makes some other fault, such as the mean of nothing.
-  const auto is_finite = [](const Finding& one) {
-    return one.message.find("is not finite") == std::string::npos;
-  };
-  return a.kind == b.kind && is_finite(a) == is_finite(b) &&
+  return a.kind == b.kind && a.is_finite == b.is_finite &&
          a.factor.has_value() == b.factor.has_value() && a.axis == b.axis &&
          a.location == b.location && a.tensor.starts_with("grad(") == b.tensor.starts_with("grad(");
 }
@@ -59,14 +55,6 @@ Settings with_setting(Settings settings, const std::string& key, int64_t value) 
   std::erase_if(settings, [&](const Setting& setting) { return setting.key == key; });
   settings.push_back(parse_setting(text("{}={}", key, value)));
   return settings;
-}
-
-std::string as_shell_word(const std::string& word) {
-  const auto is_plain = [](char letter) {
-    return std::isalnum(uint8_t(letter)) != 0 ||
-           std::string_view("._=-").find(letter) != std::string_view::npos;
-  };
-  return std::ranges::all_of(word, is_plain) ? word : "'" + join(split(word, '\''), "'\\''") + "'";
 }
 
 }  // namespace

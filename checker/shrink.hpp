@@ -5,8 +5,8 @@
 namespace shardcheck {
 
 /// Makes the mesh, the whole-number `vars`, the steps and the microbatches as small as they can be
-/// with the first finding unchanged, and notes the flags in `result`. No one of them can then be
-/// lowered further, though a smaller case may exist.
+/// with the first finding unchanged, and notes the flags in `result`. It tries only some values,
+/// so a smaller case may exist.
 void shrink(const Yaml& document, const Settings& settings, const CheckOptions& options,
             Result& result);
 

@@ -2,6 +2,7 @@
 
 #include "checker/check.hpp"
 #include "cli/built_in.hpp"
+#include "cli/compare_command.hpp"
 #include "cli/real_ranks.hpp"
 #include "cli/reporter.hpp"
 #include "cli/spec_command.hpp"

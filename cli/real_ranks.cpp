@@ -1,8 +1,9 @@
 #include "cli/real_ranks.hpp"
 
 #include "checker/check.hpp"
-#include "checker/stopwatch.hpp"
+#include "core/environment.hpp"
 #include "core/host_memory.hpp"
+#include "core/stopwatch.hpp"
 #include "real/conform/conform.hpp"
 #include "real/job/rank.hpp"
 #include "sim/simulator.hpp"
@@ -13,8 +14,7 @@ std::unique_ptr<real::RealBackend> make_real_backend(const Options& options) {
   if (options.shares_gpus && options.backend != "cuda")
     throw InputError("--share-gpus is for --backend cuda");
   if (options.backend == "sim") return nullptr;
-  std::optional<real::Launch> launch =
-      real::find_launch(real::process_variable, options.rendezvous);
+  std::optional<real::Launch> launch = real::find_launch(process_variable, options.rendezvous);
   if (launch && launch->rank != 0) real::serve_as_rank(*launch, options.timeout);
   return std::make_unique<real::RealBackend>(
       real::BackendOptions{options.backend, options.timeout, options.shares_gpus, options.threads},
@@ -37,7 +37,6 @@ Result conform_backend(real::RealBackend& backend, const Options& options,
     real::Conformance outcome = real::conform(backend, simulator, {ranks, int64_t(bytes)}, print);
     result.findings = std::move(outcome.findings);
     result.notes = std::move(outcome.notes);
-    result.ran = true;
   } catch (const RankFailure& failure) {
     result.findings.push_back(failure.finding);
   } catch (const std::exception&) {

@@ -27,7 +27,8 @@ std::FILE* Reporter::for_people() const {
 void Reporter::begin() {
   std::vector<std::string> taken{options_.snapshot_path};
   for (const File& file : files()) {
-    if (std::ranges::count(taken, file.path) > 0)
+    has_clash_ = std::ranges::count(taken, file.path) > 0;
+    if (has_clash_)
       throw InputError(text("two reports cannot both go to {}",
                             file.path == "-" ? "standard output" : file.path));
     taken.push_back(file.path);
@@ -51,6 +52,7 @@ void Reporter::add(Result result) {
 
 void Reporter::add_failure(Result failure) {
   terminal_.print(stderr, failure.error.value().report() + "\n");
+  if (options_.annotates) terminal_.print(for_people(), github_annotations(failure));
   results_.push_back(std::move(failure));
 }
 
@@ -71,7 +73,12 @@ int Reporter::finish() {
     }
   };
   if (snapshot_ && options_.updates_snapshot) attempt([&] { snapshot_->save(); });
-  for (const File& file : files()) attempt([&] { write(file); });
+  for (const File& file : files()) {
+    if (!has_clash_) attempt([&] { write(file); });
+  }
+  attempt([] {
+    if (std::ferror(stdout) != 0) throw InputError("cannot write to standard output");
+  });
   return int(overall_status(results_));
 }
 

@@ -47,6 +47,7 @@ class Reporter {
   Terminal terminal_;
   std::optional<Snapshot> snapshot_;
   std::vector<Result> results_;
+  bool has_clash_ = false;  // Two files would go to one path, so none is written.
 };
 
 }  // namespace shardcheck

@@ -44,9 +44,7 @@ void require_one_case(const std::vector<SpecCase>& cases, const char* flag) {
   if (cases.size() == 1) return;
   if (cases.front().document != cases.back().document || !cases[0].document)
     throw InputError(text("{} takes one spec", flag));
-  const Setting& swept = cases[0].settings.back();
-  throw InputError(swept.value.key_location, text("{} needs every swept key pinned", flag),
-                   text("add --set {}={}", swept.key, swept.value));
+  throw unpinned_sweep(cases[0].settings, flag);
 }
 
 }  // namespace
@@ -78,7 +76,10 @@ std::vector<SpecCase> spec_cases(const Options& options) {
       for (const std::string& path : specs_in(named)) keeping_errors(path, [&] { add_file(path); });
     });
   }
-  std::erase_if(cases, [&](const SpecCase& one) { return !is_chosen(one, options.only); });
+  std::erase_if(cases, [&](const SpecCase& one) {
+    const bool is_bad_argument = one.result && std::ranges::count(options.paths, one.path) > 0;
+    return !is_bad_argument && !is_chosen(one, options.only);
+  });
   if (cases.empty())
     throw InputError(text("no spec's path and settings hold `{}`", join(options.only, "` and `")));
   if (!options.save_path.empty()) require_one_case(cases, "--save");

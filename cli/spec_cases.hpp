@@ -6,6 +6,7 @@
 #include "checker/result.hpp"
 #include "cli/options.hpp"
 #include "compiler/spec/document.hpp"
+#include "compiler/spec/settings.hpp"
 
 namespace shardcheck {
 

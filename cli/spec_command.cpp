@@ -3,7 +3,6 @@
 #include <mutex>
 
 #include "checker/check.hpp"
-#include "checker/records/compare.hpp"
 #include "checker/shrink.hpp"
 #include "cli/spec_cases.hpp"
 #include "core/host_memory.hpp"
@@ -77,13 +76,6 @@ class CaseRunner {
 };
 
 }  // namespace
-
-Result compare_arguments(const Options& options) {
-  EigenSimulator simulator;
-  return compare_paths(
-      options.paths.at(0), options.paths.at(1),
-      {simulator, pinned_settings(options), options.common_only, options.atol, options.rtol});
-}
 
 void check_specs(const Options& options, Backend* backend, Reporter& reporter) {
   EigenSimulator simulator;

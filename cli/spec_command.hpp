@@ -1,6 +1,5 @@
 #pragma once
 
-#include "checker/result.hpp"
 #include "cli/options.hpp"
 #include "cli/reporter.hpp"
 #include "core/backend.hpp"
@@ -10,8 +9,5 @@ namespace shardcheck {
 /// `run` and `plan`: checks every case of every spec, and hands each result on as it comes. With no
 /// `backend`, the simulator runs the mesh.
 void check_specs(const Options& options, Backend* backend, Reporter& reporter);
-
-/// `compare`
-Result compare_arguments(const Options& options);
 
 }  // namespace shardcheck

@@ -5,21 +5,16 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 
 #include "checker/report/report.hpp"
-#include "checker/stopwatch.hpp"
+#include "core/environment.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 bool is_terminal(std::FILE* stream) {
-  return isatty(fileno(stream)) == 1 && variable("TERM") != "dumb";
+  return isatty(fileno(stream)) == 1 && process_variable("TERM") != "dumb";
 }
 
 std::string coloured(const std::string& words) {
@@ -49,7 +44,7 @@ void put(std::FILE* stream, const std::string& bytes) {
 void Terminal::print(std::FILE* stream, const std::string& words) {
   const std::lock_guard lock(mutex_);
   erase_bar();
-  const bool has_colour = is_terminal(stream) && variable("NO_COLOR").empty();
+  const bool has_colour = is_terminal(stream) && process_variable("NO_COLOR").empty();
   put(stream, has_colour ? coloured(printable(words)) : printable(words));
 }
 

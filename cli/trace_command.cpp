@@ -1,23 +1,18 @@
 #include "cli/trace_command.hpp"
 
 #include "checker/check.hpp"
-#include "checker/stopwatch.hpp"
 #include "checker/traces/trace.hpp"
 #include "cli/spec_cases.hpp"
 #include "compiler/compile.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
 
 Compiled compile_plan(const Options& options) {
   const Yaml document = load_document(options.spec_path);
-  const std::vector<Settings> cases = sweep_cases(document, pinned_settings(options));
-  if (cases.size() > 1) {
-    throw InputError(cases[0].back().value.key_location, "--spec needs every swept key pinned",
-                     text("add --set {}={}", cases[0].back().key, cases[0].back().value));
-  }
-  Compiled compiled = compile(read_spec(with_settings(document, cases.at(0)), options.spec_path),
-                              {.for_running = false});
+  const Settings settings = only_case(document, pinned_settings(options), "--spec");
+  Compiled compiled = compile(read_spec(with_settings(document, settings)), {.for_running = false});
   if (compiled.error_after_call) throw InputError(*compiled.error_after_call);
   return compiled;
 }

@@ -68,35 +68,6 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
 
 }  // namespace
 
-Dependence::Dependence(const Graph& graph, std::vector<int> node_of_watch)
-    : node_of_watch_(std::move(node_of_watch)) {
-  std::map<int, int> stored;
-  for (int id = 0; id < graph.size(); ++id) {
-    const Node& node = graph[id];
-    edges_.insert(edges_.end(), node.operands.begin(), node.operands.end());
-    // A gradient is counted as following from its value, though it may not read it.
-    if (node.forward >= 0) edges_.push_back(node.forward);
-    edges_end_.push_back(int(edges_.size()));
-    if (node.as<node::Store>()) stored[node.operands[0]] = id;
-  }
-  for (int& node : node_of_watch_) {
-    if (stored.contains(node)) node = stored.at(node);
-  }
-}
-
-std::vector<bool> Dependence::downstream_of(const std::vector<int>& sources) const {
-  std::vector<bool> reached(edges_end_.size());
-  for (const int watch : sources) reached[node_of_watch_[watch]] = true;
-  for (size_t node = 0, edge = 0; node < reached.size(); ++node) {
-    for (; edge < size_t(edges_end_[node]); ++edge) {
-      if (reached[edges_[edge]]) reached[node] = true;
-    }
-  }
-  std::vector<bool> watches;
-  for (const int node : node_of_watch_) watches.push_back(reached[node]);
-  return watches;
-}
-
 Compiled compile(const Spec& spec, const CompileOptions& options) {
   Origins origins;
   DataBuilder data(spec, origins, options.widens);

@@ -5,25 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "compiler/dependence.hpp"
 #include "compiler/expand/expansion.hpp"
 #include "compiler/partition/schedule.hpp"
 
 namespace shardcheck {
-
-/// Which of a program's watched tensors are computed from which.
-class Dependence {
- public:
-  Dependence() = default;
-  Dependence(const Graph& graph, std::vector<int> node_of_watch);
-
-  /// For each watch, whether it is computed from one of `sources`, or is one.
-  std::vector<bool> downstream_of(const std::vector<int>& sources) const;
-
- private:
-  std::vector<int> edges_;  // Each node's operands, one node after another.
-  std::vector<int> edges_end_;
-  std::vector<int> node_of_watch_;
-};
 
 /// Everything that a spec compiles to.
 struct Compiled {

@@ -7,8 +7,7 @@ namespace shardcheck {
 void CallLogger::add_origin(RecordedCall& call, const Instruction& instruction) {
   const Origin& origin = whole_.origins[instruction.origin];
   const auto [source, is_new] = sources_.try_emplace(instruction.origin);
-  if (is_new && origin.location)
-    source->second = {origin.location.file->path, origin.location.line()};
+  if (is_new) source->second = source_of(origin.location);
   call.source = source->second;
   call.serves = origin.serves;
   call.phase = to_string(origin.phase);

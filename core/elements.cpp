@@ -146,6 +146,10 @@ Tensor dense_as(const Tensor& tensor, DType dtype) {
   return copy;
 }
 
+Tensor dense_in_shape(const Tensor& tensor, const Shape& shape) {
+  return dense_as(tensor, tensor.dtype()).reshaped(shape).value();
+}
+
 template <class T>
 Tensor tensor_of(const TensorType& type, const std::vector<T>& values) {
   ensure(int64_t(values.size()) == type.count(), "the values do not fill the tensor");
@@ -163,7 +167,9 @@ std::vector<T> values_of(const Tensor& tensor) {
 }
 
 Tensor constant_tensor(const TensorType& type, double value) {
-  return tensor_of<double>({type.dtype, {}}, {value}).broadcast_to(type.shape);
+  const Tensor scalar = Tensor::allocate({type.dtype, {}});
+  ElementCursor(scalar).write(0, 1, &value);
+  return scalar.broadcast_to(type.shape);
 }
 
 Tensor take_region(const Tensor& whole, const Region& region) {

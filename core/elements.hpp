@@ -51,6 +51,9 @@ void copy_elements(const Tensor& from, const Tensor& to);
 /// `tensor` itself if it is dense and of that type, else a copy that is.
 Tensor dense_as(const Tensor& tensor, DType dtype);
 
+/// The same elements, dense, in another shape.
+Tensor dense_in_shape(const Tensor& tensor, const Shape& shape);
+
 template <class T>
 Tensor tensor_of(const TensorType& type, const std::vector<T>& values);
 

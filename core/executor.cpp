@@ -13,7 +13,7 @@ Executor::Executor(const MeshProgram& whole, int rank)
 void Executor::run_step(Device& device, Transport& transport, Data& data, Sink& sink) {
   for (begin_step(); !finished();) {
     if (next().call()) {
-      std::vector<Message> messages = pending_calls();
+      RecycledVector<Message> messages = pending_calls();
       transport.communicate(messages);
       complete_calls(messages);
     } else {
@@ -74,8 +74,8 @@ Tensor Executor::evaluate(Device& device, Data& data, Sink& sink) {
       next().action);
 }
 
-std::vector<Message> Executor::pending_calls() const {
-  std::vector<Message> messages;
+RecycledVector<Message> Executor::pending_calls() const {
+  RecycledVector<Message> messages;
   for (size_t position = position_;; ++position) {
     const Instruction& instruction = program_->issued(position);
     Tensor operand;

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include <memory>
 #include "core/location.hpp"
 
 namespace shardcheck {
@@ -37,6 +37,7 @@ struct Finding {
   std::string fix = {};
   int64_t consequences = 0;  ///< Later tensors that differ because of it.
   std::shared_ptr<const Evidence> evidence = {};
+  bool is_finite = true;  ///< False if the tensor holds an infinity or a NaN. Not in reports.
 };
 
 }  // namespace shardcheck

@@ -11,6 +11,7 @@
 
 #ifdef __GLIBC__
 #include <malloc.h>
+#include "core/recycling.hpp"
 #endif
 
 namespace shardcheck {
@@ -63,10 +64,12 @@ std::shared_ptr<std::byte> allocate_host(size_t bytes) {
 #else
   // Padding is much quicker than an aligned allocation, but would hide overruns from a sanitizer.
   static Heap heap;
-  auto* const block = static_cast<std::byte*>(::operator new(bytes + alignment - 1));
+  const size_t padded = bytes + alignment - 1;
+  auto* const block = static_cast<std::byte*>(take_block(padded));
   heap.note_growth();
   return {block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment) % alignment,
-          [block](std::byte* /*aligned*/) { ::operator delete(block); }};
+          [block, padded](std::byte* /*aligned*/) { return_block(block, padded); },
+          Recycling<std::byte>()};
 #endif
 }
 

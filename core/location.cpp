@@ -47,12 +47,12 @@ std::string Location::excerpt(bool underline) const {
   while (first > 0 && continues_character(whole[first])) --first;
   while (end < whole.size() && continues_character(whole[end])) ++end;
   const std::string lead = first > 0 ? "..." : "";
-  std::string shown = lead + std::string(whole.substr(first, end - first));
-  if (end < whole.size()) shown += "...";
+  std::string visible = lead + std::string(whole.substr(first, end - first));
+  if (end < whole.size()) visible += "...";
   std::replace_if(
-      shown.begin(), shown.end(), [](char byte) { return static_cast<unsigned char>(byte) < ' '; },
-      ' ');
-  std::string result = text("{:>5} | {}", line(), shown);
+      visible.begin(), visible.end(),
+      [](char byte) { return static_cast<unsigned char>(byte) < ' '; }, ' ');
+  std::string result = text("{:>5} | {}", line(), visible);
   if (underline) {
     const size_t indent = lead.size() + characters(whole.substr(first, at - first));
     const size_t width = characters(whole.substr(at, std::min(length, end - at)));
@@ -65,6 +65,10 @@ std::string Location::excerpt(bool underline) const {
 std::string to_string(const Location& location) {
   if (!location) return "shardcheck";
   return text("{}:{}:{}", location.file->path, location.line(), location.column());
+}
+
+std::string shown(const Location& location) {
+  return text("\n  {}\n{}", location, location.excerpt(false));
 }
 
 }  // namespace shardcheck

@@ -34,4 +34,7 @@ struct Location {
 /// "file:line:column"
 std::string to_string(const Location& location);
 
+/// To follow a sentence: the place on a new line, and the excerpt beneath it.
+std::string shown(const Location& location);
+
 }  // namespace shardcheck

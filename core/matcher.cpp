@@ -45,8 +45,11 @@ Posting Matcher::posting(const Mesh& mesh, int rank, const Call& call, const Sig
   if (is_transfer(call.kind)) {
     return {rank, -1, mesh.member(rank, call.axes, call.peer), &signature, position};
   }
-  std::vector<int>& known = group_of_rank_[{call.axes, call.among}];
-  known.resize(mesh.rank_count(), -1);
+  const auto key = std::tie(call.axes, call.among);
+  auto entry = group_of_rank_.find(key);
+  if (entry == group_of_rank_.end())
+    entry = group_of_rank_.emplace(key, std::vector<int>(mesh.rank_count(), -1)).first;
+  std::vector<int>& known = entry->second;
   if (known[rank] < 0) {
     const std::vector<int> ranks = call.members(mesh, rank);
     const int number = group(ranks);

@@ -3,6 +3,7 @@
 #include <deque>
 #include <map>
 #include <optional>
+#include <tuple>
 #include <unordered_map>
 #include <vector>
 
@@ -20,7 +21,7 @@ struct Posting {
 };
 
 /// Calls that match: a collective's in the order of its group, or a send and then its receive.
-using Meeting = std::vector<Posting>;
+using Meeting = RecycledVector<Posting>;
 
 /// Pairs calls as NCCL does: by their order within a group, or between a sender and a receiver.
 class Matcher {
@@ -49,7 +50,7 @@ class Matcher {
 
   std::deque<Group> groups_;
   std::map<std::vector<int>, int> group_by_members_;
-  std::map<std::pair<Axes, std::vector<int>>, std::vector<int>> group_of_rank_;
+  std::map<std::tuple<Axes, std::vector<int>>, std::vector<int>, std::less<>> group_of_rank_;
   std::map<std::pair<int, int>, std::vector<Posting>> transfers_;  // By sender and receiver.
 };
 

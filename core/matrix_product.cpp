@@ -8,9 +8,9 @@
 namespace shardcheck {
 namespace {
 
-using Labels = std::vector<int>;
+using Labels = RecycledVector<int>;
 
-int position(const Labels& labels, int label) {
+int position(std::span<const int> labels, int label) {
   return int(std::find(labels.begin(), labels.end(), label) - labels.begin());
 }
 
@@ -27,14 +27,10 @@ struct Layout {
   }
 };
 
-Tensor relabelled(const Tensor& tensor, const Labels& from, const Labels& to) {
-  Shape shape;
-  Shape strides;
-  for (const int label : to) {
-    shape.push_back(tensor.shape()[position(from, label)]);
-    strides.push_back(tensor.strides()[position(from, label)]);
-  }
-  return tensor.view(std::move(shape), std::move(strides));
+Tensor relabelled(const Tensor& tensor, std::span<const int> from, std::span<const int> to) {
+  Labels order(to.size());
+  for (size_t dim = 0; dim < to.size(); ++dim) order[dim] = position(from, to[dim]);
+  return tensor.permuted(order);
 }
 
 // `ordered` has its dims as `layout.all()` lists them.
@@ -46,20 +42,11 @@ std::optional<MatrixStack> as_matrices(const Tensor& ordered, const Layout& layo
   Shape shape(ordered.shape().begin(), rows_begin);
   shape.insert(shape.end(), {rows, columns});
   const std::optional<Tensor> merged = ordered.reshaped(shape);
-  if (!merged) return std::nullopt;
-  const int64_t down = merged->strides()[shape.size() - 2];
-  const int64_t across = merged->strides().back();
-  if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
-    return MatrixStack{*merged, true, rows == 1 ? columns : down};
-  }
-  if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
-    return MatrixStack{*merged, false, columns == 1 ? rows : across};
-  }
-  return std::nullopt;
+  return merged ? shardcheck::as_matrices(*merged) : std::nullopt;
 }
 
-MatrixStack operand_matrices(const Tensor& operand, const Labels& labels, const Layout& layout,
-                             Device& device) {
+MatrixStack operand_matrices(const Tensor& operand, std::span<const int> labels,
+                             const Layout& layout, Device& device) {
   const Tensor ordered = relabelled(operand, labels, layout.all());
   const DType type = arithmetic_type(operand.dtype());
   std::optional<MatrixStack> matrices;
@@ -72,15 +59,29 @@ MatrixStack operand_matrices(const Tensor& operand, const Labels& labels, const 
 
 }  // namespace
 
+std::optional<MatrixStack> as_matrices(const Tensor& tensor) {
+  const int64_t rows = tensor.shape()[tensor.ndim() - 2];
+  const int64_t columns = tensor.shape().back();
+  const int64_t down = tensor.strides()[tensor.ndim() - 2];
+  const int64_t across = tensor.strides().back();
+  if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
+    return MatrixStack{tensor, true, rows == 1 ? columns : down};
+  }
+  if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
+    return MatrixStack{tensor, false, columns == 1 ? rows : across};
+  }
+  return std::nullopt;
+}
+
 void contract_by_products(const op::Contract& contract, std::span<const Tensor> operands,
-                          const Tensor& result, Device& device, const MatrixProduct& multiply) {
+                          const Tensor& result, Device& device, MatrixProduct multiply) {
   if (result.count() == 0) return;
   if (operands[0].count() == 0) return device.launch(op::Full{}, {}, result);
   // The operand that has the result's last dim goes on the right, which makes `c` row-major.
   const bool swapped =
       !contract.result.empty() && !contains(contract.right, contract.result.back());
-  const Labels& left = swapped ? contract.right : contract.left;
-  const Labels& right = swapped ? contract.left : contract.right;
+  const std::vector<int>& left = swapped ? contract.right : contract.left;
+  const std::vector<int>& right = swapped ? contract.left : contract.right;
   Layout product;
   for (const int label : contract.result) {
     const bool in_left = contains(left, label);
@@ -89,7 +90,7 @@ void contract_by_products(const op::Contract& contract, std::span<const Tensor> 
                                        : product.columns)
         .push_back(label);
   }
-  Labels summed = left;
+  Labels summed(left.begin(), left.end());
   std::erase_if(summed, [&](int label) { return contains(contract.result, label); });
   const MatrixStack a = operand_matrices(operands[swapped ? 1 : 0], left,
                                          {product.batch, product.rows, summed}, device);

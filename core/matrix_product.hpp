@@ -1,8 +1,7 @@
 #pragma once
 
-#include <functional>
-
 #include "core/device.hpp"
+#include "core/function_ref.hpp"
 
 namespace shardcheck {
 
@@ -17,14 +16,17 @@ struct MatrixStack {
   int64_t columns() const { return tensor.shape().back(); }
 };
 
+/// `tensor`, whose last two dims are the rows and the columns, if its strides allow.
+std::optional<MatrixStack> as_matrices(const Tensor& tensor);
+
 /// c = a b for each index of the batch dims, which all three share. `c` is row-major, no dim is
 /// empty, and the type is float64, float32 or int64.
 using MatrixProduct =
-    std::function<void(const MatrixStack& c, const MatrixStack& a, const MatrixStack& b)>;
+    FunctionRef<void(const MatrixStack& c, const MatrixStack& a, const MatrixStack& b)>;
 
 /// Runs a contraction as matrix products. An operand is copied only where its strides or its type
 /// rule out a view.
 void contract_by_products(const op::Contract& contract, std::span<const Tensor> operands,
-                          const Tensor& result, Device& device, const MatrixProduct& multiply);
+                          const Tensor& result, Device& device, MatrixProduct multiply);
 
 }  // namespace shardcheck

@@ -9,6 +9,9 @@ namespace shardcheck {
 /// Indices of mesh axes. The ranks of a group over them are numbered row-major, in this order.
 using Axes = std::vector<int>;
 
+/// No job is larger, so a greater number is not a rank.
+constexpr int most_ranks = 1 << 20;
+
 /// Named axes, over which ranks are numbered row-major.
 class Mesh {
  public:

@@ -1,6 +1,7 @@
 #include "core/op.hpp"
 
 #include "core/half.hpp"
+#include "core/hash.hpp"
 
 namespace shardcheck {
 

@@ -144,7 +144,7 @@ struct Random {
   bool operator==(const Random&) const = default;
 };
 
-/// A copy of int64 indices. The simulator refuses any that is not in [0, limit).
+/// A copy of int64 indices. Every device refuses any that is not in [0, limit).
 struct CheckRange {
   int64_t limit = 0;
   bool operator==(const CheckRange&) const = default;
@@ -165,11 +165,6 @@ inline bool is_view(const Op& op) {
 
 /// Equal ops give equal numbers. It tells apart the ops that differ by rank.
 size_t hash_of(const Op& op);
-
-inline size_t mix_hash(size_t seed, size_t value) {
-  seed = (seed ^ value) * 0x9E3779B97F4A7C15;
-  return seed ^ (seed >> 29);
-}
 
 template <class... Cases>
 struct Overloaded : Cases... {

@@ -1,8 +1,6 @@
 #include "core/parallel.hpp"
 
-#ifdef __linux__
 #include <sched.h>
-#endif
 
 #include <algorithm>
 #include <atomic>
@@ -13,21 +11,21 @@
 #include <thread>
 #include <vector>
 
+#include "core/recycling.hpp"
+
 namespace shardcheck {
 namespace {
 
 thread_local bool in_task = false;
 
 int core_count() {
-#ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
   return std::max(1, int(std::thread::hardware_concurrency()));
 }
 
 struct Loop {
-  Loop(int64_t count, const std::function<void(int64_t)>& task, bool of_jobs)
+  Loop(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs)
       : count(count), task(task), of_jobs(of_jobs) {}
 
   // Whether this thread ended the last task.
@@ -51,7 +49,7 @@ struct Loop {
   }
 
   int64_t count;
-  const std::function<void(int64_t)>& task;
+  FunctionRef<void(int64_t)> task;
   bool of_jobs;
   std::atomic<int64_t> next = 0;
   std::atomic<int64_t> finished = 0;
@@ -74,8 +72,8 @@ class Pool {
 
   // The caller works too, and waits for tasks rather than for helpers: one that wakes late finds
   // nothing left and delays nobody.
-  void run(int64_t count, const std::function<void(int64_t)>& task, bool of_jobs) {
-    const auto loop = std::make_shared<Loop>(count, task, of_jobs);
+  void run(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs) {
+    const auto loop = std::allocate_shared<Loop>(Recycling<Loop>(), count, task, of_jobs);
     announce([&] { open_.push_back(loop); });
     loop->work();
     if (of_jobs) help_until([&] { return loop->finished == count; });
@@ -125,7 +123,7 @@ class Pool {
 int chosen_threads = 0;
 std::unique_ptr<Pool> pool;
 
-void run_loop(int64_t count, const std::function<void(int64_t)>& task, bool of_jobs) {
+void run_loop(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs) {
   if (count <= 1 || in_task || thread_count() == 1) {
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
@@ -146,16 +144,11 @@ int thread_count() {
   return chosen_threads > 0 ? chosen_threads : cores;
 }
 
-void parallel_for(int64_t count, const std::function<void(int64_t)>& task) {
-  run_loop(count, task, false);
-}
+void parallel_for(int64_t count, FunctionRef<void(int64_t)> task) { run_loop(count, task, false); }
 
-void parallel_jobs(int64_t count, const std::function<void(int64_t)>& job) {
-  run_loop(count, job, true);
-}
+void parallel_jobs(int64_t count, FunctionRef<void(int64_t)> job) { run_loop(count, job, true); }
 
-void parallel_ranges(int64_t count, int64_t grain,
-                     const std::function<void(int64_t, int64_t)>& task) {
+void parallel_ranges(int64_t count, int64_t grain, FunctionRef<void(int64_t, int64_t)> task) {
   if (count <= grain) {
     if (count > 0) task(0, count);
     return;

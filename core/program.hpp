@@ -22,6 +22,9 @@ struct Origin {
   std::string serves;  ///< The step or param.
   Location location;
   Phase phase = Phase::forward;
+
+  /// What findings say that it computes.
+  std::string tensor() const { return phase == Phase::backward ? gradient_name(serves) : serves; }
 };
 
 /// What an instruction may do besides a primitive or a call.

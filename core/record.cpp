@@ -6,6 +6,7 @@
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/watch.hpp"
 
 namespace shardcheck {
 namespace {
@@ -43,6 +44,14 @@ Location locate(const SourceLine& source) {
   return {std::make_shared<const SourceFile>(SourceFile{source.file, std::move(code)}), offset};
 }
 
+SourceLine source_of(const Location& location) {
+  return location ? SourceLine{location.file->path, location.line()} : SourceLine{};
+}
+
+std::string RecordedCall::tensor() const {
+  return phase == "backward" && !serves.empty() ? gradient_name(serves) : serves;
+}
+
 void RecordedCall::drop_equal_counts() {
   for (Shape* counts : {&send_counts, &recv_counts}) {
     const auto members = int64_t(counts->size());
@@ -65,6 +74,20 @@ std::string to_string(const RecordedCall& call) {
   return words + ", among " +
          (std::ranges::is_sorted(group) ? rank_ranges(group)
                                         : text("ranks {}", Shape(group.begin(), group.end())));
+}
+
+std::string with_origin(const RecordedCall& call) {
+  std::string words = to_string(call);
+  if (!call.serves.empty()) words += ", for " + call.serves;
+  if (!call.source.file.empty()) words += text(" ({}:{})", call.source.file, call.source.line);
+  return words;
+}
+
+std::vector<int> Record::ranks_held() const {
+  std::vector<int> held;
+  held.reserve(ranks.size());
+  for (const auto& [rank, own] : ranks) held.push_back(rank);
+  return held;
 }
 
 std::vector<int> Record::ranks_cut_short() const {

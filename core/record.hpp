@@ -21,6 +21,7 @@ struct SourceLine {
 
 /// With the line's text if the file can be read here.
 Location locate(const SourceLine& source);
+SourceLine source_of(const Location& location);
 
 /// Global ranks, in the group's order.
 using SharedRanks = std::shared_ptr<const std::vector<int>>;
@@ -52,12 +53,18 @@ struct RecordedCall {
 
   bool is_transfer() const { return op == "send" || op == "recv"; }
 
+  /// What findings say that it is for.
+  std::string tensor() const;
+
   /// Empties the lists of counts that say no more than `count` does.
   void drop_equal_counts();
 };
 
 /// "all_reduce of 12 float32, op=sum, among ranks 0-3"
 std::string to_string(const RecordedCall& call);
+
+/// The same, and then ", for h (train.py:40)" as far as that is known.
+std::string with_origin(const RecordedCall& call);
 
 struct RecordedPiece {
   std::string name;
@@ -95,6 +102,7 @@ struct Record {
 
   /// The ranks that should be here in full and are not.
   std::vector<int> ranks_cut_short() const;
+  std::vector<int> ranks_held() const;
   int steps() const;
 };
 

@@ -18,7 +18,6 @@ namespace {
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
-constexpr int64_t most_ranks = 1 << 20;
 constexpr int64_t most_steps = 1 << 20;
 constexpr int64_t most_lines = 1 << 22;
 constexpr int64_t most_elements = int64_t{1} << 56;
@@ -78,7 +77,7 @@ Mesh read_mesh(const Field& header) {
       throw InputError("`mesh` must be a list of [name, size], with no name twice");
     names.push_back(pair[0].word());
     sizes.push_back(int(pair[1].integer(1, most_ranks)));
-    product = std::min(product * sizes.back(), 2 * most_ranks);
+    product = std::min(product * sizes.back(), int64_t{2} * most_ranks);
   }
   if (product != world)
     throw InputError(text("the sizes in `mesh` do not multiply to `world`, which is {}", world));
@@ -188,7 +187,7 @@ class RankReader {
     std::vector<std::pair<Json, Location>> tensor_lines;
     for (size_t start = 0; start < all.size(); start += line_at(start).size() + 1) {
       const std::string_view line = line_at(start);
-      if (trimmed(line).empty() || line == "\r") continue;
+      if (trimmed(line).empty()) continue;
       const Location location{file, start, line.size()};
       Json parsed = Json::parse(line, nullptr, false);
       const bool is_torn = start + line.size() == all.size() && !own_.ended;
@@ -204,6 +203,8 @@ class RankReader {
       });
     }
     if (!has_header_) return;
+    // A batch starts only when it ends, so the calls of one that is cut were never made.
+    if (batch_start_) own_.calls.resize(*batch_start_);
     if (own_.steps == 0) {
       own_.steps = 1;
       for (RecordedCall& call : own_.calls) call.step = 0;

@@ -51,6 +51,10 @@ enum class Function : uint8_t {
 
 constexpr int function_count = int(Function::where) + 1;
 
+constexpr bool is_comparison(Function function) {
+  return function >= Function::eq && function <= Function::le;
+}
+
 enum class Reduction : uint8_t { sum, avg, max, min };
 
 constexpr bool adds(Reduction op) { return op == Reduction::sum || op == Reduction::avg; }
@@ -61,7 +65,7 @@ constexpr double inverse_sqrt_2 = 0.70710678118654752440;
 constexpr double inverse_sqrt_2_pi = 0.39894228040143267794;
 constexpr double gelu_cubic = 0.044715;
 
-// Integers wrap round, and dividing one by zero gives zero: the simulator refuses that beforehand.
+// Integers wrap round, and dividing one by zero gives zero: devices refuse that beforehand.
 SHARDCHECK_SHARED int64_t integer_function(Function function, int64_t a, int64_t b) {
   using enum Function;
   const auto wide_a = uint64_t(a);

@@ -5,10 +5,14 @@
 #include <vector>
 
 #include "core/dtype.hpp"
+#include "core/recycling.hpp"
 
 namespace shardcheck {
 
-using Shape = std::vector<int64_t>;
+using Shape = RecycledVector<int64_t>;
+
+/// "[2, 3]"
+std::string to_string(const Shape& shape);
 
 /// The most dims of any tensor, the temporaries of composites included.
 constexpr int most_dims = 16;
@@ -17,6 +21,16 @@ int64_t element_count(const Shape& shape);
 
 /// Row-major strides, in elements.
 Shape dense_strides(const Shape& shape);
+
+/// The offset of row-major element `index` of the first `ndim` dims.
+inline int64_t offset_of(int64_t index, const Shape& shape, const Shape& strides, int ndim) {
+  int64_t offset = 0;
+  for (int dim = ndim; dim-- > 0;) {
+    offset += index % shape[dim] * strides[dim];
+    index /= shape[dim];
+  }
+  return offset;
+}
 
 Shape with_dim(Shape shape, int dim, int64_t size);
 
@@ -47,7 +61,7 @@ struct Interval {
 Interval chunk_of(int64_t size, int64_t parts, int64_t index);
 
 /// Indices along one dim, in the order in which a piece holds them.
-using Segments = std::vector<Interval>;
+using Segments = RecycledVector<Interval>;
 
 int64_t total_length(const Segments& segments);
 
@@ -58,7 +72,7 @@ void append(Segments& segments, Interval next);
 Segments select(const Segments& segments, const Segments& positions);
 
 /// The part of a whole tensor that a piece holds: segments for each dim.
-using Region = std::vector<Segments>;
+using Region = RecycledVector<Segments>;
 
 Region whole_region(const Shape& shape);
 

@@ -8,8 +8,8 @@ namespace shardcheck {
 Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> storage) {
   Shape strides = dense_strides(type.shape);
   const int64_t count = type.count();
-  view_ = std::make_shared<const View>(
-      View{std::move(type), std::move(strides), std::move(storage), 0, count, true});
+  view_ = std::allocate_shared<View>(Recycling<View>(), View{std::move(type), std::move(strides),
+                                                             std::move(storage), 0, count, true});
 }
 
 Tensor Tensor::allocate(TensorType type) {
@@ -25,12 +25,13 @@ Tensor Tensor::view(Shape shape, Shape strides, int64_t offset) const {
     count *= shape[dim];
   }
   Tensor result;
-  result.view_ = std::make_shared<const View>(View{{dtype(), std::move(shape)},
-                                                   std::move(strides),
-                                                   view_->storage,
-                                                   count == 0 ? 0 : view_->offset + offset,
-                                                   count,
-                                                   dense || count == 0});
+  result.view_ =
+      std::allocate_shared<View>(Recycling<View>(), View{{dtype(), std::move(shape)},
+                                                         std::move(strides),
+                                                         view_->storage,
+                                                         count == 0 ? 0 : view_->offset + offset,
+                                                         count,
+                                                         dense || count == 0});
   return result;
 }
 
@@ -47,6 +48,16 @@ Tensor Tensor::broadcast_to(const Shape& target) const {
     stretched[lead + dim] = shape()[dim] == 1 ? 0 : strides()[dim];
   }
   return view(target, std::move(stretched));
+}
+
+Tensor Tensor::permuted(std::span<const int> order) const {
+  Shape sizes(order.size());
+  Shape steps(order.size());
+  for (size_t dim = 0; dim < order.size(); ++dim) {
+    sizes[dim] = shape()[order[dim]];
+    steps[dim] = strides()[order[dim]];
+  }
+  return view(std::move(sizes), std::move(steps));
 }
 
 std::optional<Tensor> Tensor::reshaped(const Shape& target) const {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <span>
 
 #include "core/shape.hpp"
 
@@ -42,6 +43,9 @@ class Tensor {
   Tensor view(Shape shape, Shape strides, int64_t offset = 0) const;
   Tensor narrow(int dim, Interval interval) const;
   Tensor broadcast_to(const Shape& shape) const;
+
+  /// Its dim i is this tensor's dim `order[i]`.
+  Tensor permuted(std::span<const int> order) const;
 
   /// The same elements in another shape, unless the strides forbid a view.
   std::optional<Tensor> reshaped(const Shape& shape) const;

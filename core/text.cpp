@@ -37,13 +37,6 @@ std::string detail::format_text(std::string_view pattern, fmt::format_args argum
   return fmt::vformat(pattern, arguments);
 }
 
-std::string to_string(const std::vector<int64_t>& dims) {
-  std::vector<std::string> parts;
-  parts.reserve(dims.size());
-  for (const int64_t size : dims) parts.push_back(std::to_string(size));
-  return "[" + join(parts, ", ") + "]";
-}
-
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
   std::string whole;
   for (size_t i = 0; i < parts.size(); ++i) {
@@ -63,6 +56,16 @@ std::vector<std::string> split(std::string_view whole, char separator) {
     }
   }
   return parts;
+}
+
+std::string as_shell_word(const std::string& word) {
+  const auto is_plain = [](char letter) {
+    return std::isalnum(uint8_t(letter)) != 0 ||
+           std::string_view("._=-").find(letter) != std::string_view::npos;
+  };
+  return !word.empty() && std::ranges::all_of(word, is_plain)
+             ? word
+             : "'" + join(split(word, '\''), "'\\''") + "'";
 }
 
 std::string lower_case(std::string_view word) {

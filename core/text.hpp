@@ -11,9 +11,6 @@
 
 namespace shardcheck {
 
-/// "[2, 3]"
-std::string to_string(const std::vector<int64_t>& dims);
-
 namespace detail {
 
 std::string format_text(std::string_view pattern, fmt::format_args arguments);
@@ -46,6 +43,9 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
 std::vector<std::string> split(std::string_view whole, char separator);
 std::string lower_case(std::string_view word);
 std::string_view trimmed(std::string_view word);
+
+/// Quoted, unless a shell would take it as it is.
+std::string as_shell_word(const std::string& word);
 
 /// "1 rank", "2 ranks"
 std::string counted(int64_t count, std::string_view noun);

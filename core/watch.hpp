@@ -9,6 +9,8 @@
 
 namespace shardcheck {
 
+inline std::string gradient_name(const std::string& name) { return "grad(" + name + ")"; }
+
 /// A named tensor whose pieces the ranks hand to the Sink.
 struct Watch {
   enum class Role : uint8_t {
@@ -57,10 +59,6 @@ struct Watch {
   }
 
   bool is_gradient() const { return role != Role::step && role != Role::updated; }
-
-  bool held_by(const Mesh& mesh, int rank) const {
-    return stage_axis < 0 || contains(stages, mesh.coordinate(rank, stage_axis));
-  }
 
   int holder_count(const Mesh& mesh) const {
     if (stage_axis < 0) return mesh.rank_count();

@@ -1,7 +1,7 @@
 #include <dlfcn.h>
 
 #include "core/error.hpp"
-#include "real/job/processes.hpp"
+#include "real/job/module_path.hpp"
 #include "real/wire.hpp"
 
 namespace shardcheck::real {

@@ -40,6 +40,13 @@ Traffic traffic_of(const MeshProgram& whole) {
   return traffic;
 }
 
+Unavailable too_few_gpus(int ranks, const std::string& why) {
+  return Unavailable{
+      text("there are too few GPUs for {} ranks: {}. Use a smaller mesh, or share them with "
+           "--share-gpus",
+           ranks, why)};
+}
+
 class JobRun final : public RealRun {
  public:
   JobRun(Job& job, const MeshProgram& whole) : job_(job), whole_(whole), logger_(whole) {
@@ -145,6 +152,8 @@ void RealBackend::require_job(int ranks) {
 void RealBackend::open() {
   std::map<std::string, int> ranks_on;
   for (int rank = 0; rank < job_->size(); ++rank) ++ranks_on[job_->host_of(rank)];
+  // Ranks that share go over TCP, which would leave the GPUs' own links untested.
+  const bool may_share = options_.shares_gpus && (launch_ || job_->size() > gpu_count_);
   std::vector<Hardware> hardware(job_->size());
   try {
     job_->command(
@@ -153,8 +162,7 @@ void RealBackend::open() {
           const int neighbours = ranks_on[job_->host_of(rank)];
           const int threads =
               options_.threads > 0 ? options_.threads : std::max(1, thread_count() / neighbours);
-          return command::Open{options_.name, ranks_on.size() == 1, options_.shares_gpus,
-                               neighbours, threads};
+          return command::Open{options_.name, ranks_on.size() == 1, may_share, neighbours, threads};
         },
         [&](int rank, Report& report) {
           hardware[rank] = std::get<report::Done>(report).hardware;
@@ -165,6 +173,7 @@ void RealBackend::open() {
     throw;
   }
   hardware_ = std::move(hardware);
+  gpu_count_ = hardware_[0].gpu_count;
 }
 
 void RealBackend::require_own_gpus(int ranks) {
@@ -175,10 +184,9 @@ void RealBackend::require_own_gpus(int ranks) {
     if (is_new) continue;
     has_shared_gpus_ = true;
     if (options_.shares_gpus) continue;
-    throw Unavailable(
-        text("there are too few GPUs for {} ranks: {} shows {}, so ranks {} and {} would have the "
-             "same one. Use a smaller mesh, or share them with --share-gpus",
-             ranks, host_of(rank), counted(hardware_[rank].gpu_count, "GPU"), first->second, rank));
+    throw too_few_gpus(
+        ranks, text("{} shows {}, so ranks {} and {} would have the same one", host_of(rank),
+                    counted(hardware_[rank].gpu_count, "GPU"), first->second, rank));
   }
   description_ = text("ran as {} on {}", counted(ranks, "rank"), hardware_[0].description);
   if (has_shared_gpus_) description_ += text(", sharing {}", counted(int64_t(users.size()), "GPU"));
@@ -190,13 +198,15 @@ int RealBackend::natural_size() {
   if (launch_) return launch_->size;
   if (options_.name == "host") return usual;
   require_job(1);
-  return std::max(hardware_[0].gpu_count, options_.shares_gpus ? usual : 1);
+  return gpu_count_ == 1 && options_.shares_gpus ? usual : gpu_count_;
 }
 
 std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_place) {
   const int ranks = program.mesh.rank_count();
   // One rank finds out whether there are GPUs at all, before many are started.
   if (!job_ && options_.name == "cuda") require_job(1);
+  if (!launch_ && gpu_count_ > 0 && ranks > gpu_count_ && !options_.shares_gpus)
+    throw too_few_gpus(ranks, text("this machine shows {}", counted(gpu_count_, "GPU")));
   require_job(ranks);
   require_own_gpus(ranks);
   const Traffic traffic = traffic_of(program);

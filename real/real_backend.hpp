@@ -60,6 +60,7 @@ class RealBackend final : public Backend {
   std::vector<Hardware> hardware_;  // Of each rank, once the job is open.
   std::vector<Group> groups_;
   std::string description_;
+  int gpu_count_ = 0;  // Those that rank 0 sees, once a job has been open.
   bool has_shared_gpus_ = false;
 };
 

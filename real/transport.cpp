@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "core/error.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -299,12 +300,11 @@ void WireTransport::communicate(std::span<Message> messages) {
     for (Message& message : messages) batch.add(message);
     if (!overlaps) wire_.finish_work();
     listener_.entered(batch.issued);
-    const auto start = std::chrono::steady_clock::now();
+    const Stopwatch stopwatch;
     wire_.exchange(batch.calls);
     if (!overlaps) {
       wire_.finish_work();
-      listener_.left(
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      listener_.left(stopwatch.seconds());
     }
     batch.give_results();
   }

@@ -11,8 +11,9 @@ function(add_vector_loops set)
     SHARDCHECK_LOOPS=loops_${set} SHARDCHECK_INSTRUCTION_SET="${set}")
   target_compile_options(shardcheck_loops_${set} PRIVATE
     -O3 -fno-math-errno -fno-trapping-math -fopenmp-simd ${ARGN}
-    # GCC 12 warns about the undefined vectors in its own intrinsics.
-    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+    # GCC warns about the undefined vectors in its own intrinsics, and about any vector type as a
+    # template's argument.
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized -Wno-ignored-attributes>)
   target_sources(shardcheck_sim PRIVATE $<TARGET_OBJECTS:shardcheck_loops_${set}>)
 endfunction()
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <span>
-#include <vector>
 
 #include "core/executor.hpp"
 
@@ -9,6 +8,6 @@ namespace shardcheck {
 
 /// Each member's result of a call whose messages agree. They are in the group's order, or a send
 /// and then its receive. Members that get the same values get the same handle.
-std::vector<Tensor> collective_results(std::span<const Message* const> members, Device& device);
+RecycledVector<Tensor> collective_results(std::span<const Message* const> members, Device& device);
 
 }  // namespace shardcheck

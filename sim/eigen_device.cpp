@@ -6,10 +6,11 @@
 
 namespace shardcheck {
 
-void EigenDevice::launch_after(const Chain* chain, const Op& op, std::span<const Tensor> operands,
+void EigenDevice::launch_fused(const Fused* fused, const Op& op, std::span<const Tensor> operands,
                                const Tensor& result) {
   if (result.count() == 0) return;
-  const kernels::Job job{*loops_, operands, result, chain};
+  const kernels::Job job{*loops_, operands, result, std::get_if<Chain>(fused)};
+  if (const auto* attention = std::get_if<Attention>(fused)) return kernels::run(*attention, job);
   std::visit(
       [&](const auto& primitive) {
         if constexpr (requires { kernels::run(primitive, job); }) {

@@ -1,11 +1,9 @@
 #pragma once
 
 #include "core/device.hpp"
-#include "sim/vector/loops.hpp"
+#include "sim/kernels/fused.hpp"
 
 namespace shardcheck {
-
-struct Chain;
 
 /// The CPU. Results do not depend on the number of threads.
 class EigenDevice final : public Device {
@@ -14,11 +12,11 @@ class EigenDevice final : public Device {
 
   Tensor allocate(const TensorType& type) override { return Tensor::allocate(type); }
   void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
-    launch_after(nullptr, op, operands, result);
+    launch_fused(nullptr, op, operands, result);
   }
 
-  /// The same for an instruction that ends a chain: see `fuse`.
-  void launch_after(const Chain* chain, const Op& op, std::span<const Tensor> operands,
+  /// The same for an instruction that others may have been folded into.
+  void launch_fused(const Fused* fused, const Op& op, std::span<const Tensor> operands,
                     const Tensor& result);
 
  private:

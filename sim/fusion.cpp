@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <optional>
 
+#include "sim/blocked_attention.hpp"
 #include "sim/one_hot.hpp"
+#include "sim/program_uses.hpp"
 
 namespace shardcheck {
 namespace {
@@ -13,16 +15,6 @@ constexpr size_t most_links_to_fold = 8;
 // Far beyond the caches, it costs less to make a tensor again for each reader than to store it.
 constexpr int64_t least_bytes_to_repeat = int64_t{32} << 20;
 
-template <class Primitive>
-const Primitive* primitive_of(const Instruction& instruction) {
-  const auto* op = std::get_if<Op>(&instruction.action);
-  return op ? std::get_if<Primitive>(op) : nullptr;
-}
-
-bool is_comparison(Function function) {
-  return function >= Function::eq && function <= Function::le;
-}
-
 bool is_cheap(Function function) {
   using enum Function;
   return function <= exp || (function >= add && function <= mul) || function >= maximum;
@@ -31,25 +23,11 @@ bool is_cheap(Function function) {
 class Fuser {
  public:
   explicit Fuser(Program& program)
-      : program_(program),
-        issues_(program.instructions.size()),
-        uses_(program.registers.size()),
-        folded_(program.instructions.size()) {
-    for (size_t position = 0; position < program.schedule.size(); ++position) {
-      const Issue& issue = program.schedule[position];
-      Issues& own = issues_[issue.instruction];
-      if (own.count++ == 0) {
-        own = {1, position, position, issue.microbatch};
-        note_uses(issue.instruction);
-      }
-      own.last = position;
-    }
-  }
+      : program_(program), uses_(program), folded_(program.instructions.size()) {}
 
-  Chains run() {
-    Chains chains;
+  void run(Fusions& fusions) {
     std::vector<std::pair<int, std::vector<int>>> new_operands;
-    for (const int number : in_order_) {
+    for (const int number : uses_.in_order) {
       const Instruction& instruction = program_.instructions[number];
       const bool reads_folded = std::ranges::any_of(
           instruction.operands, [&](int reg) { return folded_writer(reg).has_value(); });
@@ -57,48 +35,23 @@ class Fuser {
       Recipe recipe = recipe_of(number);
       folded_[number] = has_foldable_result(number) && pays_to_fold(number, recipe);
       if (folded_[number] || !reads_folded) continue;
-      chains[number] = chain_of(recipe);
+      fusions[number] = chain_of(recipe);
       if (primitive_of<op::Gather>(instruction)) recipe.leaves.push_back(instruction.operands[1]);
       new_operands.emplace_back(number, std::move(recipe.leaves));
     }
     for (auto& [number, operands] : new_operands)
       program_.instructions[number].operands = std::move(operands);
-    const auto is_folded = [&](const Issue& issue) { return bool(folded_[issue.instruction]); };
-    program_.setup_length -= size_t(
-        std::count_if(program_.schedule.begin(),
-                      program_.schedule.begin() + int64_t(program_.setup_length), is_folded));
-    std::erase_if(program_.schedule, is_folded);
-    return chains;
+    rewrite_schedule(program_, [&](const Issue& issue, std::vector<Issue>& schedule) {
+      if (!folded_[issue.instruction]) schedule.push_back(issue);
+    });
   }
 
  private:
-  struct Issues {
-    int count = 0;
-    size_t first = 0;
-    size_t last = 0;
-    int first_microbatch = 0;
-  };
-
-  struct Uses {
-    std::vector<int> writers;
-    std::vector<int> readers;
-  };
-
   // The registers that a chain reads, and its Map instructions in order.
   struct Recipe {
     std::vector<int> leaves;
     std::vector<int> maps;
   };
-
-  void note_uses(int number) {
-    const Instruction& instruction = program_.instructions[number];
-    in_order_.push_back(number);
-    for (const int reg : instruction.operands) {
-      std::vector<int>& readers = uses_[reg].readers;
-      if (readers.empty() || readers.back() != number) readers.push_back(number);
-    }
-    if (instruction.result != no_register) uses_[instruction.result].writers.push_back(number);
-  }
 
   const Register& result_of(int number) const {
     return program_.registers[program_.instructions[number].result];
@@ -108,7 +61,7 @@ class Fuser {
   }
 
   std::optional<int> folded_writer(int reg) const {
-    const std::vector<int>& writers = uses_[reg].writers;
+    const std::vector<int>& writers = uses_.writers[reg];
     return writers.size() == 1 && folded_[writers[0]] ? std::optional(writers[0]) : std::nullopt;
   }
 
@@ -137,12 +90,12 @@ class Fuser {
     const Register& result = program_.registers[reg];
     const bool is_exact = result.type.dtype == map->compute;
     if (!(is_exact || is_comparison(map->function)) || is_persistent(result.storage) ||
-        uses_[reg].writers.size() > 1 || uses_[reg].readers.empty() || result.type.count() == 0 ||
-        (issues_[number].count > 1 && !result.per_microbatch))
+        uses_.writers[reg].size() > 1 || uses_.readers[reg].empty() || result.type.count() == 0 ||
+        (uses_.issues[number].count > 1 && !result.per_microbatch))
       return false;
-    return std::ranges::all_of(uses_[reg].readers, [&](int reader) {
-      if (issues_[reader].count != issues_[number].count ||
-          issues_[reader].first_microbatch != issues_[number].first_microbatch)
+    return std::ranges::all_of(uses_.readers[reg], [&](int reader) {
+      if (uses_.issues[reader].count != uses_.issues[number].count ||
+          uses_.issues[reader].first_microbatch != uses_.issues[number].first_microbatch)
         return false;
       if (const op::Map* next = map_of(reader))
         return next->compute == map->compute && result_of(reader).type.shape == result.type.shape;
@@ -153,21 +106,13 @@ class Fuser {
     });
   }
 
-  bool stays_unchanged(int leaf, size_t from, size_t until) const {
-    const std::vector<int>& writers = uses_[leaf].writers;
-    if (writers.size() == 1 && program_.registers[leaf].per_microbatch) return true;
-    return std::ranges::all_of(writers, [&](int writer) {
-      return issues_[writer].last < from || issues_[writer].first > until;
-    });
-  }
-
   bool pays_to_fold(int number, const Recipe& recipe) const {
-    const std::vector<int>& readers = uses_[program_.instructions[number].result].readers;
+    const std::vector<int>& readers = uses_.readers[program_.instructions[number].result];
     size_t until = 0;
-    for (const int reader : readers) until = std::max(until, issues_[reader].last);
+    for (const int reader : readers) until = std::max(until, uses_.issues[reader].last);
     if (recipe.maps.size() > most_links_to_fold ||
         !std::ranges::all_of(recipe.leaves, [&](int leaf) {
-          return stays_unchanged(leaf, issues_[number].first, until);
+          return uses_.stays_unchanged(leaf, uses_.issues[number].first, until);
         }))
       return false;
     const TensorType& type = result_of(number).type;
@@ -213,19 +158,19 @@ class Fuser {
   }
 
   Program& program_;
-  std::vector<Issues> issues_;
-  std::vector<Uses> uses_;
-  std::vector<int> in_order_;
+  ProgramUses uses_;
   std::vector<bool> folded_;
 };
 
 }  // namespace
 
-Chains fuse(Program& program, int microbatches) {
+Fusions fuse(Program& program, int microbatches) {
+  Fusions fusions;
+  for (const auto& [number, kernel] : block_attentions(program)) fusions[number] = kernel;
   spell_out_one_hots(program, least_bytes_to_repeat);
-  Chains chains = Fuser(program).run();
+  Fuser(program).run(fusions);
   program.plan_slots(microbatches);
-  return chains;
+  return fusions;
 }
 
 }  // namespace shardcheck

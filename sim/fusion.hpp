@@ -3,16 +3,16 @@
 #include <unordered_map>
 
 #include "core/program.hpp"
-#include "sim/kernels/chain.hpp"
+#include "sim/kernels/fused.hpp"
 
 namespace shardcheck {
 
 /// By the number of the instruction that ends each.
-using Chains = std::unordered_map<int, Chain>;
+using Fusions = std::unordered_map<int, Fused>;
 
-/// Folds elementwise instructions into the Map, Reduce or Gather that reads them. They leave the
-/// schedule, and the reader takes their operands in place of their result. Every value keeps its
-/// bits, and every instruction that stays keeps its number.
-Chains fuse(Program& program, int microbatches);
+/// Folds elementwise instructions into the Map, Reduce or Gather that reads them, which keeps every
+/// bit, and long attentions into their products, which rounds otherwise. The folded ones leave the
+/// schedule, and the reader takes their operands. Every instruction that stays keeps its number.
+Fusions fuse(Program& program, int microbatches);
 
 }  // namespace shardcheck

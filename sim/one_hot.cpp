@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "sim/program_uses.hpp"
+
 namespace shardcheck {
 namespace {
 
@@ -37,8 +39,7 @@ void spell_out_one_hots(Program& program, int64_t least_bytes) {
   std::map<int, std::pair<int, int>> added_before;
   for (int number = 0, count = int(program.instructions.size()); number < count; ++number) {
     const Instruction& instruction = program.instructions[number];
-    const auto* op = std::get_if<Op>(&instruction.action);
-    const auto* scatter = op ? std::get_if<op::ScatterAdd>(op) : nullptr;
+    const auto* scatter = primitive_of<op::ScatterAdd>(instruction);
     if (!scatter) continue;
     const TensorType& type = program.registers[instruction.result].type;
     const Shape& values = program.registers[instruction.operands[0]].type.shape;
@@ -51,18 +52,13 @@ void spell_out_one_hots(Program& program, int64_t least_bytes) {
     added_before[number] = {first, int(program.instructions.size())};
   }
   if (added_before.empty()) return;
-  std::vector<Issue> schedule;
-  const size_t setup_length = program.setup_length;
-  for (size_t position = 0; position < program.schedule.size(); ++position) {
-    const Issue& issue = program.schedule[position];
+  rewrite_schedule(program, [&](const Issue& issue, std::vector<Issue>& schedule) {
     if (const auto added = added_before.find(issue.instruction); added != added_before.end()) {
       for (int i = added->second.first; i < added->second.second; ++i)
         schedule.push_back({i, issue.microbatch});
     }
     schedule.push_back(issue);
-    if (position + 1 == setup_length) program.setup_length = schedule.size();
-  }
-  program.schedule = std::move(schedule);
+  });
 }
 
 }  // namespace shardcheck

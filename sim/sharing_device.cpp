@@ -2,25 +2,15 @@
 
 #include <algorithm>
 
+#include "core/hash.hpp"
 #include "core/parallel.hpp"
 
 namespace shardcheck {
 
-SharingDevice::Work& SharingDevice::WorkList::add(const Op& op, std::span<const Tensor> operands,
-                                                  const Tensor& result) {
-  if (used_ == entries_.size()) entries_.emplace_back();
-  Work& work = entries_[used_++];
-  work.op = op;
-  work.operands.assign(operands.begin(), operands.end());
-  work.result = result;
-  return work;
-}
-
-void SharingDevice::WorkList::clear() {
-  for (; used_ > 0; --used_) {
-    entries_[used_ - 1].operands.clear();
-    entries_[used_ - 1].result = {};
-  }
+SharingDevice::Work SharingDevice::work_of(const Op& op, std::span<const Tensor> operands,
+                                           const Tensor& result) {
+  if (ops_.empty() || ops_.back() != op) ops_.push_back(op);
+  return {ops_.size() - 1, {operands.begin(), operands.end()}, result};
 }
 
 Tensor SharingDevice::compute(const Op& op, std::span<const Tensor> operands,
@@ -29,13 +19,13 @@ Tensor SharingDevice::compute(const Op& op, std::span<const Tensor> operands,
   for (const Tensor& operand : operands) hash = mix_hash(hash, size_t(operand.identity()));
   for (size_t at = bucket(hash); at != 0; at = known_[at - 1].next_in_bucket) {
     const Work& work = known_[at - 1];
-    if (work.hash == hash && std::ranges::equal(work.operands, operands) && work.op == op &&
+    if (work.hash == hash && std::ranges::equal(work.operands, operands) && ops_[work.op] == op &&
         work.result.type() == type) {
       return work.result;
     }
   }
   Tensor result = Device::compute(op, operands, type);
-  Work& work = known_.add(op, operands, result);
+  Work& work = known_.emplace_back(work_of(op, operands, result));
   work.hash = hash;
   work.next_in_bucket = bucket(hash);
   bucket(hash) = known_.size();
@@ -50,14 +40,14 @@ Tensor SharingDevice::compute(const Op& op, std::span<const Tensor> operands,
 }
 
 void SharingDevice::launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) {
-  queued_.add(op, operands, result);
+  queued_.push_back(work_of(op, operands, result));
 }
 
 void SharingDevice::flush() {
   constexpr int64_t least_task_elements = 1 << 13;
   const auto run = [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      device_.launch(queued_[i].op, queued_[i].operands, queued_[i].result);
+      device_.launch(ops_[queued_[i].op], queued_[i].operands, queued_[i].result);
     }
   };
   if (const auto jobs = int64_t(queued_.size()); jobs < thread_count()) {
@@ -68,8 +58,9 @@ void SharingDevice::flush() {
     parallel_ranges(jobs, 1 + least_task_elements / elements, run);
   }
   queued_.clear();
-  for (size_t i = 0; i < known_.size(); ++i) bucket(known_[i].hash) = 0;
+  for (const Work& work : known_) bucket(work.hash) = 0;
   known_.clear();
+  ops_.clear();
 }
 
 }  // namespace shardcheck

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <deque>
 #include <vector>
 
 #include "core/device.hpp"
@@ -20,32 +19,21 @@ class SharingDevice final : public Device {
   void flush();
 
  private:
-  // Entries are kept for reuse, so that a rank's instruction allocates nothing here.
   struct Work {
-    Op op;
-    std::vector<Tensor> operands;
+    size_t op = 0;  // In `ops_`.
+    RecycledVector<Tensor> operands;
     Tensor result;
     size_t hash = 0;
     size_t next_in_bucket = 0;
   };
 
-  class WorkList {
-   public:
-    Work& add(const Op& op, std::span<const Tensor> operands, const Tensor& result);
-    Work& operator[](size_t i) { return entries_[i]; }
-    size_t size() const { return used_; }
-    void clear();
-
-   private:
-    std::deque<Work> entries_;
-    size_t used_ = 0;
-  };
-
+  Work work_of(const Op& op, std::span<const Tensor> operands, const Tensor& result);
   size_t& bucket(size_t hash) { return buckets_[hash % buckets_.size()]; }
 
   Device& device_;
-  WorkList known_;
-  WorkList queued_;
+  std::vector<Op> ops_;  // Copying one may allocate, so ranks with the same op share a copy.
+  std::vector<Work> known_;
+  std::vector<Work> queued_;
   std::vector<size_t> buckets_ = std::vector<size_t>(4096);  // An index into `known_`, plus 1.
 };
 

@@ -16,18 +16,23 @@
 namespace shardcheck {
 namespace {
 
-// Gives the CPU the chain that ends in the instruction being run, if there is one.
-struct ChainingDevice final : Device {
-  ChainingDevice(Device& device, EigenDevice* cpu) : device(device), cpu(cpu) {}
+using Ranks = RecycledVector<int>;
+
+template <class Key, class Value>
+using RecycledMap = std::map<Key, Value, std::less<>, Recycling<std::pair<const Key, Value>>>;
+
+// Gives the CPU what has been folded into the instruction being run, if anything has.
+struct FusingDevice final : Device {
+  FusingDevice(Device& device, EigenDevice* cpu) : device(device), cpu(cpu) {}
 
   Tensor allocate(const TensorType& type) override { return device.allocate(type); }
   void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
-    cpu ? cpu->launch_after(chain, op, operands, result) : device.launch(op, operands, result);
+    cpu ? cpu->launch_fused(fused, op, operands, result) : device.launch(op, operands, result);
   }
 
   Device& device;
   EigenDevice* cpu;
-  const Chain* chain = nullptr;
+  const Fused* fused = nullptr;
 };
 
 // Ranks run in waves. In each, those at the same place in the same program go together to their
@@ -37,15 +42,15 @@ class Simulation final : public Run {
   Simulation(const MeshProgram& whole, Device& device)
       : origins_(whole.origins),
         whole_{whole.mesh, whole.programs, whole.program_of_rank, {}, {}},
-        chains_(whole.programs.size()),
+        fusions_(whole.programs.size()),
         device_(device),
-        chaining_(device, dynamic_cast<EigenDevice*>(&device)),
-        sharing_(chaining_),
+        fusing_(device, dynamic_cast<EigenDevice*>(&device)),
+        sharing_(fusing_),
         pending_(whole.mesh.rank_count()) {
     // Any other device is there to look at each primitive.
-    if (chaining_.cpu || dynamic_cast<CountingDevice*>(&device)) {
-      for (size_t i = 0; i < chains_.size(); ++i)
-        chains_[i] = fuse(whole_.programs[i], whole.microbatches);
+    if (fusing_.cpu || dynamic_cast<CountingDevice*>(&device)) {
+      for (size_t i = 0; i < fusions_.size(); ++i)
+        fusions_[i] = fuse(whole_.programs[i], whole.microbatches);
     }
     executors_.reserve(pending_.size());
     for (int rank = 0; rank < whole.mesh.rank_count(); ++rank)
@@ -53,11 +58,11 @@ class Simulation final : public Run {
   }
 
   void step(Data& data, Sink& sink) override {
-    std::vector<int> ready(executors_.size());
+    Ranks ready(executors_.size());
     std::iota(ready.begin(), ready.end(), 0);
     for (Executor& executor : executors_) executor.begin_step();
     while (!ready.empty()) {
-      std::map<std::pair<int, size_t>, std::vector<int>> cohorts;
+      RecycledMap<std::pair<int, size_t>, Ranks> cohorts;
       for (const int rank : ready) {
         cohorts[{whole_.program_of_rank[rank], executors_[rank].position()}].push_back(rank);
       }
@@ -69,23 +74,23 @@ class Simulation final : public Run {
 
  private:
   struct Pending {
-    std::vector<Message> messages;
+    RecycledVector<Message> messages;
     size_t unmatched = 0;
   };
 
   struct Outcome {
-    std::vector<Tensor> operands;  // Kept alive, since their addresses are the key.
-    std::vector<Tensor> results;
+    RecycledVector<Tensor> operands;  // Kept alive, since their addresses are the key.
+    RecycledVector<Tensor> results;
   };
 
-  void run_to_next_call(const std::vector<int>& ranks, Data& data, Sink& sink) {
+  void run_to_next_call(const Ranks& ranks, Data& data, Sink& sink) {
     const Executor& leader = executors_[ranks.front()];
     const int program = whole_.program_of_rank[ranks.front()];
-    Device& device = ranks.size() == 1 ? static_cast<Device&>(chaining_) : sharing_;
+    Device& device = ranks.size() == 1 ? static_cast<Device&>(fusing_) : sharing_;
     while (!leader.finished() && !leader.next().call()) {
-      const auto chain =
-          chains_[program].find(whole_.programs[program].schedule[leader.position()].instruction);
-      chaining_.chain = chain == chains_[program].end() ? nullptr : &chain->second;
+      const auto fused =
+          fusions_[program].find(whole_.programs[program].schedule[leader.position()].instruction);
+      fusing_.fused = fused == fusions_[program].end() ? nullptr : &fused->second;
       at_location(origins_[leader.next().origin].location, [&] {
         for (const int rank : ranks) executors_[rank].run_local(device, data, sink);
         sharing_.flush();
@@ -94,8 +99,8 @@ class Simulation final : public Run {
   }
 
   // Returns the ranks that may go on.
-  std::vector<int> make_calls(const std::vector<int>& ranks) {
-    std::vector<int> released;
+  Ranks make_calls(const Ranks& ranks) {
+    Ranks released;
     for (const int rank : ranks) {
       if (executors_[rank].finished()) continue;
       Pending& own = pending_[rank];
@@ -124,7 +129,7 @@ class Simulation final : public Run {
     return pending_[posting.rank].messages[posting.position];
   }
 
-  void deliver(Meeting& meeting, std::vector<int>& released) {
+  void deliver(Meeting& meeting, Ranks& released) {
     ensure(!find_disagreement(meeting), "simulated calls disagree");
     if (const Call& call = message_of(meeting[0]).call();
         call.axes.size() > 1 && !is_transfer(call.kind)) {
@@ -132,8 +137,8 @@ class Simulation final : public Run {
         return whole_.mesh.index_in_group(posting.rank, call.axes);
       });
     }
-    std::vector<const Message*> members;
-    std::vector<const void*> key;
+    RecycledVector<const Message*> members;
+    RecycledVector<const void*> key;
     for (const Posting& posting : meeting) {
       members.push_back(&message_of(posting));
       key.insert(key.end(), {members.back()->instruction, members.back()->operand.identity()});
@@ -151,15 +156,16 @@ class Simulation final : public Run {
 
   const std::vector<Origin>& origins_;
   MeshProgram whole_;
-  std::vector<Chains> chains_;
+  std::vector<Fusions> fusions_;
   Device& device_;
-  ChainingDevice chaining_;
+  FusingDevice fusing_;
   SharingDevice sharing_;
   std::vector<Pending> pending_;
   std::vector<Executor> executors_;
   Matcher matcher_;
   std::unordered_map<const Instruction*, Signature> signatures_;
-  std::map<std::vector<const void*>, Outcome> outcomes_;  // Groups that bring the same share one.
+  // Groups that bring the same share one.
+  RecycledMap<RecycledVector<const void*>, Outcome> outcomes_;
 };
 
 }  // namespace

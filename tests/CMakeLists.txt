@@ -15,11 +15,9 @@ function(shardcheck_tests folder)
   file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/tests/${folder}/*_test.cpp)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE shardcheck_test_support)
-  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-    # The linker keeps the first copy of a template, which should not be a test's unoptimised one.
-    target_link_options(test_${folder} PRIVATE
-      "LINKER:--whole-archive,$<TARGET_FILE:shardcheck_core>,$<TARGET_FILE:shardcheck_compiler>,--no-whole-archive")
-  endif()
+  # The linker keeps the first copy of a template, which should not be a test's unoptimised one.
+  target_link_options(test_${folder} PRIVATE
+    "LINKER:--whole-archive,$<TARGET_FILE:shardcheck_core>,$<TARGET_FILE:shardcheck_compiler>,--no-whole-archive")
   add_dependencies(test_${folder} shardcheck)
   add_test(NAME ${folder} COMMAND test_${folder} --report_level=short)
 endfunction()

@@ -18,10 +18,6 @@ struct Cause {
   std::set<std::string> consequences = {};
 };
 
-std::string shown(const Location& location) {
-  return text("\n  {}\n{}", location, location.excerpt(false));
-}
-
 // These run the spec again, so they are for the first finding only.
 void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding& finding) {
   const Comparison& comparison = fault.comparison;

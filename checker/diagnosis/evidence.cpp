@@ -17,14 +17,11 @@ HeatMap heat_map(const Tensor& got, const Tensor& expected, double bound) {
               std::min(across, most_cells_a_side),
               {},
               bound};
-  const auto as_matrix = [&](const Tensor& tensor) {
-    return dense_as(tensor, tensor.dtype()).reshaped({down, across}).value();
-  };
   const auto share = [](int64_t size, int64_t parts, int64_t index) {
     return Interval{size * index / parts, size * (index + 1) / parts - size * index / parts};
   };
-  const Tensor a = as_matrix(got);
-  const Tensor b = as_matrix(expected);
+  const Tensor a = dense_in_shape(got, {down, across});
+  const Tensor b = dense_in_shape(expected, {down, across});
   for (int64_t cell = 0; cell < map.rows * map.columns; ++cell) {
     const Interval rows = share(down, map.rows, cell / map.columns);
     const Interval columns = share(across, map.columns, cell % map.columns);

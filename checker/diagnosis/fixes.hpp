@@ -2,7 +2,10 @@
 
 #include <functional>
 
-#include "compiler/compile.hpp"
+#include "compiler/eval/written_call.hpp"
+#include "compiler/spec/spec.hpp"
+#include "core/finding.hpp"
+#include "core/program.hpp"
 
 namespace shardcheck {
 

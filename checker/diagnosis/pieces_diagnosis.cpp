@@ -140,6 +140,7 @@ class Diagnosis {
     const bool on_one_device = expected_ && !std::isfinite(comparison_.distance.magnitude);
     finding_.message =
         text("{} is not finite{}", subject(), on_one_device ? ", on one device too" : "");
+    finding_.is_finite = false;
     finding_.ranks =
         holders_where([&](int rank) { return !std::isfinite(magnitude(pieces_.of_rank[rank])); });
     if (!on_one_device && !finding_.ranks.empty())

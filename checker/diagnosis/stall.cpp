@@ -107,17 +107,17 @@ class StallReader {
                 instruction(posting).call()->written ? "" : ", inserted", from.location);
   }
 
-  std::vector<Alike> alike(const std::vector<Posting>& postings,
+  std::vector<Alike> alike(std::span<const Posting> postings,
                            std::string (StallReader::*describe)(const Posting&) const) const {
     std::vector<Alike> kinds;
     std::map<std::string, size_t> by_words;
-    std::map<std::tuple<int, int64_t, DType, int, Reduction>, size_t>
-        by_call;  // Words are slow to make.
+    // Words are slow to make.
+    std::map<std::tuple<int, int64_t, DType, int, Reduction, Axes>, size_t> by_call;
     for (const Posting& posting : postings) {
       const Signature& call = *posting.signature;
       const auto [entry, is_new] =
           by_call.try_emplace({instruction(posting).origin * 16 + int(call.kind), call.count,
-                               call.dtype, call.root, call.op});
+                               call.dtype, call.root, call.op, instruction(posting).call()->axes});
       if (is_new) {
         std::string words = (this->*describe)(posting);
         entry->second = by_words.try_emplace(words, kinds.size()).first->second;
@@ -142,12 +142,7 @@ class StallReader {
 
   Finding about(const Posting& posting, FindingKind kind) const {
     const Origin& from = origin(posting);
-    return {kind,
-            "",
-            from.location,
-            from.phase == Phase::backward ? text("grad({})", from.serves) : from.serves,
-            0,
-            axis(posting)};
+    return {kind, "", from.location, from.tensor(), 0, axis(posting)};
   }
 
   static std::pair<const char*, const char*> difference(const Signature& a, const Signature& b,

@@ -59,7 +59,7 @@ Memory planned_memory(const MeshProgram& whole, int rank, std::vector<double>* h
     const Instruction& next = executor.next();
     around.result = next.result == no_register ? nullptr : &program.registers[next.result];
     if (next.call()) {
-      std::vector<Message> messages = executor.pending_calls();
+      RecycledVector<Message> messages = executor.pending_calls();
       for (Message& message : messages) {
         message.result = message.call().kind == Collective::send
                              ? message.operand

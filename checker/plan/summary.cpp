@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "core/hash.hpp"
 #include "core/parallel.hpp"
 
 namespace shardcheck {
@@ -122,14 +123,14 @@ std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled
     const DataSource& source = compiled.sources[i];
     if (!compiled.data_placements.contains(source.name)) continue;
     seen.insert(source.name);
-    tensors.push_back({source.name, source.type, compiled.data_placements.at(source.name),
-                       source.location, stages[i]});
+    tensors.push_back(
+        {source.name, source.type, compiled.data_placements.at(source.name), stages[i]});
   }
   // A tensor that has a whole-batch form, as the loss does, is shown in that form.
   std::map<std::string, size_t> per_microbatch;
   for (const Watch& watch : compiled.mesh.watches) {
     if (watch.role == Watch::Role::share || watch.role == Watch::Role::replaced_gradient) continue;
-    TensorSummary summary{watch.name, watch.type, watch.placement, watch.location, watch.stages};
+    TensorSummary summary{watch.name, watch.type, watch.placement, watch.stages};
     if (!watch.per_microbatch && per_microbatch.contains(watch.name))
       tensors[per_microbatch.at(watch.name)] = summary;
     if (!seen.insert(watch.name).second) continue;

@@ -86,12 +86,7 @@ std::string likeliest_edit(const Entries& wanted, const Entries& made, size_t at
 }
 
 std::string listed(const Entries& entries, size_t at) {
-  if (at >= entries.size()) return "no more calls";
-  const RecordedCall& call = *entries[at].call;
-  std::string words = to_string(call);
-  if (!call.serves.empty()) words += ", for " + call.serves;
-  if (!call.source.file.empty()) words += text(" ({}:{})", call.source.file, call.source.line);
-  return words;
+  return at < entries.size() ? with_origin(*entries[at].call) : "no more calls";
 }
 
 }  // namespace
@@ -143,8 +138,7 @@ void CallComparison::add_rank(int rank, std::span<const RecordedCall> wanted_cal
            call.step == set_up_step ? "before the first step" : text("in step {}", call.step),
            wanted_name_, listed(wanted, at), made_name_, listed(made, at));
   finding.location = locate(call.source);
-  finding.tensor = call.phase == "backward" && !call.serves.empty() ? text("grad({})", call.serves)
-                                                                    : call.serves;
+  finding.tensor = call.tensor();
   if (call.step != set_up_step) finding.step = call.step;
   finding.axis = call.axis.empty() ? call.communicator : call.axis;
   earliest_ = std::move(finding);

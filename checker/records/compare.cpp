@@ -1,10 +1,12 @@
 #include "checker/records/compare.hpp"
 
+#include <charconv>
 #include <filesystem>
 
 #include "checker/check.hpp"
 #include "checker/records/sides.hpp"
-#include "checker/stopwatch.hpp"
+#include "core/stopwatch.hpp"
+#include "core/tensor_file.hpp"
 
 namespace shardcheck {
 namespace {
@@ -16,6 +18,26 @@ bool is_spec(const std::string& path) {
   std::error_code ignored;
   return !fs::is_directory(path, ignored) &&
          (ending == ".yaml" || ending == ".yml" || ending == ".json");
+}
+
+// A plain file as the record of one rank. An `.npy` file's tensor has an empty name.
+Record record_of_tensor_file(const std::string& path) {
+  Record record{Mesh(), false, false};
+  RankRecord& own = record.ranks[0];
+  own.ended = true;
+  for (const auto& [key, tensor] : read_tensor_file(path).tensors) {
+    RecordedPiece piece{key, tensor};
+    piece.placement = Placement::replicated(tensor.ndim());
+    uint16_t step = 0;
+    const auto [end, failure] = std::from_chars(key.data(), key.data() + key.size(), step);
+    if (failure == std::errc() && key.starts_with(text("{}/", step))) {
+      piece.step = step;
+      piece.name = key.substr(size_t(end - key.data()) + 1);
+    }
+    own.steps = std::max(own.steps, piece.step + 1);
+    own.pieces.push_back(std::move(piece));
+  }
+  return record;
 }
 
 Side read_side(const std::string& path) {
@@ -41,15 +63,9 @@ void name_lone_tensor(Side& side, const Side* other) {
 
 Spec read_one_case(const std::string& path, const Settings& pinned, Result& result) {
   const Yaml document = load_document(path);
-  const std::vector<Settings> cases = sweep_cases(document, pinned);
-  if (cases.size() > 1) {
-    const Setting& swept = cases[0].back();
-    throw InputError(swept.value.key_location, "compare needs every swept key pinned",
-                     text("add --set {}={}", swept.key, swept.value));
-  }
-  for (const Setting& setting : cases[0])
-    result.settings.emplace_back(setting.key, to_string(setting.value));
-  return read_spec(with_settings(document, cases[0]), path);
+  const Settings settings = only_case(document, pinned, "compare");
+  result.settings = blank_result(path, settings).settings;
+  return read_spec(with_settings(document, settings));
 }
 
 std::string listed(std::vector<std::string> names) {
@@ -67,10 +83,9 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool
     if (const std::vector<int> cut = side.record.ranks_cut_short(); !cut.empty())
       obstacles.push_back(text("{} is cut short, on {}", side.name, rank_ranges(cut)));
     if (!side.record.partial) continue;
-    std::vector<int> ranks;
-    for (const auto& [rank, own] : side.record.ranks) ranks.push_back(rank);
-    result.notes.push_back(
-        text("{} holds {} of {}", side.name, rank_ranges(ranks), side.record.mesh.rank_count()));
+    result.notes.push_back(text("{} holds {} of {}", side.name,
+                                rank_ranges(side.record.ranks_held()),
+                                side.record.mesh.rank_count()));
   }
   const bool is_cut_short = !obstacles.empty();
   for (const auto& [why, gap] : coverage.gaps) {
@@ -83,7 +98,6 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool
     obstacles.emplace_back("no tensor and no call could be compared");
     hint.clear();
   }
-  result.ran = coverage.tensors > 0;
   result.notes.push_back(text("compared {} and {}", counted(coverage.tensors, "tensor"),
                               counted(coverage.calls, "call")));
   if (!result.findings.empty()) {

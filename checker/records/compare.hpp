@@ -5,6 +5,7 @@
 
 #include "checker/result.hpp"
 #include "compiler/spec/document.hpp"
+#include "compiler/spec/settings.hpp"
 #include "core/backend.hpp"
 
 namespace shardcheck {

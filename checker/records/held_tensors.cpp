@@ -1,10 +1,8 @@
 #include "checker/records/held_tensors.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "core/error.hpp"
-#include "core/tensor_file.hpp"
 
 namespace shardcheck {
 namespace {
@@ -134,25 +132,6 @@ std::vector<HeldTensor> held_tensors(const Record& record) {
     return std::pair(held.first->step, held.watch.order);
   });
   return all;
-}
-
-Record record_of_tensor_file(const std::string& path) {
-  Record record{Mesh(), false, false};
-  RankRecord& own = record.ranks[0];
-  own.ended = true;
-  for (const auto& [key, tensor] : read_tensor_file(path).tensors) {
-    RecordedPiece piece{key, tensor};
-    piece.placement = Placement::replicated(tensor.ndim());
-    uint16_t step = 0;
-    const auto [end, failure] = std::from_chars(key.data(), key.data() + key.size(), step);
-    if (failure == std::errc() && key.starts_with(text("{}/", step))) {
-      piece.step = step;
-      piece.name = key.substr(size_t(end - key.data()) + 1);
-    }
-    own.steps = std::max(own.steps, piece.step + 1);
-    own.pieces.push_back(std::move(piece));
-  }
-  return record;
 }
 
 }  // namespace shardcheck

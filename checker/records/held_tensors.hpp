@@ -4,6 +4,7 @@
 
 #include "checker/values/pieces.hpp"
 #include "core/record.hpp"
+#include "core/watch.hpp"
 
 namespace shardcheck {
 
@@ -43,8 +44,5 @@ struct HeldTensor {
 /// In the order of findings. They point into `record`. Throws InputError if ranks disagree on a
 /// tensor's shape or placement.
 std::vector<HeldTensor> held_tensors(const Record& record);
-
-/// A plain file as the record of one rank. An `.npy` file's tensor has an empty name.
-Record record_of_tensor_file(const std::string& path);
 
 }  // namespace shardcheck

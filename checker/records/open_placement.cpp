@@ -10,6 +10,7 @@ std::vector<HeldTensor> possible_placings(const HeldTensor& held, const Shape& s
   const int ndim = held.watch.type.ndim();
   if (size_t(ndim) != shape.size()) return {};
   const Shape& piece = held.pieces.of_rank[held.pieces.first_holder()].shape();
+  if (piece.size() != shape.size()) return {};
   std::vector<Placement> placements{held.watch.placement};
   // Each unknown axis cuts before those after it, and before the known ones: a batch is split
   // before the model sees it.

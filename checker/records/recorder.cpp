@@ -3,13 +3,11 @@
 #include <algorithm>
 
 namespace shardcheck {
-namespace {
 
-SourceLine source_of(const Location& location) {
-  return location ? SourceLine{location.file->path, location.line()} : SourceLine{};
+// A block's share of a gradient is judged before the gradient.
+int64_t recorded_order(const Watch& watch) {
+  return 2 * watch.order + (watch.role == Watch::Role::share ? 0 : 1);
 }
-
-}  // namespace
 
 Recorder::Recorder(const MeshProgram& mesh) : mesh_(mesh), logger_(mesh), record_{mesh.mesh} {
   for (const Watch& watch : mesh.watches) watch_sources_.push_back(source_of(watch.location));
@@ -36,8 +34,7 @@ void Recorder::observe(int watch, int microbatch, int rank, const Tensor& piece)
   kept.variant = trimmed(watched.key().substr(watched.name.size()));
   kept.whole = watched.type.shape;
   kept.placement = watched.placement;
-  // A block's share of a gradient is judged before the gradient.
-  kept.order = 2 * watched.order + (watched.role == Watch::Role::share ? 0 : 1);
+  kept.order = recorded_order(watched);
   kept.source = watch_sources_[watch];
   record_.ranks[rank].pieces.push_back(std::move(kept));
 }

@@ -8,6 +8,9 @@
 
 namespace shardcheck {
 
+/// The `order` that a record gives the watch's pieces.
+int64_t recorded_order(const Watch& watch);
+
 /// Makes the record of a mesh's run. `mesh` must outlive it.
 class Recorder final : public Sink {
  public:

@@ -9,9 +9,7 @@
 namespace shardcheck {
 
 TensorTrial::TensorTrial(const HeldTensor& held, Tensor expected)
-    : held(&held),
-      order(held.watch.order),
-      comparison_{&held.watch, held.first->microbatch.value_or(0), held.pieces} {
+    : held(&held), comparison_{&held.watch, held.first->microbatch.value_or(0), held.pieces} {
   const Placement& placement = held.watch.placement;
   const Mesh& mesh = *held.pieces.mesh;
   if (!held.has_shape) return;
@@ -83,6 +81,7 @@ Finding TensorTrial::describe_irregular(const Watch& watch) const {
   }
   if (!std::isfinite(error()) || !std::isfinite(magnitude())) {
     finding.message = text("{} is not finite", watch.name);
+    finding.is_finite = false;
     return finding;
   }
   if (!comparison_.expected) finding.kind = FindingKind::replica;
@@ -109,7 +108,8 @@ void TrialLog::add(const TensorTrial& trial, const Watch* in_spec, const std::st
     const auto [entry, is_new] = summaries_.try_emplace(held.watch.name, result_.tensors.size());
     if (is_new) result_.tensors.push_back({held.watch.name, held.watch.type, held.watch.placement});
     TensorSummary& summary = result_.tensors[entry->second];
-    if (!summary.error || !(trial.error() * summary.bound <= *summary.error * trial.bound)) {
+    if (!summary.error ||
+        Margin{trial.error(), trial.bound}.is_closer_to_failing({*summary.error, summary.bound})) {
       summary.error = trial.error();
       summary.bound = trial.bound;
     }

@@ -27,7 +27,6 @@ struct TensorTrial {
 
   const HeldTensor* held;
   double bound = 0;
-  int64_t order = 0;
 
  private:
   void measure_each_rank();

@@ -36,7 +36,8 @@ class RecordPair {
     for (const HeldTensor& wanted : wanted_) {
       if (wanted.watch.is_gradient() && wanted.is_whole && wanted.fits) {
         double& largest = largest_gradients_[wanted.first->step];
-        largest = std::max(largest, magnitude(wanted.assembled()));
+        if (const double size = magnitude(wanted.assembled()); std::isfinite(size))
+          largest = std::max(largest, size);
       }
     }
     for (const HeldTensor& wanted : wanted_) {
@@ -114,9 +115,9 @@ class RecordPair {
     constexpr double roundings = 64;
     if (options_.atol || options_.rtol || is_half(coarsest_) || !(trial.error() < HUGE_VAL))
       return false;
-    if (held.first->updated) return noisy_gradients_.contains(text("grad({})", held.watch.name));
+    if (held.first->updated) return noisy_gradients_.contains(gradient_name(held.watch.name));
     const double noise = roundings * epsilon(coarsest_) * largest_gradients_[held.first->step];
-    if (!held.watch.is_gradient() || std::max(trial.magnitude(), trial.error()) > noise)
+    if (!held.watch.is_gradient() || !(worse(trial.magnitude(), trial.error()) <= noise))
       return false;
     noisy_gradients_.insert(held.watch.name);
     return true;

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/diagnosis/stall.hpp"
+#include "checker/check.hpp"
 #include "checker/records/recorder.hpp"
 #include "checker/records/sides.hpp"
 #include "checker/values/expected_values.hpp"
@@ -33,10 +33,8 @@ class SpecPair {
         log_(result, false) {}
 
   void run() {
-    const std::unique_ptr<Stall> stall = rehearse_calls(compiled_.mesh);
-    if (compiled_.error_after_call && (!stall || !stall->mismatched))
-      throw InputError(*compiled_.error_after_call);
-    if (stall) return result_.findings.push_back(explain_stall(compiled_.mesh, *stall));
+    if (const std::optional<Finding> stall = find_stall(compiled_))
+      return result_.findings.push_back(*stall);
     if (!held_.empty()) compare_tensors();
     if (!side_.is_plain) compare_calls();
   }
@@ -48,6 +46,7 @@ class SpecPair {
     const Watch* watch;
     std::string key;
     double given = HUGE_VAL;
+    int64_t order = 0;
   };
 
   std::optional<size_t> source_of(const HeldTensor& held) const {
@@ -129,7 +128,7 @@ class SpecPair {
       for (const HeldTensor* held : by_step[step])
         add_suspect(*held, data, collector.tensors, in_microbatches, suspects);
       widen_bounds(suspects, probe, collector.tensors, step);
-      std::ranges::stable_sort(suspects, {}, [](const Suspect& one) { return one.trial.order; });
+      std::ranges::stable_sort(suspects, {}, [](const Suspect& one) { return one.order; });
       for (Suspect& suspect : suspects) {
         suspect.trial.bound = std::min(suspect.trial.bound, suspect.given);
         log_.add(suspect.trial, suspect.watch);
@@ -190,12 +189,10 @@ class SpecPair {
     TensorTrial& trial = suspect.trial;
     if (!trial.is_measured() || !held.is_whole) {
       coverage_.leave_out(held.watch.name, "the pieces that are here do not make a whole",
-                          !side_.record.partial);
+                          !side_.record.partial && (expected || !held.is_optional()));
     }
     if (!trial.is_measured()) return;
-    trial.order = is_data(held) || !watch
-                      ? INT64_MIN
-                      : 2 * watch->order + (watch->role == Watch::Role::share ? 0 : 1);
+    suspect.order = is_data(held) || !watch ? INT64_MIN : recorded_order(*watch);
     const auto whole = reference.find(key);
     const double size = held.first->microbatch && whole != reference.end()
                             ? worse(trial.magnitude(), magnitude(whole->second))
@@ -217,12 +214,7 @@ class SpecPair {
     for (int sample = 0;
          sample < probe.most_samples() && std::ranges::any_of(suspects, may_be_rounding);
          ++sample) {
-      WholeTensors nudged;
-      try {
-        nudged = probe.tensors(sample, step);
-      } catch (const InputError&) {
-        continue;  // A nudge pushed an index out of range, so this run says nothing.
-      }
+      const WholeTensors nudged = probe.tensors(sample, step);
       for (Suspect& suspect : suspects) {
         const auto moved = nudged.find(suspect.key);
         if (moved == nudged.end()) continue;

@@ -31,8 +31,7 @@ std::string finding_text(const Finding& finding) {
   if (!finding.axis.empty() && !context.empty()) context.push_back("axis " + finding.axis);
   std::string words = finding.message.substr(0, first_break) +
                       (context.empty() ? "" : " (" + join(context, ", ") + ")");
-  if (finding.location)
-    words += text("\n  {}\n{}", finding.location, finding.location.excerpt(false));
+  if (finding.location) words += shown(finding.location);
   if (first_break != std::string::npos) words += finding.message.substr(first_break);
   if (!finding.fix.empty()) words += "\nFix: " + finding.fix;
   if (finding.consequences > 0) {

@@ -1,6 +1,7 @@
 #include "checker/traces/against_plan.hpp"
 
 #include <algorithm>
+#include <deque>
 #include <limits>
 #include <set>
 
@@ -137,8 +138,24 @@ class PlanCheck {
       Seen& seen = seen_of_rank[member.rank][key];
       seen.group = &group;
       seen.begins_late = seen.begins_late || member.begins_late;
-      for (const TracedCall& call : member.calls) seen.calls.push_back(&call);
+      for (const TracedCall& call : member.calls) add_call(call, seen);
     }
+  }
+
+  // A record has each member of a bucket as a call of one batch, where the plan has their sum.
+  void add_call(const TracedCall& call, Seen& seen) {
+    const TracedCall* last = seen.calls.empty() ? nullptr : seen.calls.back();
+    if (job_.source != "record" || seen.group->is_channel || !last ||
+        last->position != call.position ||
+        job_.terms[last->terms].kind != job_.terms[call.terms].kind)
+      return seen.calls.push_back(&call);
+    Terms sum = job_.terms[last->terms];
+    for (const auto count : {&Terms::input_count, &Terms::output_count}) {
+      if (sum.*count != not_known)
+        sum.*count = capped_sum(sum.*count, job_.terms[call.terms].*count);
+    }
+    buckets_.emplace_back(*last).terms = job_.terms.number(sum);
+    seen.calls.back() = &buckets_.back();
   }
 
   bool is_group_of_plan(const LaneKey& key) const {
@@ -265,8 +282,7 @@ class PlanCheck {
   Finding planned_finding(const PlannedCall& call, std::string message) const {
     const Origin& origin = plan_.origins[call.instruction->origin];
     Finding finding{FindingKind::sequence, std::move(message), origin.location};
-    finding.tensor =
-        origin.phase == Phase::backward ? text("grad({})", origin.serves) : origin.serves;
+    finding.tensor = origin.tensor();
     finding.axis = plan_.mesh.label(call.instruction->call()->axes);
     return finding;
   }
@@ -284,6 +300,7 @@ class PlanCheck {
   std::optional<Finding> first_;
   int64_t first_moment_ = 0;
   std::map<std::string, std::vector<int>> ranks_of_message_;
+  std::deque<TracedCall> buckets_;
   std::set<int> unproven_;
   int64_t start_up_calls_ = 0;
 };

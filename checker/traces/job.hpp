@@ -6,14 +6,14 @@
 #include <tuple>
 #include <vector>
 
+#include "core/mesh.hpp"
+#include "core/shape.hpp"
+
 // The calls of a real job, as far as its dumps, logs or records show them. Unlike a program's, they
 // have holes: a rank may be absent, and what is seen of it may begin late or end early.
 namespace shardcheck::traces {
 
 constexpr int64_t not_known = -1;
-
-/// No job is larger, so a greater number is not a rank.
-constexpr int most_ranks = 1 << 20;
 
 /// What a call says about itself. A field that its source does not give is empty or `not_known`.
 struct Terms {
@@ -25,8 +25,8 @@ struct Terms {
   int64_t root = not_known;
 
   /// The elements for and from each member, where the source has them.
-  std::vector<int64_t> sent = {};
-  std::vector<int64_t> received = {};
+  Shape sent = {};
+  Shape received = {};
 
   bool counts_may_differ = false;  ///< Members may rightly pass different numbers of elements.
 

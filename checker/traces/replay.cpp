@@ -225,11 +225,8 @@ Job job_of_record(const Record& record, Ordering ordering) {
   if (const std::vector<int> cut = record.ranks_cut_short(); !cut.empty())
     job.doubts.push_back(text("the record is cut short on {}", rank_ranges(cut)));
   if (record.partial) {
-    std::vector<int> held;
-    held.reserve(record.ranks.size());
-    for (const auto& [rank, own] : record.ranks) held.push_back(rank);
-    job.notes.push_back(text("only {} of {} are held against each other", rank_ranges(held),
-                             record.mesh.rank_count()));
+    job.notes.push_back(text("only {} of {} are held against each other",
+                             rank_ranges(record.ranks_held()), record.mesh.rank_count()));
   }
   return job;
 }

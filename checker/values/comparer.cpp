@@ -1,23 +1,19 @@
 #include "checker/values/comparer.hpp"
 
-#include "checker/stopwatch.hpp"
 #include "core/elements.hpp"
 #include "core/error.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
-
-Tensor reshaped(const Tensor& tensor, const Shape& shape) {
-  return dense_as(tensor, tensor.dtype()).reshaped(shape).value();
-}
 
 // Null if the microbatch's tensor is not those rows.
 Tensor rows_of(const Tensor& whole, const Watch& watch, int microbatch) {
   const int64_t rows = total_length((*watch.rows)[microbatch]);
   if (whole.count() == 0 || whole.count() / watch.batch * rows != watch.type.count()) return {};
-  const Tensor flat = reshaped(whole, flat_batch_shape(watch, whole.count()));
-  return reshaped(take_region(flat, flat_batch_region(watch, microbatch, whole.count())),
-                  watch.type.shape);
+  const Tensor flat = dense_in_shape(whole, flat_batch_shape(watch, whole.count()));
+  return dense_in_shape(take_region(flat, flat_batch_region(watch, microbatch, whole.count())),
+                        watch.type.shape);
 }
 
 }  // namespace

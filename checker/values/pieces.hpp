@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "checker/values/distance.hpp"
-#include "core/watch.hpp"
+#include "core/placement.hpp"
 
 namespace shardcheck {
 

@@ -3,7 +3,9 @@
 #include <cmath>
 
 #include "core/elements.hpp"
+#include "core/error.hpp"
 #include "core/half.hpp"
+#include "core/hash.hpp"
 #include "core/parallel.hpp"
 
 namespace shardcheck {
@@ -92,6 +94,7 @@ struct RoundingProbe::Sample {
   DataFeed data;
   std::unique_ptr<Run> run;
   int steps_run = 0;
+  bool is_spoilt = false;
 };
 
 RoundingProbe::RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
@@ -110,10 +113,15 @@ WholeTensors RoundingProbe::tensors(int sample, int step) {
     samples_.push_back(std::make_unique<Sample>(*this, int(samples_.size())));
   Sample& own = *samples_[sample];
   Collector collector(compiled_.reference);
-  for (; own.steps_run <= step; ++own.steps_run) {
-    collector.tensors.clear();
-    Data data(own.data.next());
-    own.run->step(data, collector);
+  try {
+    for (; !own.is_spoilt && own.steps_run <= step; ++own.steps_run) {
+      collector.tensors.clear();
+      Data data(own.data.next());
+      own.run->step(data, collector);
+    }
+  } catch (const InputError&) {
+    own.is_spoilt = true;  // A nudge pushed an index out of range, and the run stopped in mid-step.
+    return {};
   }
   return std::move(collector.tensors);
 }

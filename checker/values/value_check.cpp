@@ -5,9 +5,9 @@
 
 #include "checker/records/call_comparison.hpp"
 #include "checker/records/recorder.hpp"
-#include "checker/stopwatch.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/rounding.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
@@ -91,12 +91,7 @@ class Judge {
   }
 
   void widen_bounds(RoundingProbe& probe, int sample, int step) {
-    WholeTensors nudged;
-    try {
-      nudged = probe.tensors(sample, step);
-    } catch (const InputError&) {
-      return;  // A nudge pushed an index out of range, so this run says nothing.
-    }
+    const WholeTensors nudged = probe.tensors(sample, step);
     for (Suspect& suspect : suspects_) {
       const Comparison& comparison = suspect.fault.comparison;
       const auto moved = nudged.find(key_of(*comparison.watch, comparison.microbatch));
@@ -115,8 +110,7 @@ class Judge {
     const Margin margin{comparison.has_wrong_shape() ? HUGE_VAL : deviation(comparison),
                         std::min(suspect.automatic, suspect.given)};
     const auto [entry, is_new] = outcome_.margins.try_emplace(comparison.watch->name, margin);
-    if (!(margin.error * entry->second.bound <= entry->second.error * margin.bound))
-      entry->second = margin;
+    if (margin.is_closer_to_failing(entry->second)) entry->second = margin;
   }
 
   const ValueCheck& check_;

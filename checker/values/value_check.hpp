@@ -18,11 +18,6 @@ struct Fault {
   const Tolerance* tolerance = nullptr;  ///< Set if it is the spec's own tolerance that it exceeds.
 };
 
-struct Margin {
-  double error = 0;
-  double bound = 0;
-};
-
 /// What running the reference and the mesh showed.
 struct ValueOutcome {
   int step = 0;               ///< The training step of the faults. Later ones would only follow.

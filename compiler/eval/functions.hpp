@@ -31,7 +31,7 @@ struct Builtin {
 
 using Builtins = std::vector<Builtin>;
 
-// The groups of docs/functions.md, a file each.
+// A file of functions/ each.
 Builtins data_functions();
 Builtins constant_functions();
 Builtins elementwise_functions();

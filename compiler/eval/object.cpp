@@ -92,6 +92,11 @@ Value Object::operand(Graph& graph, std::string_view subject) const {
   return *as<Value>();
 }
 
+Value Object::stored(Graph& graph, std::string_view subject) const {
+  const Value tensor = operand(graph, subject);
+  return cast(tensor, as<double>() ? graph.float_type : tensor.dtype());
+}
+
 bool Object::truth() const {
   if (holds_tensor()) {
     throw InputError("a condition may not involve a tensor",

@@ -32,8 +32,8 @@ class Object {
   Object(Slice value) : held_(value) {}
   Object(Ellipsis value) : held_(value) {}
 
-  template <class T>
-  static Object list_of(const std::vector<T>& items) {
+  template <class Items>
+  static Object list_of(const Items& items) {
     return List(items.begin(), items.end());
   }
 
@@ -61,6 +61,9 @@ class Object {
 
   /// A tensor, or a number as a tensor of `graph`.
   Value operand(Graph& graph, std::string_view subject) const;
+
+  /// The same, but a number gets a type of its own: the spec's, if it is a float.
+  Value stored(Graph& graph, std::string_view subject) const;
 
   /// As a condition. A tensor is refused: no branch may depend on data.
   bool truth() const;

@@ -39,8 +39,6 @@ const std::map<std::string, Operator>& binary_operators() {
   return table;
 }
 
-bool compares(Function function) { return function >= F::eq && function <= F::le; }
-
 [[noreturn]] void refuse_overflow() {
   throw InputError("this overflows: whole numbers must stay below 2**63");
 }
@@ -61,7 +59,7 @@ Object on_numbers(Function function, const Object& a, const Object& b) {
   const double x = a.number("");
   const double y = b.number("");
   const bool whole = a.is_whole() && b.is_whole();
-  if (compares(function)) {
+  if (is_comparison(function)) {
     return whole ? apply<int64_t>(function, a.integer(""), b.integer(""), 0) != 0
                  : apply(function, x, y, 0.0) != 0;
   }

@@ -56,7 +56,6 @@ struct Site {
 
   Surroundings* surroundings = nullptr;
   RankView* rank = nullptr;  ///< Only in a block.
-  bool is_reference = false;
 
   /// For data: the same names as the first training step draws them, which is what `batch` reads.
   Scope* first_step_scope = nullptr;

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "compiler/ops/factors.hpp"
-#include "core/error.hpp"
 
 namespace shardcheck {
 namespace {
@@ -69,44 +68,13 @@ std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph) {
       continue;
     } else if (node.as<Op>()) {
       known[id] = through_primitive(graph, node, known);
-    } else if (node.as<node::Named>() || node.as<node::Redirect>() || node.as<node::Enter>() ||
-               node.as<node::Whole>()) {
+    } else if (node.is_transparent()) {
       known[id] = known[node.operands[0]];
     }
     if (known[id].state == Tracked::State::found)
       layouts[id] = {flat_outer(known[id], node.type.shape), known[id].batch};
   }
   return layouts;
-}
-
-std::vector<Segments> microbatch_rows(int64_t batch, const Cuts& cuts, const Mesh& mesh,
-                                      int microbatches) {
-  if (!std::ranges::all_of(cuts, &Cut::is_plain))
-    throw InputError("microbatches need a plain shard of dim 0");
-  const std::vector<int> ranks = mesh.group(0, axes_of(cuts));
-  std::vector<Segments> all(microbatches);
-  for (int j = 0; j < microbatches; ++j) {
-    Shape lengths;
-    for (const int rank : ranks) {
-      const Segments piece = piece_segments(batch, cuts, mesh, rank);
-      const Interval chunk = chunk_of(total_length(piece), microbatches, j);
-      for (const Interval& rows : select(piece, {chunk})) append(all[j], rows);
-      lengths.push_back(chunk.length);
-    }
-    const int64_t rows = total_length(all[j]);
-    const std::string hint =
-        text("make the batch a multiple of {}", int64_t(ranks.size()) * microbatches);
-    if (rows == 0)
-      throw InputError(text("of a batch of {}, microbatch {} would have no rows", batch, j), hint);
-    for (size_t i = 0; i < ranks.size(); ++i) {
-      if (lengths[i] == piece_length(rows, cuts, mesh, ranks[i])) continue;
-      throw InputError(
-          text("of a batch of {}, the ranks' rows of microbatch {} would not be a shard(0)", batch,
-               j),
-          hint);
-    }
-  }
-  return all;
 }
 
 }  // namespace shardcheck

@@ -17,9 +17,4 @@ struct BatchLayout {
 /// Follows dim 0 of the inputs through a graph of the whole batch. It gives an entry for each node.
 std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph);
 
-/// For each microbatch, the rows that it has, in its own order. Microbatch j is chunk j of each
-/// rank's piece. Throws InputError unless each is itself a shard(0) with at least one row.
-std::vector<Segments> microbatch_rows(int64_t batch, const Cuts& cuts, const Mesh& mesh,
-                                      int microbatches);
-
 }  // namespace shardcheck

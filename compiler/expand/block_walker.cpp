@@ -5,11 +5,6 @@
 
 namespace shardcheck {
 
-Value as_tensor(const Object& value, Graph& graph, std::string_view subject) {
-  const Value tensor = value.operand(graph, subject);
-  return cast(tensor, value.as<double>() ? graph.float_type : tensor.dtype());
-}
-
 BlockWalker::BlockWalker(ModelBuilder& model, Graph& graph, RankView& rank, const Named& step,
                          Scope& outside, Import import)
     : StepWalker(model.spec(), graph),
@@ -35,7 +30,7 @@ Object BlockWalker::imported(const std::string& alias, const Object& outside) {
 Value BlockWalker::run_local(const Steps& steps) {
   const Object value = run(steps, scope_, prefix_);
   return at_location(steps.back().location,
-                     [&] { return as_tensor(value, graph_, "a block's last step"); });
+                     [&] { return value.stored(graph_, "a block's last step"); });
 }
 
 void BlockWalker::run_backward(const Steps& steps) {
@@ -99,7 +94,7 @@ Value add_reference_block(ModelBuilder& model, const Named& step, const Block& b
   if (block.reference) {
     Site site = model.site_for(step.name, walker.scope());
     return at_location(block.reference->location, [&] {
-      return as_tensor(evaluate(*block.reference, site), graph, "`reference`");
+      return evaluate(*block.reference, site).stored(graph, "`reference`");
     });
   }
   try {

@@ -50,7 +50,4 @@ class BlockWalker final : public StepWalker {
   Phase phase_;
 };
 
-/// A step's value as a tensor of `graph`, be it a plain number.
-Value as_tensor(const Object& value, Graph& graph, std::string_view subject);
-
 }  // namespace shardcheck

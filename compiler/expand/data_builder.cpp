@@ -38,11 +38,10 @@ void DataBuilder::define(const std::vector<Definition>& definitions, const std::
     Site site{Site::Kind::data, spec_, graph, &scope, prefix + definition.name};
     site.first_step_scope = &first_step;
     return at_location(definition.expr.location, [&] {
-      const Object made = evaluate(definition.expr, site);
-      const Value value = made.operand(graph, text("`{}`", site.step));
+      const Value value = evaluate(definition.expr, site).stored(graph, text("`{}`", site.step));
       if (value.graph != &graph)
         throw InputError("a param can use only the shape of a step, not its values");
-      return cast(value, made.as<double>() ? graph.float_type : value.dtype());
+      return value;
     });
   });
 }

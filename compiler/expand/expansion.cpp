@@ -99,7 +99,7 @@ class Trainer {
     for (Value& loss : losses) {
       const Restore in_body(graph_.context.section, loss.node().section);
       const Value wide = widened(loss);
-      loss = graph_.add_direct(node::Accumulate{first, false}, {wide}, wide.type());
+      loss = graph_.add_direct(node::Accumulate{first}, {wide}, wide.type());
     }
     const Value total = cast(graph_.add(node::Total{}, losses, losses[0].type()) * weight,
                              graph_[first].type.dtype);
@@ -116,7 +116,7 @@ class Trainer {
     const Restore of_param(graph_.context.forward, one.param.id);
     one.gradient = graph_.add_direct(node::Total{one.variable().in_update}, terms, type);
     const bool is_replaced =
-        std::ranges::count(train_.after, text("grad({})", one.name.name), &Step::name) > 0;
+        std::ranges::count(train_.after, gradient_name(one.name.name), &Step::name) > 0;
     const Watch::Role role =
         is_replaced ? Watch::Role::replaced_gradient : Watch::Role::param_gradient;
     model_.observe(one.gradient, model_.watch(one.name, role, Period::backward));
@@ -137,7 +137,7 @@ class Trainer {
     std::map<std::string, Value> results;
     for (const Trained& one : trained_) {
       if (!one.gradient) continue;
-      const std::string name = text("grad({})", one.name.name);
+      const std::string name = gradient_name(one.name.name);
       gradients.set(name, one.gradient);
       model_.note(one.gradient, {name, one.variable().in_use});
       by_gradient[name] = &one;

@@ -7,7 +7,6 @@
 #include <vector>
 
 #include "compiler/eval/written_call.hpp"
-#include "compiler/expand/batch_layout.hpp"
 #include "compiler/expand/data_builder.hpp"
 #include "core/error.hpp"
 #include "core/finding.hpp"

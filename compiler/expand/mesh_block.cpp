@@ -146,7 +146,7 @@ class BlockReader {
   }
 
   std::vector<Value> written_gradients(BlockWalker& walker, Value value) {
-    walker.scope().set(text("grad({})", step_.name.substr(step_.name.rfind('.') + 1)),
+    walker.scope().set(gradient_name(step_.name.substr(step_.name.rfind('.') + 1)),
                        entering_gradient(value));
     walker.run_backward(*block_.backward);
     std::vector<Value> gradients;

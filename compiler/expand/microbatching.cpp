@@ -1,8 +1,45 @@
 #include "compiler/expand/microbatching.hpp"
 
+#include <algorithm>
+
 #include "compiler/ops/primitives.hpp"
 
 namespace shardcheck {
+namespace {
+
+// For each microbatch, the rows that it has, in its own order. Microbatch j is chunk j of each
+// rank's piece. Throws InputError unless each is itself a shard(0) with at least one row.
+std::vector<Segments> microbatch_rows(int64_t batch, const Cuts& cuts, const Mesh& mesh,
+                                      int microbatches) {
+  if (!std::ranges::all_of(cuts, &Cut::is_plain))
+    throw InputError("microbatches need a plain shard of dim 0");
+  const std::vector<int> ranks = mesh.group(0, axes_of(cuts));
+  std::vector<Segments> all(microbatches);
+  for (int j = 0; j < microbatches; ++j) {
+    Shape lengths;
+    for (const int rank : ranks) {
+      const Segments piece = piece_segments(batch, cuts, mesh, rank);
+      const Interval chunk = chunk_of(total_length(piece), microbatches, j);
+      for (const Interval& rows : select(piece, {chunk})) append(all[j], rows);
+      lengths.push_back(chunk.length);
+    }
+    const int64_t rows = total_length(all[j]);
+    const std::string hint =
+        text("make the batch a multiple of {}", int64_t(ranks.size()) * microbatches);
+    if (rows == 0)
+      throw InputError(text("of a batch of {}, microbatch {} would have no rows", batch, j), hint);
+    for (size_t i = 0; i < ranks.size(); ++i) {
+      if (lengths[i] == piece_length(rows, cuts, mesh, ranks[i])) continue;
+      throw InputError(
+          text("of a batch of {}, the ranks' rows of microbatch {} would not be a shard(0)", batch,
+               j),
+          hint);
+    }
+  }
+  return all;
+}
+
+}  // namespace
 
 Microbatching::Microbatching(const Spec& spec, const ExpandOptions& options,
                              const DataBuilder& data)

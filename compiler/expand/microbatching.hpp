@@ -3,6 +3,7 @@
 #include <map>
 #include <memory>
 
+#include "compiler/expand/batch_layout.hpp"
 #include "compiler/expand/expansion.hpp"
 
 namespace shardcheck {

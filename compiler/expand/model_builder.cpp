@@ -3,12 +3,24 @@
 #include <algorithm>
 
 #include "compiler/expand/blocks.hpp"
-#include "compiler/partition/schedule.hpp"
 
 namespace shardcheck {
 namespace {
 
-std::string gradient_name(const std::string& name) { return text("grad({})", name); }
+// The chunk that instance `index` of a repeat falls in. Shares differ by at most one, and the
+// first and last, which also hold what comes before and after, are the smaller. `count` itself
+// gives the last chunk.
+int chunk_of_instance(int64_t index, int64_t count, int chunks) {
+  const int64_t larger = count % chunks;
+  // The larger shares are in the middle; the first has one only if all but the last do.
+  const int64_t first_larger = (chunks - larger) / 2;
+  const int64_t small = count / chunks;
+  if (index >= count) return chunks - 1;
+  if (index < first_larger * small) return int(index / small);
+  index -= first_larger * small;
+  if (index < larger * (small + 1)) return int(first_larger + index / (small + 1));
+  return int(first_larger + larger + (index - larger * (small + 1)) / small);
+}
 
 }  // namespace
 

@@ -107,7 +107,6 @@ struct GradientSum {};
 /// Adds its operand over the microbatches, for the value `total_of` outside them.
 struct Accumulate {
   int total_of = -1;
-  bool is_gradient = true;
 };
 
 /// Adds its operands with the least traffic. With a `placement`, the sum is moved there, on the
@@ -169,6 +168,11 @@ struct Node : NodeContext {
     } else {
       return std::get_if<Kind>(&kind);
     }
+  }
+
+  /// Whether it stands for its first operand.
+  bool is_transparent() const {
+    return as<node::Named>() || as<node::Enter>() || as<node::Redirect>() || as<node::Whole>();
   }
 
   bool is_param() const {

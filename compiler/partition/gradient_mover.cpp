@@ -9,12 +9,6 @@ namespace {
 
 constexpr const char* by_rule_4 = "rule 4: a gradient goes where its value was computed";
 
-// Nodes that stand for their operand, and leave its gradient for it to move.
-bool is_transparent(const Node& node) {
-  return node.as<node::Named>() || node.as<node::Enter>() || node.as<node::Redirect>() ||
-         node.as<node::Whole>();
-}
-
 bool only_rearranges(const Node& node) {
   return node.as<Op>() && (is_view(*node.as<Op>()) || node.as<op::Concat>() || node.as<op::Pad>());
 }
@@ -38,7 +32,7 @@ Held GradientMover::received(int node) {
 
 Placement GradientMover::destination(int id, const Placement& summed) const {
   const Node& forward = graph_[id];
-  if (is_transparent(forward) || values_.is_deferred(id)) return summed;
+  if (forward.is_transparent() || values_.is_deferred(id)) return summed;
   const Placement& computed = values_.original(id).placement;
   Placement target = computed.shards();
   if (forward.as<node::Block>()) return target;
@@ -61,7 +55,7 @@ Placement GradientMover::destination(int id, const Placement& summed) const {
 
 Held GradientMover::settle(const Node& sum) {
   int computed = sum.forward;
-  while (is_transparent(graph_[computed])) computed = graph_[computed].operands[0];
+  while (graph_[computed].is_transparent()) computed = graph_[computed].operands[0];
   const Placement meeting = values_.is_deferred(computed) ? values_.placement(computed)
                                                           : values_.original(computed).placement;
   const bool in_body = graph_.sections()[sum.section].in_body();
@@ -93,9 +87,7 @@ Held GradientMover::accumulate(const Node& node) {
         redistribute(emitter_, term, target, "sharding: each rank keeps a shard of the gradient");
   }
   Placement summable = term.placement;
-  std::erase_if(summable.partials, [](const Partial& partial) {
-    return partial.op == Reduction::max || partial.op == Reduction::min;
-  });
+  std::erase_if(summable.partials, [](const Partial& partial) { return !adds(partial.op); });
   if (summable != term.placement)
     term = redistribute(emitter_, term, summable.shards(), "rule 3: it is needed whole");
 

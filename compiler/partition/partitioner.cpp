@@ -233,10 +233,12 @@ class Partitioner {
 
   void place(const Node& node, const node::Named& named) {
     const Placement& now = values_.placement(node.operands[0]);
-    values_.set(id_, values_.get(node.operands[0],
-                                 named.request ? named.request->over(now, node.type.shape, mesh_)
-                                               : Placement(now),
-                                 named.reason));
+    const Placement wanted = named.request ? named.request->over(now, node.type.shape, mesh_) : now;
+    Held held = values_.get(node.operands[0], wanted, named.reason);
+    // The update overwrites variables, and a step of it keeps the value that it has read.
+    if (node.section == Section::epilogue && is_persistent(program_.values[held.value].storage))
+      held = emitter_.emit(action::Move{}, {held}, node.type, held.placement);
+    values_.set(id_, held);
   }
 
   void place(const Node& node, const node::Redirect& /*redirect*/) {

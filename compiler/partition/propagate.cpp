@@ -86,9 +86,7 @@ std::optional<Carried> carry(const Factors& factors, const std::vector<OperandSt
   const auto op_of = [&](int i) { return operands[i].placement.partial_on(axis).value(); };
   const bool all_pass =
       std::erase_if(linear, [&](int i) { return !passes(factors, operands[i], axis); }) == 0;
-  if (linear.empty() || (!adds(op_of(linear[0])) && factors.reduction == Reduction::sum &&
-                         !factors.only_moves_elements))
-    return {};
+  if (linear.empty()) return {};
   if (factors.linearity == Factors::Linearity::in_each) {
     if (linear.size() > 1 && operands[linear[0]].node == operands[linear[1]].node) return {};
     // Reducing the other operand leaves the gradient of this one whole.

@@ -43,18 +43,6 @@ int place_in_chain(const Pass& pass, int chunks) {
 
 }  // namespace
 
-int chunk_of_instance(int64_t index, int64_t count, int chunks) {
-  const int64_t larger = count % chunks;
-  // The larger shares are in the middle; the first has one only if all but the last do.
-  const int64_t first_larger = (chunks - larger) / 2;
-  const int64_t small = count / chunks;
-  if (index >= count) return chunks - 1;
-  if (index < first_larger * small) return int(index / small);
-  index -= first_larger * small;
-  if (index < larger * (small + 1)) return int(first_larger + index / (small + 1));
-  return int(first_larger + larger + (index - larger * (small + 1)) / small);
-}
-
 Timetable lay_out(Schedule schedule, int stages, int chunks_per_stage, int microbatches,
                   bool with_backward) {
   std::vector<std::deque<Pass>> orders;

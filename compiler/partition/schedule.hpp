@@ -8,11 +8,6 @@
 
 namespace shardcheck {
 
-/// The chunk that instance `index` of a repeat falls in. Shares differ by at most one, and the
-/// first and last, which also hold what comes before and after, are the smaller. `count` itself
-/// gives the last chunk.
-int chunk_of_instance(int64_t index, int64_t count, int chunks);
-
 /// One microbatch going through one chunk. Stage s of p holds chunks s, s + p, ...
 struct Pass {
   int chunk = 0;

@@ -2,11 +2,11 @@
 
 #include <cstdint>
 
-// Far above real use, so that a mistake gets an error and not a hang. docs/spec.md lists them.
+// Far above real use, so that a mistake gets an error and not a hang. docs/limits.md lists them.
 namespace shardcheck::limits {
 
 constexpr int64_t spec_bytes = int64_t{16} << 20;
-constexpr int64_t yaml_values = 500'000;  // With aliases and includes expanded.
+constexpr int64_t yaml_values = 500'000;  // In one file, with aliases expanded.
 constexpr int nesting = 100;              // Of YAML, brackets, includes, modules and definitions.
 constexpr int expression_depth = 500;     // A chain such as a + b + c is as deep as it is long.
 constexpr int64_t list_length = 100'000;

@@ -3,8 +3,8 @@
 #include <sstream>
 
 #include "compiler/eval/functions.hpp"
-#include "compiler/spec/document.hpp"
 #include "compiler/spec/reader.hpp"
+#include "compiler/spec/settings.hpp"
 #include "core/error.hpp"
 
 namespace shardcheck {
@@ -59,15 +59,24 @@ class ExpectationReader {
   }
 
  private:
+  bool means_the_same(const Yaml& a, const Yaml& b) const {
+    if (lower_case(to_string(a)) == lower_case(to_string(b))) return true;
+    if (const auto type = parse_dtype(to_string(a))) return type == parse_dtype(to_string(b));
+    try {
+      return reader_.number(a) == reader_.number(b);
+    } catch (const InputError&) {
+      return false;  // They are words, such as the names of schedules.
+    }
+  }
+
   bool applies(const Yaml& when) const {
     if (!when.is_map()) return reader_.boolean(when);
     return std::ranges::all_of(when.items, [&](const Yaml& wanted) {
       const Yaml* actual = find_dotted(document_, wanted.key);
       if (!actual)
         throw InputError(wanted.key_location, text("the spec has no key `{}`", wanted.key));
-      return std::ranges::any_of(one_or_many(wanted), [&](const Yaml& one) {
-        return lower_case(to_string(one)) == lower_case(to_string(*actual));
-      });
+      return std::ranges::any_of(one_or_many(wanted),
+                                 [&](const Yaml& one) { return means_the_same(one, *actual); });
     });
   }
 

@@ -67,7 +67,6 @@ Pipeline read_pipeline(const Yaml& map, const ValueReader& reader) {
   Pipeline pipeline;
   pipeline.axis = reader.axis(required(map, "axis"));
   const Yaml& split = required(map, "split");
-  pipeline.location = split.key_location;
   if (const Yaml* schedule = map.find("schedule")) {
     pipeline.schedule = Schedule(choice_of(*schedule, {"gpipe", "1f1b", "interleaved"}));
   }
@@ -173,7 +172,7 @@ std::string_view to_string(Schedule schedule) {
   return std::array{"gpipe", "1f1b", "interleaved"}.at(size_t(schedule));
 }
 
-Spec read_spec(const Yaml& document, const std::string& path) {
+Spec read_spec(const Yaml& document) {
   check_version(document);
   check_keys(document, {"version", "about", "include", "vars", "mesh", "dtype", "seed", "inputs",
                         "params", "modules", "model", "replace", "pipeline", "place", "sharding",
@@ -181,7 +180,6 @@ Spec read_spec(const Yaml& document, const std::string& path) {
   if (const Yaml* include = document.find("include"))
     throw InputError(include->key_location, "`include` cannot be set or swept");
   Spec spec;
-  spec.path = path;
   const ValueReader reader(spec);
   const auto filled = [&](const char* key) {
     const Yaml* value = document.find(key);

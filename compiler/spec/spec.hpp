@@ -65,7 +65,6 @@ std::string_view to_string(Schedule schedule);
 
 struct Pipeline {
   int axis = 0;
-  Location location;
   std::optional<Named> repeat;  ///< The repeat to share out, or else:
   std::vector<Named> starts;    ///< the steps that begin each later chunk.
   Schedule schedule = Schedule::one_f_one_b;
@@ -131,7 +130,6 @@ struct Runtime {
 /// A spec that has been read and checked as far as it can be without shapes. docs/spec.md has the
 /// meaning of each key.
 struct Spec {
-  std::string path;
   std::map<std::string, Object> vars;
   Mesh mesh;
   DType dtype = DType::float64;
@@ -152,6 +150,6 @@ struct Spec {
 };
 
 /// `document` has its includes and settings applied.
-Spec read_spec(const Yaml& document, const std::string& path);
+Spec read_spec(const Yaml& document);
 
 }  // namespace shardcheck

@@ -9,6 +9,9 @@ namespace {
 
 bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
 bool is_space(char letter) { return std::isspace(static_cast<unsigned char>(letter)) != 0; }
+bool is_name_letter(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
+}
 
 // YAML folds lines and drops quotes and escapes, so a scalar is not a copy of the file's bytes. Its
 // visible characters do come in the same order, which is enough to find each one.
@@ -61,10 +64,6 @@ size_t mark_length(std::string_view rest) {
 }
 
 }  // namespace
-
-bool is_name_letter(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
-}
 
 std::vector<Token> tokenize(const Yaml& scalar) {
   const std::string_view source = scalar.text;

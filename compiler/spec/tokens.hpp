@@ -18,6 +18,4 @@ struct Token {
 /// The tokens of an expression, each with its place in the file. The last is `end`.
 std::vector<Token> tokenize(const Yaml& scalar);
 
-bool is_name_letter(char letter);
-
 }  // namespace shardcheck

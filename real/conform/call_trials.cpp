@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "core/hash.hpp"
 #include "core/text.hpp"
 
 namespace shardcheck::real {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/error.hpp"
 #include "core/text.hpp"
 #include "real/conform/call_trials.hpp"
 #include "real/conform/primitive_trials.hpp"
@@ -49,15 +50,12 @@ class Sweep {
       : backend_(backend), simulator_(simulator), options_(options), print_(print) {}
 
   Conformance run() {
-    using enum Collective;
-    for (const Collective kind : {all_reduce, reduce, reduce_scatter, all_gather, broadcast,
-                                  all_to_all, shift, send, barrier}) {
-      sweep_small(kind);
-      if (kind == send || kind == barrier) continue;
-      for (const DType dtype : {DType::float32, DType::bfloat16}) time_large(kind, dtype);
+    try {
+      sweep_all();
+    } catch (const Unavailable& error) {
+      if (wrong_calls_.empty() && conformance_.findings.empty()) throw;
+      conformance_.notes.push_back(text("the rest was not run: {}", error.what()));
     }
-    time_pairs();
-    sweep_primitives();
     // A wrong kernel also spoils the packing of calls, so its finding stays the first.
     if (!wrong_calls_.empty()) conformance_.findings.push_back(blame_for(wrong_calls_));
     conformance_.notes.push_back(backend_.description());
@@ -68,6 +66,18 @@ class Sweep {
   }
 
  private:
+  void sweep_all() {
+    using enum Collective;
+    for (const Collective kind : {all_reduce, reduce, reduce_scatter, all_gather, broadcast,
+                                  all_to_all, shift, send, barrier}) {
+      sweep_small(kind);
+      if (kind == send || kind == barrier) continue;
+      for (const DType dtype : {DType::float32, DType::bfloat16}) time_large(kind, dtype);
+    }
+    time_pairs();
+    sweep_primitives();
+  }
+
   ScriptOutcome run_calls(const std::vector<CallTrial>& trials, bool in_place, bool is_timed) {
     Script script(options_.ranks);
     for (size_t i = 0; i < trials.size(); ++i)

@@ -4,8 +4,8 @@
 
 namespace shardcheck::real {
 
-/// Has every rank run every primitive, in every type, on strided, broadcast and empty operands.
-/// Gives the name of each trial, by its number.
+/// Has every rank run every primitive, in each numeric type, on strided, broadcast and empty
+/// operands. Booleans are cast, laid out and reduced. Gives the name of each trial, by its number.
 std::vector<std::string> add_primitive_trials(Script& script);
 
 }  // namespace shardcheck::real

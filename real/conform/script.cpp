@@ -4,6 +4,7 @@
 
 #include "core/elements.hpp"
 #include "core/error.hpp"
+#include "core/hash.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -53,11 +53,7 @@ StridedBatch strided_batch(const std::array<const Tensor*, 3>& stacks) {
 }
 
 std::byte* matrix_at(const Tensor& stack, int64_t index) {
-  int64_t offset = 0;
-  for (int dim = stack.ndim() - 2; dim-- > 0;) {
-    offset += index % stack.shape()[dim] * stack.strides()[dim];
-    index /= stack.shape()[dim];
-  }
+  const int64_t offset = offset_of(index, stack.shape(), stack.strides(), stack.ndim() - 2);
   return stack.data() + offset * size_of(stack.dtype());
 }
 

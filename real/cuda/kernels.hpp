@@ -279,7 +279,8 @@ struct Product {
 using Kernel = std::variant<Map, Fill, ReduceSpans, Gather, ScatterAdd, Fold, Cumsum, SelectTop,
                             RankTop, Random, Product>;
 
-/// Only `Map` computes in float32. The others keep floating totals in float64 and round once.
+/// Only `Map` computes in float32. The others keep floating totals in float64 and round once,
+/// except `ScatterAdd`, which rounds at each term.
 template <class One>
 SHARDCHECK_SHARED void run_index(const One& kernel, const Buffers& buffers, int64_t index) {
   if constexpr (std::is_same_v<One, Map>) {

@@ -12,8 +12,6 @@
 namespace shardcheck::real {
 namespace {
 
-constexpr int oldest_nccl = NCCL_VERSION(2, 14, 0);
-
 void check(ncclResult_t result, const char* what) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string detail = ncclGetLastError(nullptr);
@@ -57,7 +55,6 @@ Hardware choose_gpu(const WireOptions& options) {
   }
   int nccl = 0;
   check(ncclGetVersion(&nccl), "ncclGetVersion");
-  if (nccl < oldest_nccl) throw Unavailable(text("NCCL's version is {}, and 2.14 is needed", nccl));
   // Where a launcher shows each rank one GPU, this is 0. The checker sees if two have the same.
   const int index = options.local_rank % count;
   cudaDeviceProp gpu{};

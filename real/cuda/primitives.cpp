@@ -1,7 +1,9 @@
 // Which kernels each primitive needs, and on which views. core/op.hpp says what each computes.
 #include <numeric>
 
+#include "core/elements.hpp"
 #include "core/error.hpp"
+#include "core/refusals.hpp"
 #include "real/cuda/cuda_device.hpp"
 
 namespace shardcheck::real {
@@ -15,13 +17,7 @@ Tensor with_last(const Tensor& tensor, const std::vector<int>& last) {
   std::iota(order.begin(), order.end(), 0);
   std::erase_if(order, [&](int dim) { return contains(last, dim); });
   order.insert(order.end(), last.begin(), last.end());
-  Shape shape;
-  Shape strides;
-  for (const int dim : order) {
-    shape.push_back(tensor.shape()[dim]);
-    strides.push_back(tensor.strides()[dim]);
-  }
-  return tensor.view(std::move(shape), std::move(strides));
+  return tensor.permuted(order);
 }
 
 class Launcher {
@@ -31,6 +27,8 @@ class Launcher {
 
   void operator()(const op::Map& map) const {
     if (map.function == Function::copy) return copy(operands_[0], result_);
+    if (divides_integers(map.function) && !is_floating(map.compute))
+      refuse_zero_divisors(integers_of(operands_[1]));
     const auto operand = [&](size_t i) {
       return view_of(operands_[i < operands_.size() ? i : 0].broadcast_to(result_.shape()));
     };
@@ -166,10 +164,16 @@ class Launcher {
         {wide_type(result_.dtype()), view_of(result_), view_of(operands_[0]), numbers});
   }
 
-  // The reference has run on the same data first, and has refused any index that is out of range.
-  void operator()(const op::CheckRange& /*check*/) const { copy(operands_[0], result_); }
+  void operator()(const op::CheckRange& check) const {
+    refuse_ids_out_of_range(integers_of(operands_[0]), check.limit);
+    copy(operands_[0], result_);
+  }
 
  private:
+  // A block's own ids and divisors never reach the reference, so they must be looked at here.
+  std::vector<int64_t> integers_of(const Tensor& tensor) const {
+    return values_of<int64_t>(device_.download(tensor));
+  }
   void copy(const Tensor& from, const Tensor& to) const {
     const gpu::View source = view_of(from.broadcast_to(to.shape()));
     device_.run_kernel(to.count(), gpu::Map{Function::copy},

@@ -153,7 +153,7 @@ bool Channel::receive(std::vector<Parcel>& messages, uint64_t most_bytes) {
                        : spare.data();
     const ssize_t count = recv(socket_, into, fills ? unfilled_ : spare.size(), MSG_DONTWAIT);
     if (count <= 0) return count < 0 && (errno == EAGAIN || errno == EINTR);
-    last_heard_ = Clock::now();
+    last_heard_ = Stopwatch();
     if (fills) {
       unfilled_ -= size_t(count);
       continue;
@@ -212,7 +212,7 @@ std::unique_ptr<Channel> Listener::accept() const {
 
 std::unique_ptr<Channel> connect_to(const std::string& address, double seconds) {
   const Endpoint endpoint = endpoint_of(address, false);
-  for (const Clock::time_point start = Clock::now();;) {
+  for (const Stopwatch start;;) {
     auto channel = std::make_unique<Channel>(
         socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
     // A firewall that drops packets would otherwise hold `connect` for minutes.
@@ -225,7 +225,7 @@ std::unique_ptr<Channel> connect_to(const std::string& address, double seconds) 
         throw Unavailable(text("{} belongs to another user", address));
       return channel;
     }
-    if (seconds_since(start) > seconds)
+    if (start.seconds() > seconds)
       throw Unavailable(text("cannot reach rank 0 at {}: {}", address, std::strerror(errno)));
     std::this_thread::sleep_for(std::chrono::milliseconds(20));
   }

@@ -2,21 +2,15 @@
 
 #include <sys/types.h>
 
-#include <chrono>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
 
+#include "core/stopwatch.hpp"
 #include "real/job/parcel.hpp"
 
 namespace shardcheck::real {
-
-using Clock = std::chrono::steady_clock;
-
-inline double seconds_since(Clock::time_point then) {
-  return std::chrono::duration<double>(Clock::now() - then).count();
-}
 
 /// A connection that carries whole messages and signs of life. Any thread may send; one receives.
 class Channel {
@@ -42,7 +36,7 @@ class Channel {
   /// The same, but it drops what has arrived.
   bool discard() const;
 
-  double seconds_silent() const { return seconds_since(last_heard_); }
+  double seconds_silent() const { return last_heard_.seconds(); }
 
   /// Wakes a thread that is blocked in `send`.
   void shut_down() const;
@@ -58,7 +52,7 @@ class Channel {
   std::string arrived_;
   std::vector<Tensor> tensors_;  // Of the message that is arriving, as bytes.
   size_t unfilled_ = 0;          // Of the last of them.
-  Clock::time_point last_heard_ = Clock::now();
+  Stopwatch last_heard_;
 };
 
 /// Waits for at most `seconds`, until one of the sockets can be read. Negative ones are skipped.

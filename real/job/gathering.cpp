@@ -5,7 +5,9 @@
 #include <filesystem>
 #include <random>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
+#include "real/job/module_path.hpp"
 #include "real/job/protocol.hpp"
 
 namespace shardcheck::real {
@@ -84,7 +86,7 @@ std::vector<Member> gather_ranks(const Launch& launch, const std::string& backen
   start_ranks(launch, backend, children);
   std::vector<Member> members(launch.size);
   std::vector<std::unique_ptr<Channel>> strangers;
-  const Clock::time_point start = Clock::now();
+  const Stopwatch start;
   for (int missing = launch.size; missing > 0;) {
     std::vector<int> sockets{listener.socket()};
     for (const auto& stranger : strangers) sockets.push_back(stranger->socket());
@@ -105,7 +107,7 @@ std::vector<Member> gather_ranks(const Launch& launch, const std::string& backen
     }
     std::erase(strangers, nullptr);
     const std::optional<std::string> ending = children.find_ended();
-    if (missing == 0 || (!ending && seconds_since(start) < start_up_seconds(timeout))) continue;
+    if (missing == 0 || (!ending && start.seconds() < start_up_seconds(timeout))) continue;
     std::vector<int> absent;
     for (int rank = 0; rank < launch.size; ++rank) {
       if (!members[rank].channel) absent.push_back(rank);

@@ -71,8 +71,8 @@ void Job::hear(int rank) {
 
 void Job::listen() {
   const double beat = std::min(timeout_ / 8, 1.0);
-  const Clock::time_point start = Clock::now();
-  Clock::time_point last_beat;
+  const Stopwatch start;
+  std::optional<Stopwatch> last_beat;
   for (std::unique_lock lock(mutex_); !is_ending_;) {
     std::vector<int> sockets(size());
     for (int rank = 0; rank < size(); ++rank)
@@ -80,14 +80,14 @@ void Job::listen() {
     lock.unlock();
     await_input(sockets, std::min(beat, 0.02));
     lock.lock();
-    const bool beats = seconds_since(last_beat) >= beat;
-    if (beats) last_beat = Clock::now();
+    const bool beats = !last_beat || last_beat->seconds() >= beat;
+    if (beats) last_beat = Stopwatch();
     for (int rank = 0; rank < size(); ++rank) {
       if (!is_connected_[rank]) continue;
       Channel& channel = *members_[rank].channel;
       hear(rank);
       if (beats) channel.send_sign_of_life();
-      if (std::min(channel.seconds_silent(), seconds_since(start)) <= timeout_) continue;
+      if (std::min(channel.seconds_silent(), start.seconds()) <= timeout_) continue;
       note_casualty({Trouble::silent, rank});
       is_connected_[rank] = false;
       channel.shut_down();
@@ -100,10 +100,10 @@ void Job::listen() {
 // A launcher signals every rank once one has died. Then that death is the news, and the checker is
 // given time to report it.
 void Job::heed_signal() {
-  if (!signalled_at_) signalled_at_ = Clock::now();
+  if (!signalled_at_) signalled_at_ = Stopwatch();
   const bool has_cause = std::ranges::any_of(
       casualties_, [](const Casualty& one) { return one.trouble != Trouble::signalled; });
-  if (seconds_since(*signalled_at_) < (has_cause ? 5 : 0.1)) return;
+  if (signalled_at_->seconds() < (has_cause ? 5 : 0.1)) return;
   const std::string words = text("shardcheck: ending the job on signal {}{}\n",
                                  SignalCatcher::caught(), progress_.whereabouts());
   std::fputs(words.c_str(), stderr);
@@ -182,8 +182,8 @@ void Job::stop_ranks(int status, bool is_clean) {
     if (is_connected_[rank]) members_[rank].channel->send_last(ending);
   }
   // A rank's channel ends when its process does.
-  const Clock::time_point start = Clock::now();
-  for (bool any_left = true; any_left && seconds_since(start) < (is_clean ? 30 : 3);) {
+  const Stopwatch start;
+  for (bool any_left = true; any_left && start.seconds() < (is_clean ? 30 : 3);) {
     std::vector<int> sockets;
     for (int rank = 0; rank < size(); ++rank) {
       is_connected_[rank] = is_connected_[rank] && members_[rank].channel->discard();

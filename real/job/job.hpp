@@ -71,7 +71,7 @@ class Job {
   std::deque<std::pair<int, Report>> reports_;
   std::vector<Casualty> casualties_;
   std::vector<bool> is_connected_;
-  std::optional<Clock::time_point> signalled_at_;
+  std::optional<Stopwatch> signalled_at_;
   bool is_ending_ = false;
   std::thread listener_;
 };

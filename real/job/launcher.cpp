@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "core/error.hpp"
-#include "core/op.hpp"
+#include "core/hash.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -86,11 +86,6 @@ std::string address_of(const Launch& launch, bool on_one_machine, const Environm
 }
 
 }  // namespace
-
-std::string process_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
 
 std::string first_slurm_host(const std::string& hosts) {
   std::string host;

@@ -19,8 +19,6 @@ struct Launch {
 /// The value of an environment variable; empty if it is not set.
 using Environment = std::function<std::string(const char*)>;
 
-std::string process_variable(const char* name);
-
 /// What a launcher's variables say, if there are any. `rendezvous` is the user's choice of address,
 /// or empty. Throws InputError if they make no sense.
 std::optional<Launch> find_launch(const Environment& environment, const std::string& rendezvous);

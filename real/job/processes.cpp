@@ -13,9 +13,9 @@
 #include <filesystem>
 #include <thread>
 
+#include "core/environment.hpp"
 #include "core/error.hpp"
-#include "real/job/channel.hpp"
-#include "real/job/launcher.hpp"
+#include "core/stopwatch.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -48,22 +48,6 @@ std::vector<char*> pointers_to(const std::vector<std::string>& words) {
 }  // namespace
 
 std::string own_program() { return std::filesystem::read_symlink("/proc/self/exe"); }
-
-const char* libraries_of(const std::string& backend) {
-  return backend == "cuda" ? "CUDA and NCCL" : "MPI";
-}
-
-std::string module_path(const std::string& name, const std::string& backend) {
-  namespace fs = std::filesystem;
-  const std::string file = text("libshardcheck_{}.so", name);
-  const fs::path folder = fs::path(own_program()).parent_path();
-  for (const fs::path& path : {folder / file, folder / "../lib/shardcheck" / file}) {
-    if (std::error_code ignored; fs::exists(path, ignored)) return path;
-  }
-  throw Unavailable(
-      text("--backend {} needs {}, and this program was built without: there is no {} beside it",
-           backend, libraries_of(backend), file));
-}
 
 std::string host_name() {
   std::array<char, 256> name{};
@@ -108,9 +92,9 @@ std::optional<std::string> Children::find_ended() {
 }
 
 bool Children::await(double seconds) {
-  for (const Clock::time_point start = Clock::now(); !running_.empty();) {
+  for (const Stopwatch start; !running_.empty();) {
     if (find_ended()) continue;
-    if (seconds_since(start) >= seconds) return false;
+    if (start.seconds() >= seconds) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   return true;

@@ -11,13 +11,6 @@ namespace shardcheck::real {
 /// The path of the running program.
 std::string own_program();
 
-/// Of libshardcheck_NAME.so, beside the program or where it is installed. Throws Unavailable,
-/// saying that `backend` needs it.
-std::string module_path(const std::string& name, const std::string& backend);
-
-/// "CUDA and NCCL", "MPI"
-const char* libraries_of(const std::string& backend);
-
 std::string host_name();
 
 /// The processes that this one has started. None outlives it, even if it is killed.
@@ -35,13 +28,13 @@ class Children {
   /// How one of them has ended, if one has.
   std::optional<std::string> find_ended();
 
-  /// Waits for at most `seconds`, and says whether all have ended.
-  bool await(double seconds);
-
   /// Gives them `seconds` to end on their own, and then ends them.
   void end(double seconds);
 
  private:
+  /// Waits for at most `seconds`, and says whether all have ended.
+  bool await(double seconds);
+
   std::vector<pid_t> running_;
 };
 

@@ -1,5 +1,7 @@
 #include "real/job/progress.hpp"
 
+#include <algorithm>
+
 #include "core/text.hpp"
 
 namespace shardcheck::real {
@@ -50,11 +52,7 @@ std::vector<int> Progress::laggards() const {
 std::string Progress::place_of(int rank) const {
   const Rank& own = ranks_[rank];
   if (own.pending.empty()) return own.task.empty() ? "idle" : own.task;
-  const RecordedCall& call = own.pending.back().call;
-  std::string words = text("in {}", call);
-  if (!call.serves.empty()) words += ", for " + call.serves;
-  if (!call.source.file.empty()) words += text(" ({}:{})", call.source.file, call.source.line);
-  return words;
+  return "in " + with_origin(own.pending.back().call);
 }
 
 std::string Progress::whereabouts() const {
@@ -82,7 +80,7 @@ Finding Progress::blame(const std::vector<int>& ranks, const std::string& what) 
   if (held_up) {
     const RecordedCall& call = held_up->pending.back().call;
     finding.location = locate(call.source);
-    finding.tensor = call.phase == "backward" ? text("grad({})", call.serves) : call.serves;
+    finding.tensor = call.tensor();
     finding.step = call.step;
     finding.axis = call.communicator;
   }

@@ -3,7 +3,7 @@
 #include <map>
 
 #include "core/finding.hpp"
-#include "real/transport.hpp"
+#include "core/record.hpp"
 
 namespace shardcheck::real {
 

@@ -2,6 +2,7 @@
 // struct are found by the compiler: one that is added to a program cannot be forgotten here.
 #include "real/job/protocol.hpp"
 
+#include <cstdlib>
 #include <cstring>
 
 #include "core/elements.hpp"
@@ -11,7 +12,9 @@ namespace {
 
 struct AnyField {
   template <class T>
-  operator T() const;  // NOLINT(google-explicit-constructor): it stands for any initialiser.
+  operator T() const {  // NOLINT(google-explicit-constructor): it stands for any initialiser.
+    std::abort();
+  }
 };
 
 template <class T, class... Fields>
@@ -65,8 +68,8 @@ class Writer {
     }
   }
 
-  template <class T>
-  void operator()(const std::vector<T>& items) {
+  template <class T, class Allocator>
+  void operator()(const std::vector<T, Allocator>& items) {
     (*this)(items.size());
     for (const T& item : items) (*this)(item);
   }
@@ -122,8 +125,8 @@ class Reader {
     }
   }
 
-  template <class T>
-  void operator()(std::vector<T>& items) {
+  template <class T, class Allocator>
+  void operator()(std::vector<T, Allocator>& items) {
     for (auto count = read<size_t>(); count > 0; --count) (*this)(items.emplace_back());
   }
 

@@ -71,7 +71,7 @@ class RankProcess {
     if (ending_since_) return;
     status_ = ending.status;
     cancelled_ = !ending.is_clean;
-    ending_since_ = Clock::now();
+    ending_since_ = Stopwatch();
     hand_on(ending);
   }
 
@@ -109,15 +109,15 @@ class RankProcess {
     const int signal = SignalCatcher::caught();
     if (signal == 0) return;
     if (!signalled_at_) {
-      signalled_at_ = Clock::now();
+      signalled_at_ = Stopwatch();
       channel_->send_last(encode(
           report::Failed{report::Failed::Kind::signalled, text("it was sent signal {}", signal)}));
     }
-    if (seconds_since(*signalled_at_) > 2) end({128 + signal, false});
+    if (signalled_at_->seconds() > 2) end({128 + signal, false});
   }
 
   [[noreturn]] void watch() {
-    Clock::time_point last_beat;
+    std::optional<Stopwatch> last_beat;
     for (bool is_open = true;;) {
       await_input({is_open ? channel_->socket() : -1}, std::min(timeout_ / 8, 0.1));
       std::vector<Parcel> messages;
@@ -133,11 +133,11 @@ class RankProcess {
       if (!is_open) lose_checker(is_welcome_ ? "has died" : "has turned this rank away");
       if (channel_->seconds_silent() > timeout_) lose_checker("shows no sign of life");
       heed_signal();
-      if (is_welcome_ && seconds_since(last_beat) >= std::min(timeout_ / 8, 1.0)) {
+      if (is_welcome_ && (!last_beat || last_beat->seconds() >= std::min(timeout_ / 8, 1.0))) {
         channel_->send_sign_of_life();
-        last_beat = Clock::now();
+        last_beat = Stopwatch();
       }
-      if (ending_since_ && seconds_since(*ending_since_) > (cancelled_ ? 1 : 25)) _exit(status_);
+      if (ending_since_ && ending_since_->seconds() > (cancelled_ ? 1 : 25)) _exit(status_);
     }
   }
 
@@ -154,8 +154,8 @@ class RankProcess {
   // The watching thread's own.
   double timeout_;
   bool is_welcome_ = false;
-  std::optional<Clock::time_point> ending_since_;
-  std::optional<Clock::time_point> signalled_at_;
+  std::optional<Stopwatch> ending_since_;
+  std::optional<Stopwatch> signalled_at_;
 };
 
 }  // namespace

@@ -2,21 +2,11 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
 #include "core/half.hpp"
+#include "core/refusals.hpp"
 
 namespace shardcheck {
 namespace {
-
-template <class T>
-void refuse_zero_divisors(Function function, const T* divisors, int64_t count) {
-  if constexpr (std::is_integral_v<T>) {
-    if ((function == Function::floor_div || function == Function::mod) &&
-        std::find(divisors, divisors + count, 0) != divisors + count) {
-      throw InputError("an integer is divided by zero");
-    }
-  }
-}
 
 template <class T>
 struct Scratch {
@@ -56,7 +46,9 @@ const T* ChainCursor::evaluate(int64_t first, int64_t count, T* result) const {
   for (const Chain::Link& link : links_) {
     const auto [a, b, c] = link.operands;
     T* into = result && &link == &links_.back() ? result : tiles[link.tile].data();
-    refuse_zero_divisors(link.function, values[b], count);
+    if constexpr (std::is_integral_v<T>) {
+      if (divides_integers(link.function)) refuse_zero_divisors({values[b], size_t(count)});
+    }
     loops_.of<T>().map(link.function, into, values[a], values[b], values[c], padded);
     values[value++] = into;
   }

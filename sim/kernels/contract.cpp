@@ -15,15 +15,6 @@ constexpr int64_t block_side = 512;
 constexpr int64_t least_task_operations = int64_t{1} << 20;
 
 template <class T>
-Matrix<T> block_at(const MatrixStack& stack, int64_t matrix, int64_t row, int64_t column) {
-  const Tensor& tensor = stack.tensor;
-  const int64_t within =
-      stack.row_major ? row * stack.leading_stride + column : column * stack.leading_stride + row;
-  const int64_t start = offset_of(matrix, tensor.shape(), tensor.strides(), tensor.ndim() - 2);
-  return {tensor.data_as<T>() + start + within, stack.leading_stride, stack.row_major};
-}
-
-template <class T>
 void multiply(const Loops& loops, const MatrixStack& c, const MatrixStack& a,
               const MatrixStack& b) {
   const int64_t down = (c.rows() + block_side - 1) / block_side;
@@ -36,10 +27,10 @@ void multiply(const Loops& loops, const MatrixStack& c, const MatrixStack& a,
       const Interval rows = chunk_of(c.rows(), down, block / across % down);
       const Interval columns = chunk_of(c.columns(), across, block % across);
       if (rows.length == 0 || columns.length == 0) continue;
-      loops.of<T>().multiply(block_at<T>(c, matrix, rows.start, columns.start),
-                             block_at<const T>(a, matrix, rows.start, 0),
-                             block_at<const T>(b, matrix, 0, columns.start), rows.length,
-                             columns.length, a.columns());
+      loops.of<T>().multiply(matrix_at<T>(c, matrix).from(rows.start, columns.start),
+                             matrix_at<const T>(a, matrix).from(rows.start, 0),
+                             matrix_at<const T>(b, matrix).from(0, columns.start),
+                             {rows.length, columns.length, a.columns()});
     }
   });
 }

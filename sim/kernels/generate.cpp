@@ -10,10 +10,10 @@
 namespace shardcheck::kernels {
 
 void run(const op::Full& full, const Job& job) {
-  const TensorType scalar{job.result.dtype(), {}};
-  copy_elements(is_floating(scalar.dtype) ? tensor_of<double>(scalar, {full.real})
-                                          : tensor_of<int64_t>(scalar, {full.integer}),
-                job.result);
+  const Tensor scalar = Tensor::allocate({job.result.dtype(), {}});
+  is_floating(scalar.dtype()) ? ElementCursor(scalar).write(0, 1, &full.real)
+                              : ElementCursor(scalar).write(0, 1, &full.integer);
+  copy_elements(scalar, job.result);
 }
 
 void run(const op::Iota& /*iota*/, const Job& job) {

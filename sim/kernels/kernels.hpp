@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "core/op.hpp"
-#include "sim/kernels/chain.hpp"
+#include "core/matrix_product.hpp"
+#include "sim/kernels/fused.hpp"
 
 // The CPU's kernel for each primitive. core/op.hpp says what each computes.
 namespace shardcheck::kernels {
@@ -36,26 +36,14 @@ void run(const op::Full& full, const Job& job);
 void run(const op::Iota& iota, const Job& job);
 void run(const op::Literal& literal, const Job& job);
 void run(const op::Random& random, const Job& job);
+void run(const Attention& attention, const Job& job);
 
-/// A view whose dim i is `tensor`'s dim `order[i]`.
-inline Tensor permuted(const Tensor& tensor, const std::vector<int>& order) {
-  Shape shape;
-  Shape strides;
-  for (const int dim : order) {
-    shape.push_back(tensor.shape()[dim]);
-    strides.push_back(tensor.strides()[dim]);
-  }
-  return tensor.view(std::move(shape), std::move(strides));
-}
-
-/// The offset of row-major element `index` of the first `ndim` dims.
-inline int64_t offset_of(int64_t index, const Shape& shape, const Shape& strides, int ndim) {
-  int64_t offset = 0;
-  for (int dim = ndim; dim-- > 0;) {
-    offset += index % shape[dim] * strides[dim];
-    index /= shape[dim];
-  }
-  return offset;
+/// Matrix `index` of a stack.
+template <class T>
+Matrix<T> matrix_at(const MatrixStack& stack, int64_t index) {
+  const Tensor& tensor = stack.tensor;
+  const int64_t start = offset_of(index, tensor.shape(), tensor.strides(), tensor.ndim() - 2);
+  return {tensor.data_as<T>() + start, stack.leading_stride, stack.row_major};
 }
 
 }  // namespace shardcheck::kernels

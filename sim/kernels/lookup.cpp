@@ -1,7 +1,7 @@
 #include "core/elements.hpp"
-#include "core/error.hpp"
 #include "core/half.hpp"
 #include "core/parallel.hpp"
+#include "core/refusals.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {
@@ -60,7 +60,7 @@ void gather_from_chain(const op::Gather& gather, const Job& job) {
         {job.loops, std::array{leaf.broadcast_to(chain.shape), job.operands.back()}, picked});
     return picked;
   };
-  std::vector<Tensor> leaves;
+  RecycledVector<Tensor> leaves;
   for (const Tensor& leaf : job.operands.first(job.operands.size() - 1))
     leaves.push_back(picked_from(leaf));
   const Tensor values = Tensor::allocate(job.result.type());
@@ -112,13 +112,7 @@ void run(const op::ScatterAdd& scatter, const Job& job) {
 
 void run(const op::CheckRange& check, const Job& job) {
   copy_elements(job.operands[0], job.result);
-  for (const int64_t id : std::span(job.result.data_as<int64_t>(), job.result.count())) {
-    if (id < 0 || id >= check.limit) {
-      throw InputError(
-          text("the id or label {} is out of range: it must be at least 0 and below {}", id,
-               check.limit));
-    }
-  }
+  refuse_ids_out_of_range({job.result.data_as<int64_t>(), size_t(job.result.count())}, check.limit);
 }
 
 }  // namespace shardcheck::kernels

@@ -13,16 +13,16 @@ namespace {
 // and as much of it is kept as the result holds.
 template <class In, class Out, class Transform>
 void transform_rows(const Job& job, int dim, const Transform& transform) {
-  std::vector<int> order(job.result.ndim());
+  RecycledVector<int> order(job.result.ndim());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
-  const ElementCursor from(permuted(job.operands[0], order));
-  const ElementCursor to(permuted(job.result, order));
+  const ElementCursor from(job.operands[0].permuted(order));
+  const ElementCursor to(job.result.permuted(order));
   const int64_t length = job.operands[0].shape()[dim];
   const int64_t kept = job.result.shape()[dim];
   parallel_ranges(job.result.count() / kept, 1 + grain / length, [&](int64_t begin, int64_t end) {
-    std::vector<In> spare(length);
-    std::vector<Out> results(length);
+    RecycledVector<In> spare(length);
+    RecycledVector<Out> results(length);
     for (int64_t row = begin; row < end; ++row) {
       transform(from.read(row * length, length, spare.data()), length, results.data());
       to.write(row * kept, kept, results.data());

@@ -2,9 +2,8 @@
 
 namespace shardcheck {
 
-// Each is loops.cpp, compiled with other flags. On Arm the baseline already has NEON.
-extern const Loops loops_baseline;
 #ifdef SHARDCHECK_X86_LOOPS
+// Each is loops.cpp, compiled with other flags.
 extern const Loops loops_avx2;
 extern const Loops loops_avx512;
 #endif

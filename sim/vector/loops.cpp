@@ -8,6 +8,10 @@
 
 #include "core/random.hpp"
 
+#ifdef EIGEN_VECTORIZE_AVX
+#include "sim/vector/packed_product.hpp"
+#endif
+
 namespace shardcheck {
 namespace {
 
@@ -135,6 +139,46 @@ void reduce_rows(Reduction reduction, T* results, const T* values, int64_t rows,
   }
 }
 
+template <class T>
+void softmax(T* row, const uint8_t* seen, int64_t length) {
+  const T hidden = -INFINITY;
+  const int64_t room = softmax_room(length);
+  if (seen) {
+    for (int64_t i = 0; i < length; ++i) row[i] = seen[i] != 0 ? row[i] : hidden;
+  }
+  for (int64_t i = length; i < room; ++i) row[i] = hidden;
+  T largest = 0;
+  reduce_rows_by<Function::maximum>(hidden, &largest, row, 1, room);
+  for (int64_t i = 0; i < room; ++i) row[i] -= largest;
+  map_one<Function::exp>(row, row, row, row, room);
+  T total = 0;
+  reduce_rows_by<Function::add>(T(0), &total, row, 1, room);
+  const T share = 1 / total;
+  for (int64_t i = 0; i < room; ++i) row[i] *= share;
+}
+
+template <class T>
+void softmax_gradient(T* gradient, const T* weights, int64_t length) {
+  const int64_t room = softmax_room(length);
+  for (int64_t i = length; i < room; ++i) gradient[i] = 0;
+  for (int64_t i = 0; i < room; ++i) gradient[i] *= weights[i];
+  T total = 0;
+  reduce_rows_by<Function::add>(T(0), &total, gradient, 1, room);
+  for (int64_t i = 0; i < room; ++i) gradient[i] -= weights[i] * total;
+}
+
+#ifdef EIGEN_VECTORIZE_AVX
+
+template <class T>
+void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, Product product) {
+  // A thin product would fill little of a tile.
+  if (product.rows < 4 || product.columns < 8)
+    return loops_baseline.of<T>().multiply(c, a, b, product);
+  PackedProduct<T>::multiply(c, a, b, product);
+}
+
+#else
+
 template <class T, int Order>
 using MatrixView = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>,
                               Eigen::Unaligned, Eigen::OuterStride<>>;
@@ -150,26 +194,29 @@ void with_view(Matrix<const T> matrix, int64_t rows, int64_t columns, const Acti
 }
 
 template <class T>
-void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, int64_t m, int64_t n, int64_t k) {
+void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, Product product) {
   Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, Eigen::Unaligned,
              Eigen::OuterStride<>>
-      result(c.data, m, n, Eigen::OuterStride<>(c.stride));
-  with_view(a, m, k, [&](const auto& left) {
-    with_view(b, k, n, [&](const auto& right) { result.noalias() = left * right; });
+      result(c.data, product.rows, product.columns, Eigen::OuterStride<>(c.stride));
+  if (!product.adds) result.setZero();
+  with_view(a, product.rows, product.terms, [&](const auto& left) {
+    with_view(b, product.terms, product.columns,
+              [&](const auto& right) { result.noalias() += left * right; });
   });
 }
 
+#endif
+
 // Integer products are rare and small, and must wrap round rather than overflow.
 void multiply_integers(Matrix<int64_t> c, Matrix<const int64_t> a, Matrix<const int64_t> b,
-                       int64_t m, int64_t n, int64_t k) {
-  const auto at = [](Matrix<const int64_t> x, int64_t row, int64_t column) {
-    return uint64_t(x.data[x.row_major ? row * x.stride + column : column * x.stride + row]);
-  };
-  for (int64_t row = 0; row < m; ++row) {
-    for (int64_t column = 0; column < n; ++column) {
-      uint64_t total = 0;
-      for (int64_t i = 0; i < k; ++i) total += at(a, row, i) * at(b, i, column);
-      c.data[row * c.stride + column] = int64_t(total);
+                       Product product) {
+  for (int64_t row = 0; row < product.rows; ++row) {
+    for (int64_t column = 0; column < product.columns; ++column) {
+      int64_t& into = *c.from(row, column).data;
+      auto total = uint64_t(product.adds ? into : 0);
+      for (int64_t i = 0; i < product.terms; ++i)
+        total += uint64_t(*a.from(row, i).data) * uint64_t(*b.from(i, column).data);
+      into = int64_t(total);
     }
   }
 }
@@ -206,11 +253,12 @@ void draw_normal(double* draws, uint64_t key, uint32_t step, uint64_t first_bloc
 }  // namespace
 
 extern const Loops SHARDCHECK_LOOPS;
-const Loops SHARDCHECK_LOOPS{SHARDCHECK_INSTRUCTION_SET,
-                             {map<double>, reduce_rows<double>, multiply<double>},
-                             {map<float>, reduce_rows<float>, multiply<float>},
-                             {map<int64_t>, reduce_rows<int64_t>, multiply_integers},
-                             draw_normal,
-                             draw_uniform};
+const Loops SHARDCHECK_LOOPS{
+    SHARDCHECK_INSTRUCTION_SET,
+    {map<double>, reduce_rows<double>, multiply<double>, softmax<double>, softmax_gradient<double>},
+    {map<float>, reduce_rows<float>, multiply<float>, softmax<float>, softmax_gradient<float>},
+    {map<int64_t>, reduce_rows<int64_t>, multiply_integers},
+    draw_normal,
+    draw_uniform};
 
 }  // namespace shardcheck

@@ -17,7 +17,26 @@ struct Matrix {
   T* data;
   int64_t stride;  ///< Between rows, or between columns if not `row_major`.
   bool row_major;
+
+  // Always inlined, or the linker might keep a copy with instructions that this processor lacks.
+  [[gnu::always_inline]] Matrix from(int64_t row, int64_t column) const {
+    return {data + (row_major ? row * stride + column : column * stride + row), stride, row_major};
+  }
+  [[gnu::always_inline]] Matrix transposed() const { return {data, stride, !row_major}; }
 };
+
+/// The sizes of a product whose result is `rows` by `columns`.
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t terms;
+  bool adds = false;  ///< To what the result holds.
+};
+
+/// The room that a row of `length` elements needs in the softmax loops.
+[[gnu::always_inline]] constexpr int64_t softmax_room(int64_t length) {
+  return (length + 2 * loop_width - 1) / (2 * loop_width) * (2 * loop_width);
+}
 
 template <class T>
 struct TypedLoops {
@@ -28,9 +47,14 @@ struct TypedLoops {
   void (*reduce_rows)(Reduction reduction, T* results, const T* values, int64_t rows,
                       int64_t length);
 
-  /// c = a b, for a row-major c of m by n.
-  void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, int64_t m, int64_t n,
-                   int64_t k);
+  /// c = a b, for a row-major c.
+  void (*multiply)(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, Product product);
+
+  /// In place, over the elements that `seen` marks, or all if it is null. Only for floating types.
+  void (*softmax)(T* row, const uint8_t* seen, int64_t length) = nullptr;
+
+  /// Turns the gradient of a softmax's `weights` into that of its operand.
+  void (*softmax_gradient)(T* gradient, const T* weights, int64_t length) = nullptr;
 };
 
 /// The inner loops, as compiled for one instruction set.
@@ -57,6 +81,9 @@ struct Loops {
     }
   }
 };
+
+/// For any processor; on Arm it has NEON. Its product is Eigen's own.
+extern const Loops loops_baseline;
 
 /// The sets that this processor can run, the fastest first. The last is the baseline.
 const std::vector<const Loops*>& supported_loops();

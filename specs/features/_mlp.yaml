@@ -1,4 +1,4 @@
-about: A stack of residual MLPs on one device, which the other specs of this folder include.
+about: A stack of residual MLPs on one device, which most specs of this folder include.
 vars: {batch: 8, hidden: 8, depth: 4}
 inputs:
   x: normal([batch, hidden])

@@ -1,4 +1,7 @@
 #include <boost/test/unit_test.hpp>
+#include <cmath>
+
+#include "checker/values/distance.hpp"
 #include "tests/support/specs.hpp"
 
 namespace shardcheck::testing {
@@ -58,6 +61,28 @@ BOOST_AUTO_TEST_CASE(every_feature_and_model_meets_its_expectations) {
       for (const Result& result : run_file(file)) CHECK_PASSES(result);
     }
   }
+}
+
+BOOST_AUTO_TEST_CASE(a_case_applies_however_its_value_is_spelt) {
+  for (const std::string when : {"mesh.tp: 2", "vars.rows: 1024", "dtype: bfloat16"}) {
+    const Result result = plan_spec(
+        "vars: {n: 2, rows: 1_024}\nmesh: [tp: n]\ndtype: bf16\nmodel: [y: relu(ones(1))]\n"
+        "expect: {cases: [{when: {" +
+        when + "}, counts: {gelu: 1}}]}");
+    BOOST_TEST(result.status == Status::fail, when);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_broken_expectation_is_reported_though_the_spec_is_too_large_to_run) {
+  const std::string huge = "inputs: {x: 'normal([2 ** 40])'}\nmodel: [y: x + 1]\n";
+  BOOST_TEST(run_spec(huge).status == Status::inconclusive);
+  BOOST_TEST(run_spec(huge + "expect: {max_memory: 1GiB}").status == Status::fail);
+}
+
+BOOST_AUTO_TEST_CASE(a_margin_of_zeros_gives_way_and_one_of_nan_does_not) {
+  BOOST_TEST((Margin{1e-3, 1}.is_closer_to_failing({0, 0})));
+  BOOST_TEST((!Margin{1, 1}.is_closer_to_failing({NAN, 1})));
+  BOOST_TEST((!Margin{1, 10}.is_closer_to_failing({1, 2})));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -7,7 +7,6 @@
 #include "core/elements.hpp"
 #include "core/executor.hpp"
 #include "sim/simulator.hpp"
-#include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"
 
 namespace shardcheck::testing {
@@ -64,9 +63,7 @@ BOOST_AUTO_TEST_CASE(the_planned_peak_is_what_a_running_rank_holds) {
        {"features/fsdp.yaml", "features/recompute.yaml", "features/mixed-precision.yaml",
         "features/loss-per-microbatch.yaml", "models/convnet-dp.yaml", "models/zero1-by-hand.yaml",
         "paddle/fc-adam.yaml"}) {
-    const Yaml document = load_document(source_path(std::string("specs/") + file));
-    const Compiled compiled =
-        compile(read_spec(with_settings(document, sweep_cases(document, {}).back()), file));
+    const Compiled compiled = compile(spec_in(std::string("specs/") + file));
     for (const int rank : {0, compiled.mesh.mesh.rank_count() - 1}) {
       LoneRank lone(DataFeed(compiled, simulator, simulator.device()).next());
       Executor executor(compiled.mesh, rank);

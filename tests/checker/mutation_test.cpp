@@ -6,7 +6,6 @@
 #include "core/elements.hpp"
 #include "core/rehearsal.hpp"
 #include "sim/simulator.hpp"
-#include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"
 
 namespace shardcheck::testing {
@@ -17,11 +16,8 @@ namespace {
 
 enum class Mutation : uint8_t { drop, doubling, misdirect };
 
-Spec spec_in(const std::string& file, const Sets& sets) {
-  Settings settings;
-  for (const std::string& set : sets) settings.push_back(parse_setting(set));
-  const Yaml document = load_document(source_path(file));
-  return read_spec(with_settings(document, sweep_cases(document, settings).back()), file);
+bool is_held_by(const Watch& watch, const Mesh& mesh, int rank) {
+  return watch.stage_axis < 0 || contains(watch.stages, mesh.coordinate(rank, watch.stage_axis));
 }
 
 // What each rank would get if it took its own operand for every member's.
@@ -183,10 +179,10 @@ BOOST_AUTO_TEST_CASE(every_change_to_an_inserted_collective_that_alters_a_value_
         BOOST_TEST_REQUIRE(!rehearse_calls(compiled.mesh));
         if (!Transcript(compiled, spec.training_steps()).differs_from(before)) continue;
         ++altering;
-        BOOST_TEST(
-            !(ValueCheck{spec, compiled, simulator, simulator}.run().passed()),
-            spec.path << ": mutation " << int(mutation) << " of a call for "
-                      << right.origins[right.programs[0].instructions[target].origin].serves);
+        BOOST_TEST(!(ValueCheck{spec, compiled, simulator, simulator}.run().passed()),
+                   spec.model[0].location.file->path
+                       << ": mutation " << int(mutation) << " of a call for "
+                       << right.origins[right.programs[0].instructions[target].origin].serves);
       }
     }
     BOOST_TEST(altering >= 2 * calls);
@@ -206,13 +202,14 @@ BOOST_AUTO_TEST_CASE(a_relative_error_of_1e_8_in_one_piece_of_any_tensor_is_caug
     size_t planted = 0;
     for (int watch = 0; watch < int(watches.size()); ++watch) {
       int rank = watch % spec.mesh.rank_count();
-      while (!watches[watch].held_by(spec.mesh, rank)) rank = (rank + 1) % spec.mesh.rank_count();
+      while (!is_held_by(watches[watch], spec.mesh, rank))
+        rank = (rank + 1) % spec.mesh.rank_count();
       Tampering backend(watch, rank);
       const ValueOutcome outcome = ValueCheck{spec, compiled, simulator, backend}.run();
       if (!backend.changed || watches[watch].part == Watch::Part::unknown) continue;
       ++planted;
       BOOST_TEST((!outcome.faults.empty() && outcome.faults[0].comparison.watch == &watches[watch]),
-                 spec.path << ": " << watches[watch].key());
+                 spec.model[0].location.file->path << ": " << watches[watch].key());
     }
     BOOST_TEST(planted > watches.size() * 3 / 4);
   }

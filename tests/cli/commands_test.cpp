@@ -144,5 +144,46 @@ BOOST_AUTO_TEST_CASE(a_specs_text_cannot_steer_a_terminal_or_a_workflow) {
   BOOST_TEST(std::ranges::count(outcome.out, '\n') == 1);
 }
 
+BOOST_AUTO_TEST_CASE(a_full_disk_under_standard_output_is_an_error) {
+  const Outcome outcome = run_in_shell(R"("$0" plan "$1" >/dev/full)", passing);
+  BOOST_TEST(outcome.status == 2);
+  CHECK_CONTAINS(outcome.err, "cannot write to standard output");
+}
+
+BOOST_AUTO_TEST_CASE(two_outputs_with_one_path_leave_it_alone) {
+  const ScratchFolder folder;
+  const std::string path = folder.write("plans.snap", "old");
+  BOOST_TEST(run_program({"run", passing, "--snapshot", path, "--json", path}).status == 2);
+  BOOST_TEST(contents(path) == "old");
+}
+
+BOOST_AUTO_TEST_CASE(only_does_not_hide_a_mistyped_path) {
+  BOOST_TEST(run_program({"run", passing, "typo/", "--only", "mlp"}).status == 2);
+}
+
+BOOST_AUTO_TEST_CASE(a_setting_beneath_a_swept_key_holds_in_each_case) {
+  const ScratchFolder folder;
+  const std::string spec = folder.write(
+      "a.yaml",
+      "mesh: [dp: 1, tp: 1]\nmodel: [y: ones(1)]\nsweep: {mesh: [[dp: 2, tp: 2], [dp: 3, tp: 2]]}");
+  const Outcome outcome = run_program({"run", spec, "--set", "mesh.tp=5"});
+  CHECK_CONTAINS(outcome.out, "dp=2 tp=5");
+  CHECK_CONTAINS(outcome.out, "dp=3 tp=5");
+}
+
+BOOST_AUTO_TEST_CASE(a_finding_is_annotated_on_its_line) {
+  CHECK_CONTAINS(run_program({"run", failing, "--set", "expect.fails=", "--github"}).out,
+                 "::error file=" + failing + ",line=24,col=9,");
+}
+
+BOOST_AUTO_TEST_CASE(each_command_has_help_with_examples) {
+  for (const std::string name : {"run", "plan", "compare", "trace", "conform", "init", "schema"}) {
+    const Outcome outcome = run_program({name, "--help"});
+    BOOST_TEST(outcome.status == 0);
+    CHECK_CONTAINS(outcome.out, "Examples:\n  shardcheck " + name);
+  }
+  BOOST_TEST(run_program({"--version"}).out.starts_with("shardcheck 0."));
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace shardcheck::testing

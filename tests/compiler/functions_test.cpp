@@ -41,7 +41,7 @@ constexpr const char* with_dropout = R"yaml(
 
 BOOST_AUTO_TEST_CASE(the_examples_of_every_function_pass_in_every_type) {
   for (const std::string& file : spec_files("specs/functions")) {
-    for (const char* type : {"dtype=float64", "dtype=float32", "dtype=bfloat16"})
+    for (const char* type : {"dtype=float64", "dtype=float32", "dtype=bfloat16", "dtype=float16"})
       CHECK_PASSES(run_file(file, {type})[0]);
   }
 }
@@ -96,8 +96,10 @@ BOOST_AUTO_TEST_CASE(a_dropout_mask_does_not_depend_on_the_mesh_the_microbatches
 }
 
 BOOST_AUTO_TEST_CASE(dropout_leaves_a_float64_spec_its_tight_bound) {
-  for (const TensorSummary& tensor : run_spec(with_dropout).tensors)
-    BOOST_TEST(tensor.bound < 1e-10);
+  const Result result = run_spec(with_dropout);
+  CHECK_PASSES(result);
+  BOOST_TEST(!result.tensors.empty());
+  for (const TensorSummary& tensor : result.tensors) BOOST_TEST(tensor.bound < 1e-10);
 }
 
 BOOST_AUTO_TEST_CASE(random_data_has_its_moments_and_is_drawn_before_it_is_rounded) {
@@ -125,6 +127,23 @@ BOOST_AUTO_TEST_CASE(batch_takes_the_next_rows_and_wraps_round) {
       "w)\ntrain: {steps: 3}");
   BOOST_TEST(values_in(saved, "1/x") == Values({3, 4, 0}));
   BOOST_TEST(values_in(saved, "2/x") == Values({1, 2, 3}));
+}
+
+BOOST_AUTO_TEST_CASE(an_update_may_keep_the_value_that_it_replaces) {
+  constexpr const char* yaml = R"yaml(
+    mesh: [dp: 2]
+    params:
+      w: tensor([1.0, 2.0, 3.0, 4.0])
+    model:
+      - loss: sum(w)
+    train:
+      state: {prev: "zeros([4])"}
+      update:
+        - next(w): w - grad(w)
+        - next(prev): w
+  )yaml";
+  BOOST_TEST(values_in(saved_tensors(yaml), "1/prev") == Values({1, 2, 3, 4}));
+  CHECK_PASSES(run_spec(yaml, {"place={prev: {dp: shard(0)}}"}));
 }
 
 BOOST_AUTO_TEST_SUITE_END()

@@ -76,8 +76,8 @@ BOOST_AUTO_TEST_CASE(a_misspelt_name_gets_its_correction) {
   CHECK_CONTAINS(error_on(4, replaced(plain, "params", "parms")), "`params`");
   CHECK_CONTAINS(error_in_step("rellu(w)"), "`relu`");
   CHECK_CONTAINS(error_in_step("softmax(w, dimm=1)"), "`dim`");
-  CHECK_CONTAINS(error_on(10, replaced(plain, "shard(1)", "shrad(1)")), "shard");
-  CHECK_CONTAINS(error_on(11, plain + "dtype: flaot32\n"), "float32");
+  CHECK_CONTAINS(error_on(10, replaced(plain, "shard(1)", "shrad(1)")), "did you mean `shard`");
+  CHECK_CONTAINS(error_on(11, plain + "dtype: flaot32\n"), "did you mean `float32`");
 }
 
 BOOST_AUTO_TEST_CASE(an_error_points_at_its_column) {
@@ -92,11 +92,11 @@ BOOST_AUTO_TEST_CASE(what_yaml_needs_quoted_is_shown_quoted) {
 }
 
 BOOST_AUTO_TEST_CASE(nothing_is_guessed) {
-  CHECK_CONTAINS(error_on(11, plain + "mesh: [dp: 2]\n"), "mesh");
+  CHECK_CONTAINS(error_on(11, plain + "mesh: [dp: 2]\n"), "is repeated");
   CHECK_CONTAINS(error_on(8, replaced(plain, "- loss", "- y")), "`y`");
-  CHECK_CONTAINS(error_on(11, plain + "  nothing.*: {tp: replicate}\n"), "nothing.*");
+  CHECK_CONTAINS(error_on(11, plain + "  nothing.*: {tp: replicate}\n"), "matches no");
   CHECK_CONTAINS(error_on(3, replaced(plain, "[tp: 2]", "{tp: 2, dp: 2}")), "order");
-  CHECK_CONTAINS(error_on(11, plain + "version: 2\n"), "version");
+  CHECK_CONTAINS(error_on(11, plain + "version: 2\n"), "not version 2");
   CHECK_CONTAINS(error_in_step("embedding(tensor([4]), w)"), "out of range");
   CHECK_CONTAINS(error_in_step("all_reduce(w, tp)"), "local");
   BOOST_TEST(run_spec(plain + "---\nseed: 1\n").status == Status::error);
@@ -122,7 +122,7 @@ BOOST_AUTO_TEST_CASE(what_is_too_large_or_too_deep_is_an_error_and_no_hang) {
   error_on(2, replaced(plain, "1_000 // 250", "m, m: n"));
   std::string laughs = "vars:\n  a0: &a0 [1, 1]\n";
   for (int i = 1; i < 40; ++i) laughs += text("  a{0}: &a{0} [*a{1}, *a{1}]\n", i, i - 1);
-  BOOST_TEST(run_spec(laughs).status == Status::error);
+  CHECK_CONTAINS(words_of(run_spec(laughs)), "aliases expand");
   BOOST_TEST(run_spec("modules: {m: {args: [x], steps: [y: m(x)]}}\nmodel: [a: m(1)]").status ==
              Status::error);
 }

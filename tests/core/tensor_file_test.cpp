@@ -47,14 +47,14 @@ BOOST_AUTO_TEST_CASE(narrow_integers_keep_their_sign) {
         text(R"({{"x": {{"dtype": "{}", "shape": [2], "data_offsets": [0, 2]}}}})", type);
     return values_of<int64_t>(parse_safetensors(safetensors(header, "\xFF\x02")).tensors.at("x"));
   };
-  BOOST_TEST(read("I8") == Shape({-1, 2}));
-  BOOST_TEST(read("U8") == Shape({255, 2}));
+  BOOST_TEST(read("I8") == std::vector<int64_t>({-1, 2}));
+  BOOST_TEST(read("U8") == std::vector<int64_t>({255, 2}));
 }
 
 BOOST_AUTO_TEST_CASE(npy_may_be_big_endian_and_in_fortran_order) {
   const Tensor read = parse_npy(npy("{'descr': '>i2', 'fortran_order': True, 'shape': (2, 3), }",
                                     std::string("\0\1\0\2\0\3\0\4\0\5\1\0", 12)));
-  BOOST_TEST(values_of<int64_t>(read) == Shape({1, 3, 5, 2, 4, 256}));
+  BOOST_TEST(values_of<int64_t>(read) == std::vector<int64_t>({1, 3, 5, 2, 4, 256}));
 }
 
 BOOST_AUTO_TEST_CASE(a_damaged_file_is_bad_input) {

@@ -48,7 +48,7 @@ BOOST_AUTO_TEST_CASE(two_byte_types_round_to_nearest_even) {
 BOOST_AUTO_TEST_CASE(a_reshape_is_a_view_only_where_the_strides_allow) {
   const Tensor columns = counting({2, 3, 4}).narrow(2, {1, 2});
   BOOST_TEST(values_of<int64_t>(columns.reshaped({6, 2}).value()) ==
-             Shape({1, 2, 5, 6, 9, 10, 13, 14, 17, 18, 21, 22}));
+             std::vector<int64_t>({1, 2, 5, 6, 9, 10, 13, 14, 17, 18, 21, 22}));
   BOOST_TEST(columns.reshaped({3, 1, 2, 2}).has_value());
   BOOST_TEST(!columns.reshaped({2, 6}).has_value());
 }
@@ -56,10 +56,11 @@ BOOST_AUTO_TEST_CASE(a_reshape_is_a_view_only_where_the_strides_allow) {
 BOOST_AUTO_TEST_CASE(a_region_of_several_boxes_goes_out_and_back) {
   const Region region{{{2, 1}, {0, 1}}, {{0, 1}, {2, 2}}};
   const Tensor piece = take_region(counting({3, 4}), region);
-  BOOST_TEST(values_of<int64_t>(piece) == Shape({8, 10, 11, 0, 2, 3}));
-  const Tensor whole = tensor_of({DType::int64, {3, 4}}, Shape(12, -1));
+  BOOST_TEST(values_of<int64_t>(piece) == std::vector<int64_t>({8, 10, 11, 0, 2, 3}));
+  const Tensor whole = tensor_of({DType::int64, {3, 4}}, std::vector<int64_t>(12, -1));
   put_region(piece, region, whole);
-  BOOST_TEST(values_of<int64_t>(whole) == Shape({0, -1, 2, 3, -1, -1, -1, -1, 8, -1, 10, 11}));
+  BOOST_TEST(values_of<int64_t>(whole) ==
+             std::vector<int64_t>({0, -1, 2, 3, -1, -1, -1, -1, 8, -1, 10, 11}));
 }
 
 BOOST_AUTO_TEST_CASE(shards_are_cut_as_torch_chunk_cuts) {

@@ -1,4 +1,5 @@
 #include "compiler/spec/document.hpp"
+#include "compiler/spec/settings.hpp"
 #include "compiler/spec/spec.hpp"
 #include "core/error.hpp"
 
@@ -9,7 +10,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
   try {
     const Yaml document = document_from_text("spec.yaml", file);
     for (const Settings& settings : sweep_cases(document, {}))
-      read_spec(with_settings(document, settings), "spec.yaml");
+      read_spec(with_settings(document, settings));
   } catch (const InputError& error) {
     error.report();
   }

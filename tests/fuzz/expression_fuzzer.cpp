@@ -26,7 +26,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
     const auto source = decode_source("expression", {bytes, size});
     step.text = source->text;
     step.location = {source, 0, source->text.size()};
-    compile(read_spec(changed, "spec.yaml"));
+    compile(read_spec(changed));
   } catch (const InputError& error) {
     error.report();
   } catch (const Unavailable&) {

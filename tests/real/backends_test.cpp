@@ -1,4 +1,3 @@
-#include <cstdlib>
 #include <filesystem>
 
 #include "core/files.hpp"
@@ -29,10 +28,33 @@ void check_shipped_specs(const Ranks& ranks) {
 }
 
 void check_random_plans(const Ranks& ranks) {
-  const char* asked = std::getenv("SHARDCHECK_RANDOM_PLANS");
-  for (int seed = 0; seed < (asked ? std::stoi(asked) : 30); ++seed)
+  for (int seed = 0; seed < 30; ++seed)
     ranks.folder.write(text("random/{}.yaml", seed), random_spec(seed));
   ranks.check_passes({ranks.folder.path("random")});
+}
+
+// Only the ranks see these values: the reference runs no block's code.
+void check_bad_values_in_a_block(const Ranks& ranks) {
+  for (const auto& [code, says] :
+       {std::pair("embedding(ids - rank(tp) * 4, table)", "out of range"),
+        {"embedding(ids % (ids * rank(tp)), table)", "divided by zero"}}) {
+    const std::string spec = ranks.folder.write("ids.yaml", text(R"yaml(
+mesh: [tp: 2]
+inputs: {{ids: "tensor([1, 6])"}}
+params: {{table: "normal([8, 3])"}}
+model:
+  - y:
+      local:
+        - all: all_reduce({}, tp)
+      reference: embedding(ids, table)
+place: {{table: {{tp: shard(0)}}}}
+)yaml",
+                                                                 code));
+    const JobOutcome outcome = ranks.run({"run", spec});
+    BOOST_TEST(outcome.status == 2, outcome.words());
+    CHECK_CONTAINS(outcome.err, "ids.yaml:8:");
+    CHECK_CONTAINS(outcome.err, says);
+  }
 }
 
 }  // namespace
@@ -41,6 +63,7 @@ BOOST_FIXTURE_TEST_SUITE(host, Host)
 
 BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
 BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
+BOOST_AUTO_TEST_CASE(a_bad_id_or_divisor_is_bad_input) { check_bad_values_in_a_block(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
 BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
@@ -70,6 +93,7 @@ BOOST_FIXTURE_TEST_SUITE(cuda, Cuda)
 
 BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
 BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
+BOOST_AUTO_TEST_CASE(a_bad_id_or_divisor_is_bad_input) { check_bad_values_in_a_block(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
 BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }

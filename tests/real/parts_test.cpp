@@ -101,8 +101,8 @@ BOOST_AUTO_TEST_CASE(a_batch_script_is_no_launcher_and_nonsense_is_refused) {
 }
 
 BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_message_is_refused) {
-  const Compiled compiled = compile(
-      read_spec(load_document(source_path("specs/functions/layers.yaml")), "specs/layers.yaml"));
+  const Compiled compiled =
+      compile(read_spec(load_document(source_path("specs/functions/layers.yaml"))));
   const Program& sent = compiled.mesh.program(0);
   Parcel parcel = encode(command::Load{{}, {}, {}, compiled.mesh.mesh, sent});
   const auto arrived = std::get<command::Load>(decode_command(parcel));
@@ -174,7 +174,7 @@ BOOST_AUTO_TEST_CASE(the_program_starts_without_its_modules_and_says_what_it_lac
   const std::string alone = ranks.folder.path("shardcheck");
   std::filesystem::copy_file(build_path("shardcheck"), alone);
   BOOST_TEST(run_command({alone, "run", ranks.mlp}).status == 0);
-  for (const char* says : {"built without", "needs CUDA and NCCL:"}) {
+  for (const char* says : {"built without", "needs CUDA and NCCL 2.14 or later:"}) {
     const Outcome outcome = run_command({alone, "run", ranks.mlp, "--backend", "cuda"});
     BOOST_TEST(outcome.status == 3);
     CHECK_CONTAINS(unwrapped(outcome.out), says);

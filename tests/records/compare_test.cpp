@@ -1,4 +1,5 @@
 #include <boost/test/unit_test.hpp>
+#include <cmath>
 #include <filesystem>
 
 #include "checker/records/compare.hpp"
@@ -278,4 +279,33 @@ BOOST_FIXTURE_TEST_CASE(plain_files_are_compared_by_key, Recorded) {
   BOOST_TEST_REQUIRE(run_program({"run", spec, "--save", saved}).status == 0);
   CHECK_PASSES(compare(spec, saved));
   CHECK_PASSES(compare(saved, good));
+}
+
+BOOST_FIXTURE_TEST_CASE(one_infinite_gradient_does_not_excuse_the_others, Foreign) {
+  const auto record_with = [&](const std::string& name, double value) {
+    write(name, 0, R"("world": 1)",
+          R"j({"event": "tensor", "name": "grad(v)", "key": "inf"})j" + text("\n{}", gradient));
+    write_safetensors(rank_file(folder.path(name), 0, ".safetensors"),
+                      {{{"inf", constant_tensor({DType::float64, {1}}, HUGE_VAL)},
+                        {"g", constant_tensor({DType::float64, {1}}, value)}}});
+    return folder.path(name);
+  };
+  const Result result = compare(record_with("a", 1), record_with("b", 2));
+  BOOST_TEST(std::ranges::count(result.findings, "grad(w)", &Finding::tensor) == 1,
+             words_of(result));
+}
+
+BOOST_FIXTURE_TEST_CASE(a_piece_with_fewer_dims_than_its_tensor_is_no_pass_and_no_crash, Foreign) {
+  write("a", 0, R"("world": 1)", gradient);
+  write_safetensors(rank_file(folder.path("a"), 0, ".safetensors"),
+                    {{{"g", constant_tensor({DType::float64, {2, 3}}, 1)}}});
+  for (const int rank : {0, 1}) {
+    write(
+        "b", rank, R"("world": 2)",
+        R"j({"event": "tensor", "name": "grad(w)", "key": "g", "shape": [2, 3], "placement": {"world": "unknown"}})j");
+    write_safetensors(rank_file(folder.path("b"), rank, ".safetensors"),
+                      {{{"g", constant_tensor({DType::float64, {}}, 1)}}});
+  }
+  const Outcome outcome = run_program({"compare", folder.path("a"), folder.path("b")});
+  BOOST_TEST((outcome.status >= 1 && outcome.status <= 3), outcome.status);
 }

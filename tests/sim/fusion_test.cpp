@@ -5,6 +5,7 @@
 #include "checker/values/data_feed.hpp"
 #include "core/counting_device.hpp"
 #include "core/elements.hpp"
+#include "sim/fusion.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/random_spec.hpp"
 #include "tests/support/specs.hpp"
@@ -41,6 +42,62 @@ struct EveryPiece final : Sink {
 
   std::vector<Tensor> pieces;
 };
+
+// The largest difference that fusion makes, as a share of the tensor's size; NaN if only one has
+// one.
+double rounding_by_fusion(const Spec& spec) {
+  const Compiled compiled = compile(spec);
+  EigenDevice fusing;
+  OneByOne plain;
+  const EveryPiece got(compiled, fusing);
+  const EveryPiece expected(compiled, plain);
+  BOOST_TEST_REQUIRE(got.pieces.size() == expected.pieces.size());
+  double largest = 0;
+  for (size_t i = 0; i < got.pieces.size(); ++i) {
+    const Distance gap = distance(got.pieces[i], expected.pieces[i]);
+    if (gap.error != 0) largest = worse(largest, gap.error / gap.magnitude);
+  }
+  return largest;
+}
+
+int blocked_passes(const Spec& spec) {
+  Compiled compiled = compile(spec);
+  return int(std::ranges::count_if(
+      fuse(compiled.mesh.programs.back(), compiled.mesh.microbatches),
+      [](const auto& one) { return std::holds_alternative<Attention>(one.second); }));
+}
+
+double reference_peak(const Spec& spec) {
+  const Compiled compiled = compile(spec);
+  EigenSimulator simulator;
+  CountingDevice device;
+  Data data(DataFeed(compiled, simulator, device).next());
+  Collector collector(compiled.reference);
+  simulator.start_on(compiled.reference, device)->step(data, collector);
+  return device.peak();
+}
+
+// No size is a multiple of a block or of a vector, and two queries' heads share each key's.
+constexpr const char* long_attention = R"yaml(
+  vars: {queries: 203, keys: 203, causal: true}
+  mesh: [tp: 2, cp: 1]
+  modules:
+    mix:
+      args: [q, k, v]
+      steps:
+        - y: attention(q, k, v, causal=causal)
+  inputs:
+    gain: normal([2, 1, 1, 1])
+  params:
+    q: normal([1, 4, queries, 9])
+    k: normal([1, 2, keys, 9])
+    v: normal([1, keys, 2, 11])
+  model:
+    - y: mix(gain * q, gain * k, transpose(gain * v, 1, 2))
+    - loss: mean(y * y)
+  place: {q: {tp: shard(1), cp: shard(2)}, k: {tp: shard(1)}, v: {tp: shard(2)}}
+  train: {optimizer: sgd(lr=0.1)}
+)yaml";
 
 bool fusion_keeps_every_bit(const Spec& spec) {
   const Compiled compiled = compile(spec);
@@ -80,13 +137,70 @@ BOOST_AUTO_TEST_CASE(a_large_cross_entropy_gives_the_same_bits) {
 }
 
 BOOST_AUTO_TEST_CASE(a_large_cross_entropy_stores_only_its_logits_and_their_gradient) {
-  const Compiled compiled = compile(spec_of(large_loss));
-  EigenSimulator simulator;
-  CountingDevice device;
-  Data data(DataFeed(compiled, simulator, device).next());
-  Collector collector(compiled.reference);
-  simulator.start_on(compiled.reference, device)->step(data, collector);
-  BOOST_TEST(device.peak() < 2.05 * 128 * 65601 * 8);
+  BOOST_TEST(reference_peak(spec_of(large_loss)) < 2.05 * 128 * 65601 * 8);
+}
+
+BOOST_AUTO_TEST_CASE(attention_in_blocks_gives_what_its_primitives_do) {
+  const std::vector<std::pair<Sets, int>> cases{
+      {{}, 2},
+      {{"vars.causal=false"}, 2},
+      {{"vars.queries=70", "vars.keys=300"}, 2},
+      {{"vars.queries=300", "vars.keys=70"}, 2},
+      {{"mesh.cp=2"}, 2},
+      {{"mesh.cp=2", "vars.queries=200", "place.q.cp=zigzag(2)"}, 2},
+      {{"train.microbatches=2"}, 2},
+      {{"train.recompute=[y]"}, 3},
+      {{"train.frozen=[q, v]"}, 2},
+      // With the keys cut, the softmax has calls in it.
+      {{"mesh.cp=2", "place.q.cp=replicate", "place.k.cp=shard(2)"}, 0}};
+  for (auto [sets, passes] : cases) {
+    BOOST_TEST_INFO_SCOPE(join(sets, " "));
+    BOOST_TEST(blocked_passes(spec_of(long_attention, sets)) == passes);
+    BOOST_TEST(rounding_by_fusion(spec_of(long_attention, sets)) < 1e-13);
+    sets.emplace_back("dtype=float32");
+    BOOST_TEST(rounding_by_fusion(spec_of(long_attention, sets)) < 1e-5);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(attention_in_blocks_stores_no_scores) {
+  const double scores = 2.0 * 4 * 2048 * 2048 * 8;
+  BOOST_TEST(reference_peak(spec_of(long_attention, {"vars.queries=2048", "vars.keys=2048"})) <
+             scores / 8);
+}
+
+BOOST_AUTO_TEST_CASE(what_only_resembles_attention_keeps_its_own_meaning) {
+  const auto with = [](const char* weights) {
+    return spec_of(text(R"yaml(
+      params:
+        q: normal([130, 8])
+        k: normal([130, 8])
+        v: normal([130, 8])
+      model:
+        - seen: (arange(130) * 7 + unsqueeze(arange(130), 1)) % 5 > 0
+        - y: ({}) @ v
+        - loss: sum(y * y)
+      train: {{}}
+    )yaml",
+                        weights));
+  };
+  const char* scores = R"(einsum("qd,kd->qk", q, k))";
+  BOOST_TEST(blocked_passes(with(text("softmax({}, 1)", scores).c_str())) == 2);
+  for (const char* weights :
+       {"softmax({0}, 0)", "softmax(where(seen, {0}, -3.0), 1)", "softmax({0}, 1) * seen",
+        "softmax({0} * 2, 1)", "exp({0} - amax({0}, 1, keepdim=true)) / sum(exp({0}), 1)"}) {
+    BOOST_TEST(fusion_keeps_every_bit(with(text(weights, scores).c_str())), weights);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_nan_in_a_value_that_no_query_sees_still_shows) {
+  const Result result = run_spec(R"yaml(
+    params:
+      q: normal([130, 8])
+      k: normal([300, 8])
+    model:
+      - y: attention(q, k, k / unsqueeze(299 - arange(300), 1), causal=true)
+  )yaml");
+  CHECK_CONTAINS(words_of(result), "y is not finite");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

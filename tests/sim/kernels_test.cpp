@@ -67,7 +67,9 @@ BOOST_AUTO_TEST_CASE(each_instruction_set_multiplies_as_three_loops_do) {
                                 {1, 9, 3},
                                 {13, 70, 33},
                                 {45, 531, 17},
-                                {20, 37, 700}}) {
+                                {20, 37, 700},
+                                {101, 91, 19},
+                                {5, 8, 257}}) {
     for (const int layout : {0, 1, 2, 3}) {
       const bool turns_left = layout % 2 == 1;
       const bool turns_right = layout >= 2;

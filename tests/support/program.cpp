@@ -9,13 +9,6 @@
 #include "core/files.hpp"
 
 namespace shardcheck::testing {
-namespace {
-
-std::string for_shell(const std::string& word) {
-  return "'" + join(split(word, '\''), "'\\''") + "'";
-}
-
-}  // namespace
 
 std::string source_path(const std::string& path) {
   return std::filesystem::path(SHARDCHECK_SOURCE_DIR) / path;
@@ -40,10 +33,10 @@ std::string ScratchFolder::write(const std::string& name, const std::string& byt
 Outcome run_command(const std::vector<std::string>& words) {
   constexpr size_t most_bytes = size_t{1} << 30;
   const ScratchFolder folder;
-  std::string command = "cd " + for_shell(source_path("")) + " && exec";
-  for (const std::string& word : words) command += " " + for_shell(word);
-  command +=
-      " </dev/null >" + for_shell(folder.path("out")) + " 2>" + for_shell(folder.path("err"));
+  std::string command = "cd " + as_shell_word(source_path("")) + " && exec";
+  for (const std::string& word : words) command += " " + as_shell_word(word);
+  command += " </dev/null >" + as_shell_word(folder.path("out")) + " 2>" +
+             as_shell_word(folder.path("err"));
   // NOLINTNEXTLINE(bugprone-command-processor): every word is quoted.
   const int status = std::system(command.c_str());
   return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status),

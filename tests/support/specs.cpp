@@ -48,8 +48,12 @@ std::string labels(const Result& result, int rank, bool calls_only) {
 }  // namespace
 
 Spec spec_of(const std::string& yaml, const Sets& sets) {
-  return read_spec(with_settings(document_from_text("spec.yaml", yaml), settings_of(sets)),
-                   "spec.yaml");
+  return read_spec(with_settings(document_from_text("spec.yaml", yaml), settings_of(sets)));
+}
+
+Spec spec_in(const std::string& path, const Sets& sets) {
+  const Yaml document = load_document(source_path(path));
+  return read_spec(with_settings(document, sweep_cases(document, settings_of(sets)).back()));
 }
 
 Result run_spec(const std::string& yaml, const Sets& sets) {

@@ -7,6 +7,7 @@
 #include "checker/result.hpp"
 #include "compiler/compile.hpp"
 #include "compiler/spec/document.hpp"
+#include "compiler/spec/settings.hpp"
 #include "core/tensor_file.hpp"
 
 // Running specs inside a test. `yaml` may be indented as a whole, and each of `sets` is KEY=VALUE.
@@ -15,6 +16,9 @@ namespace shardcheck::testing {
 using Sets = std::vector<std::string>;
 
 Spec spec_of(const std::string& yaml, const Sets& sets = {});
+/// The last case of a spec file, given by its path from the project's root.
+Spec spec_in(const std::string& path, const Sets& sets = {});
+
 Result run_spec(const std::string& yaml, const Sets& sets = {});
 Result plan_spec(const std::string& yaml, const Sets& sets = {});
 

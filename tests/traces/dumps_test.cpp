@@ -355,4 +355,22 @@ BOOST_AUTO_TEST_CASE(a_missing_call_an_extra_group_and_another_size_of_job_fail)
   CHECK_VERDICT(trace_dumps({{0, {{"0", 1}}}, {1, {{"0", 1}}}}, pair, plan), "sequence");
 }
 
+BOOST_AUTO_TEST_CASE(a_channel_that_has_wrapped_at_one_end_is_no_fault_and_no_proof) {
+  EntriesOfRank job;
+  for (int i = 1; i <= 4; ++i) {
+    job[0].push_back(transfer("send 0->1", "completed", i, 4));
+    job[1].push_back(transfer("recv 1<-0", "completed", i, 4));
+  }
+  const Result result = trace_files(
+      {{"rank_0", dump_json(0, job[0], pair)}, {"rank_1", dump_json(1, job[1], pair, 1)}},
+      R"yaml(
+    mesh: [pp: 2]
+    dtype: float32
+    inputs: {x: "normal([4])"}
+    model: [h: relu(x), y: relu(h)]
+    pipeline: {axis: pp, split: [y]}
+  )yaml");
+  CHECK_VERDICT(result, "inconclusive");
+}
+
 BOOST_AUTO_TEST_SUITE_END()

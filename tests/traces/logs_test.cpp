@@ -262,4 +262,11 @@ BOOST_AUTO_TEST_CASE(a_timeout_outweighs_calls_that_agree) {
                 "hang");
 }
 
+BOOST_AUTO_TEST_CASE(a_timeout_that_names_no_rank_is_no_pass) {
+  const std::string healthy = on_ranks(4, [](int rank) { return init(rank) + call(rank, {}); });
+  const std::string torn = timeout(0, 1).substr(timeout(0, 1).find("Watchdog"));
+  CHECK_VERDICT(trace_log(healthy), "pass");
+  CHECK_VERDICT(trace_log(healthy + torn), "inconclusive");
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -112,4 +112,27 @@ BOOST_AUTO_TEST_CASE(each_part_of_an_all_to_all_must_be_what_its_receiver_expect
   CHECK_CONTAINS(words_of(swapped), "Rank 0 sends 3 elements to rank 1, which expects 4");
 }
 
+BOOST_AUTO_TEST_CASE(a_batch_that_is_cut_short_was_never_started) {
+  const std::string begin = "{\"event\": \"begin_batch\"}\n";
+  CHECK_VERDICT(trace_record({begin + transfer("send", 1), begin + transfer("send", 0)}),
+                "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(a_record_with_buckets_passes_against_its_own_plan_and_no_other) {
+  const ScratchFolder folder;
+  const std::string spec = folder.write("buckets.yaml", R"yaml(
+    mesh: [dp: 2]
+    inputs: {x: "normal([4, 4])"}
+    params: {a: "normal([4, 4])", b: "normal([4, 4])"}
+    model: [loss: sum(x @ a @ b)]
+    place: {x: {dp: shard(0)}}
+    sharding: {axis: dp, level: 3, bucket: 1MiB}
+    train: {optimizer: sgd(lr=0.1)}
+  )yaml");
+  BOOST_TEST_REQUIRE(run_program({"run", spec, "--record", folder.path("r")}).status == 0);
+  BOOST_TEST(run_program({"trace", folder.path("r"), "--spec", spec}).status == 0);
+  BOOST_TEST(run_program({"trace", folder.path("r"), "--spec", spec, "--set", "sharding.bucket=64"})
+                 .status == 1);
+}
+
 BOOST_AUTO_TEST_SUITE_END()

@@ -268,6 +268,7 @@ class JobBuilder {
     for (Member& member : group.members) {
       settle(member.calls);
       if (has_wrapped) {
+        member.begins_late = true;
         std::erase_if(member.calls,
                       [](const TracedCall& call) { return !is_unfinished(call.progress); });
       }

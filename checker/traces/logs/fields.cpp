@@ -6,8 +6,6 @@
 namespace shardcheck::traces {
 namespace {
 
-constexpr size_t nowhere = std::string_view::npos;
-
 bool is_word_letter(char letter) {
   return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '_';
 }
@@ -53,6 +51,13 @@ std::optional<uint64_t> leading_number(std::string_view words, int base) {
 int64_t number_after(std::string_view line, std::string_view key) {
   const std::optional<uint64_t> number = leading_number(after(line, key));
   return number && *number < uint64_t{1} << 62 ? int64_t(*number) : not_known;
+}
+
+int64_t number_after_any(std::string_view line, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    if (const int64_t number = number_after(line, key); number != not_known) return number;
+  }
+  return not_known;
 }
 
 std::string_view leading_word(std::string_view words) {

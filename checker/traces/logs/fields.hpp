@@ -9,9 +9,9 @@
 // Picking values out of a line that may have any prefix, and may be torn anywhere.
 namespace shardcheck::traces {
 
-inline bool has(std::string_view line, std::string_view part) {
-  return line.find(part) != std::string_view::npos;
-}
+constexpr size_t nowhere = std::string_view::npos;
+
+inline bool has(std::string_view line, std::string_view part) { return line.find(part) != nowhere; }
 
 /// What follows the first `key`; empty if there is none.
 std::string_view after(std::string_view line, std::string_view key);
@@ -21,6 +21,7 @@ std::optional<uint64_t> leading_number(std::string_view words, int base = 10);
 
 /// The number after `key`, or `not_known`.
 int64_t number_after(std::string_view line, std::string_view key);
+int64_t number_after_any(std::string_view line, std::initializer_list<std::string_view> keys);
 
 /// The letters, digits and underscores that `words` begin with.
 std::string_view leading_word(std::string_view words);

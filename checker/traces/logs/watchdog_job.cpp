@@ -79,7 +79,7 @@ class JobBuilder {
         for (const WatchdogLine& line : own) add_group({line});
       }
     }
-    if (job.groups.empty() && !lines.empty())
+    if (job.groups.empty())
       job.doubts.emplace_back("the watchdog's lines do not show the call that timed out");
   }
 

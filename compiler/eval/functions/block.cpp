@@ -35,11 +35,7 @@ class Written {
   int index() const { return rank_.index_in(axes_); }
   bool is_reference() const { return rank_.is_reference; }
 
-  Value x() const {
-    if (a_["x"].as<Value>()) return a_.x();
-    const Value number = a_["x"].operand(site_.graph, "`x`");
-    return cast(number, is_floating(number.dtype()) ? site_.graph.float_type : number.dtype());
-  }
+  Value x() const { return a_["x"].as<Value>() ? a_.x() : a_["x"].stored(site_.graph, "`x`"); }
 
   /// The length of this rank's chunk. It asks which rank this is only if that matters.
   int64_t own_length(int64_t length) const {
@@ -87,8 +83,7 @@ class Written {
     const std::string chosen = a_.choice("backward", words);
     const bool is_unset = !a_.given("backward") && !advice.empty();
     const Value source = x();
-    if (op == Reduction::max || op == Reduction::min)
-      return is_reference() ? detach(source) : forward(source);
+    if (!adds(op)) return is_reference() ? detach(source) : forward(source);
     if (is_reference()) return source;
     for (const auto& [word, rule] : rules) {
       if (word != chosen && source.node().needs_gradient && !is_unset) offer("backward", {word});

@@ -26,7 +26,6 @@ DType common_type(std::span<const Value> operands) {
   return result.value();
 }
 
-bool is_comparison(Function function) { return function >= F::eq && function <= F::le; }
 bool gives_reals(Function function) {
   return (function >= F::exp && function <= F::silu_slope) || function == F::div;
 }
@@ -74,7 +73,6 @@ Value broadcast_gradient(Function function, const Backward& backward, int index)
       return g * unless(loses, number(graph, 1) - as_real(map(F::eq, {a(), b()}), g) * 0.5);
     }
     case F::where: return index == 1 ? where(a(), g, number(graph, 0)) : unless(a(), g);
-    case F::sign:
     case F::floor_div: return {};
     default: return g;
   }

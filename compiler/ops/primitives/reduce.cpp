@@ -31,7 +31,7 @@ Value reduce(Value x, Reduction reduction, const std::vector<int>& dims, bool ke
       shape.push_back(x.size(dim));
     }
   }
-  const bool sums = reduction == Reduction::sum || reduction == Reduction::avg;
+  const bool sums = adds(reduction);
   if (!sums && count == 0)
     throw InputError(text("an empty dim of {} has no {}", x.shape(), reduction));
   if (reduction == Reduction::avg && !is_floating(x.dtype())) {

@@ -9,7 +9,6 @@
 
 #include "core/call.hpp"
 #include "core/half.hpp"
-#include "core/placement.hpp"
 #include "core/text.hpp"
 #include "tests/real/double/machine.hpp"
 #include "tests/real/double/mailbox.hpp"

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "checker/result.hpp"
+#include "cli/options.hpp"
+
+namespace shardcheck {
+
+/// `compare`
+Result compare_arguments(const Options& options);
+
+}  // namespace shardcheck

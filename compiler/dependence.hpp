@@ -1,0 +1,24 @@
+#pragma once
+
+#include <vector>
+
+#include "compiler/ops/graph.hpp"
+
+namespace shardcheck {
+
+/// Which of a program's watched tensors are computed from which.
+class Dependence {
+ public:
+  Dependence() = default;
+  Dependence(const Graph& graph, std::vector<int> node_of_watch);
+
+  /// For each watch, whether it is computed from one of `sources`, or is one.
+  std::vector<bool> downstream_of(const std::vector<int>& sources) const;
+
+ private:
+  std::vector<int> edges_;  // Each node's operands, one node after another.
+  std::vector<int> edges_end_;
+  std::vector<int> node_of_watch_;
+};
+
+}  // namespace shardcheck
