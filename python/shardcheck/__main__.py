@@ -13,7 +13,7 @@ from shardcheck._checks import capture_report
 from shardcheck._mesh import Mesh
 from shardcheck._program import program
 from shardcheck._recorder import Options
-from shardcheck._report import Inconclusive, RankError
+from shardcheck._report import Inconclusive
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 
@@ -44,6 +44,11 @@ def _ranks(written: str) -> list[int]:
 def _setting(written: str) -> tuple[str, str]:
     key, value = written.split("=", 1)
     return key, value
+
+
+def _refuse(error: Exception) -> int:
+    print(f"shardcheck: error: {error}", file=sys.stderr)
+    return _EXIT_STATUS["error"]
 
 
 def _capture(arguments: list[str]) -> int:
@@ -81,9 +86,8 @@ def _capture(arguments: list[str]) -> int:
     except Inconclusive as reason:
         print(f"INCONCLUSIVE  {given.script}\n  {reason}")
         return _EXIT_STATUS["inconclusive"]
-    except (RankError, ValueError, OSError) as error:
-        print(f"shardcheck: error: {error}", file=sys.stderr)
-        return _EXIT_STATUS["error"]
+    except (RuntimeError, ValueError, OSError) as error:
+        return _refuse(error)
     print(report, file=sys.stderr if report.status == "error" else sys.stdout)
     return _EXIT_STATUS[report.status]
 
@@ -93,7 +97,10 @@ def main() -> int:
         return _capture(sys.argv[2:])
     if sys.argv[1:] in (["-h"], ["--help"]):
         print("For PyTorch scripts, see also: shardcheck capture --help\n", flush=True)
-    os.execv(program(), ["shardcheck", *sys.argv[1:]])
+    try:
+        os.execv(program(), ["shardcheck", *sys.argv[1:]])
+    except OSError as error:
+        return _refuse(error)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from shardcheck._mesh import Mesh, MeshShape
 from shardcheck._naming import Naming, Place, Rename
 from shardcheck._pickling import pickled
 from shardcheck._program import PathLike, compare, program, trace
-from shardcheck._recorder import Options
+from shardcheck._recorder import PRECISIONS, Options
 from shardcheck._recording import Framework, check_framework
 from shardcheck._report import Inconclusive, RankError, Report
 
@@ -27,7 +27,6 @@ _VERIFY_WORDS: dict[object, str] = {
     "not compared, as the numbers of ranks differ: the calls": "the ranks agree in their calls",
     " and 0 calls": "",
 }
-_DTYPES = ("float64", "float32", "bfloat16", "float16")
 
 
 @contextlib.contextmanager
@@ -208,8 +207,8 @@ def verify(
     layout = Mesh(mesh)
     naming = Naming(place or {}, skip, rename or {})
     naming.check(layout)
-    if dtype not in _DTYPES:
-        raise ValueError(f"`dtype` is one of {', '.join(_DTYPES)}, not {dtype!r}")
+    if dtype not in PRECISIONS:
+        raise ValueError(f"`dtype` is one of {', '.join(PRECISIONS)}, not {dtype!r}")
     if backend not in (None, "gloo", "nccl") or (backend == "nccl" and framework != "torch"):
         raise ValueError(f'`backend` is "gloo", or for torch "nccl", not {backend!r}')
     with _folders(out, framework) as (records, scratch):

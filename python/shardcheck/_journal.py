@@ -28,7 +28,7 @@ class Group:
 
 
 class Journal:
-    """A call reaches the file before it blocks, so a rank that hangs still leaves its calls."""
+    """A lone call reaches the file before it blocks, so a rank that hangs leaves its calls."""
 
     def __init__(self, folder: Path, rank: int, mesh: Mesh, *, partial: bool = False) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -17,7 +17,7 @@ from shardcheck._weights import InitialWeights
 
 # What wrappers put into the names of the model that they wrap.
 _WRAPPER_NAMES = re.compile(r"\b(_orig_mod|_checkpoint_wrapped_module|_fsdp_wrapped_module)(\.|$)")
-_PRECISIONS = ["float64", "float32", "float16", "bfloat16"]
+PRECISIONS = ["float64", "float32", "float16", "bfloat16"]
 
 
 class EnoughSteps(BaseException):
@@ -110,7 +110,7 @@ class Recorder(ABC):
             self.journal.close(is_whole=False)
 
     def note_precision(self, name: str) -> None:
-        self.precision = max(self.precision, name, key=_PRECISIONS.index)
+        self.precision = max(self.precision, name, key=PRECISIONS.index)
 
     def before_forward(self, module: Any) -> None:
         self._depth += 1
@@ -239,8 +239,10 @@ class Recorder(ABC):
                     self._take(f"grad({name})", gradient, {})
 
     def _end_step(self) -> None:
-        if self._first_optimizer is None:
-            self._take_gradients({id(p) for p in self._params.values() if p.grad is not None})
+        params = self._params.values()
+        # A missing gradient is taken as zeros, so that a rank that has lost one is found.
+        if self._first_optimizer is None and any(p.grad is not None for p in params):
+            self._take_gradients({id(p) for p in params})
         for name, param in self._params.items():
             self._take(name, param, {"updated": True})
         self._has_gradient.clear()

@@ -67,6 +67,16 @@ def test_a_lost_gradient_a_wrong_update_and_other_initial_weights_are_each_named
     assert (finding.kind, finding.tensor) == ("replica", "0.weight")
 
 
+def test_a_lost_gradient_is_found_with_no_optimizer(cause):
+    def train():
+        model = layers()
+        model(torch.ones(4, 3)).sum().backward()
+        if on_last_of_several():
+            model[0].bias.grad = None
+
+    assert cause(shardcheck.verify, train, 2).tensor == "grad(0.bias)"
+
+
 def test_names_on_one_side_only_never_pass_until_they_are_renamed():
     def wrapped():
         step(nn.Sequential(layers()))

@@ -1,4 +1,4 @@
-"""What a rank under capture receives: what it would if every other rank held its own data."""
+"""What a rank under capture receives: its own data, cut, repeated or scaled to fit."""
 
 from __future__ import annotations
 
