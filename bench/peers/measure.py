@@ -15,12 +15,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
-from workload import FOLDER, MODEL_OF, Workload, load
+from workload import FOLDER, MAX_PROCESSES, MODEL_OF, Workload, load
 
 HERE = Path(__file__).parent
 MIB = 1 << 20
 MEMORY_CAP = 11 << 30  # leaves room under 12 GiB for growth between samples
-MAX_PROCESSES = 8
 SAMPLE_SECONDS = 0.02
 
 # At least so many times faster to a verdict; at most this share of the step and of the memory.

@@ -48,14 +48,7 @@ class Bench:
 
     def growth(self) -> None:
         print("| ten times the | time, times | memory, times |\n| --- | --: | --: |")
-        llama = {
-            "vars.hidden": 256,
-            "vars.ffn": 512,
-            "vars.vocab": 512,
-            "vars.batch": 2,
-            "vars.depth": 2,
-            "train.steps": 1,
-        }
+        llama = {"vars.batch": 2, "vars.depth": 2, "train.steps": 1}
         for name, workload, base, key, most in [
             ("batch", "llama", llama, "vars.batch", (12, 12)),
             ("layers", "llama", llama, "vars.depth", (12, 12)),
@@ -114,7 +107,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shardcheck", metavar="PATH", default="build/shardcheck")
     parser.add_argument("--repeats", type=int, default=3)
-    args = parser.parse_args()
+    args, _ = parser.parse_known_args()  # The rest are for measure.py.
     bench = Bench(args.shardcheck, args.repeats)
     bench.growth()
     with tempfile.TemporaryDirectory() as folder:
