@@ -12,7 +12,8 @@ import pytest
 import xmlschema
 import yaml
 
-QUICK = ["specs/bugs", "specs/features", "specs/functions", "specs/starters"]
+QUICK = ["specs/bugs", "specs/features", "specs/functions", "specs/starters", "specs/models"]
+LARGE = ["specs/paddle", "specs/llama3"]
 
 
 @pytest.fixture
@@ -107,8 +108,11 @@ STYLES = {
 
 
 def results_in(shardcheck, folder):
-    arguments = [*QUICK, "specs/models/llama-4d.yaml", "specs/paddle/strategy-order", "--json", "-"]
-    results = json.loads(shardcheck("run", *arguments, cwd=folder))["results"]
+    results = [
+        result
+        for command in (["run", *QUICK], ["plan", *LARGE])
+        for result in json.loads(shardcheck(*command, "--json", "-", cwd=folder))["results"]
+    ]
     return sorted(
         json.dumps(
             [result[key] for key in ("spec", "mesh", "tensors", "programs")]

@@ -1,75 +1,10 @@
-"""Runs what the manual shows. docs/contributing.md gives the rules for each kind of block."""
+"""Runs what the manual shows."""
 
 import re
-import shlex
-import subprocess
-from pathlib import Path
 
 import pytest
 import yaml
-
-ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"(<!-- needs: [^\n]* -->\n)?^```(\w+)\n(.*?)^```$", re.DOTALL | re.MULTILINE)
-
-
-def steady(output):
-    """Times vary, and so may the last digits of an error, which can move a line break."""
-    output = re.sub(r"\d+\.\d\d s\b", "TIME", output)
-    return " ".join(re.sub(r"\d\.\d+e-1\d", "TINY", output).split())
-
-
-class Reader:
-    """Follows one page in a folder of its own."""
-
-    def __init__(self, folder, environment):
-        for name in ("specs", "examples", "build"):
-            (folder / name).symlink_to(ROOT / name)
-        self.folder = self.here = folder
-        self.environment = environment
-
-    def shell(self, script):
-        return subprocess.run(
-            ["bash", "-c", script],
-            cwd=self.here,
-            env=self.environment,
-            text=True,
-            check=False,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-
-    def succeed(self, script):
-        done = self.shell("set -e\n" + script)
-        assert done.returncode == 0, script + done.stdout
-        return done.stdout
-
-    def output_of(self, command):
-        if command.startswith("cd "):
-            self.here /= command.removeprefix("cd ")
-            return ""
-        return self.shell(command).stdout
-
-    def follow(self, page):
-        for needs, language, body in BLOCK.findall(page.read_text()):
-            if needs:
-                continue
-            named = re.match(r"# (\S+\.(ya?ml|py))\n", body)
-            if named:
-                (self.folder / named[1]).parent.mkdir(parents=True, exist_ok=True)
-                (self.folder / named[1]).write_text(body)
-            elif language == "yaml":
-                (self.folder / "shown.yaml").write_text(body)
-                self.succeed("shardcheck run shown.yaml")
-            elif language == "sh":
-                self.succeed(body)
-            elif language == "python":
-                self.succeed(f"python -c {shlex.quote(body)}")
-            elif language == "console":
-                for command, shown in re.findall(
-                    r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", body, re.MULTILINE
-                ):
-                    assert steady(self.output_of(command)) == steady(shown), command
+from manual import BLOCK, PAGES, ROOT, Reader
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
