@@ -9,9 +9,10 @@
 #include <fstream>
 #include <string>
 
+#include "core/recycling.hpp"
+
 #ifdef __GLIBC__
 #include <malloc.h>
-#include "core/recycling.hpp"
 #endif
 
 namespace shardcheck {

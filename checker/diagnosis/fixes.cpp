@@ -1,6 +1,7 @@
 #include "checker/diagnosis/fixes.hpp"
 
 #include <algorithm>
+
 #include "core/error.hpp"
 
 namespace shardcheck {

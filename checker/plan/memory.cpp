@@ -1,6 +1,6 @@
 #include <algorithm>
-
 #include <utility>
+
 #include "checker/plan/summary.hpp"
 #include "core/counting_device.hpp"
 #include "core/executor.hpp"

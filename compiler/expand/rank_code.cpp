@@ -1,6 +1,7 @@
 #include "compiler/expand/rank_code.hpp"
 
 #include <set>
+
 #include "core/hash.hpp"
 
 namespace shardcheck {

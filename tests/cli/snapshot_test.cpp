@@ -1,4 +1,5 @@
 #include <boost/test/unit_test.hpp>
+
 #include "core/files.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"

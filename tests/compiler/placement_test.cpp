@@ -1,4 +1,5 @@
 #include <boost/test/unit_test.hpp>
+
 #include "tests/support/specs.hpp"
 
 namespace shardcheck::testing {
