@@ -27,9 +27,10 @@ class User:
 
     def __init__(self, home):
         self.home, self.clone = home, home / "clone"
-        # The compiler and libraries are those of `build`, not conda's, so that ccache serves this.
+        # The generator, compiler and libraries are those of `build`, so that ccache serves this.
         self.environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"} | {
             "CCACHE_DIR": subprocess.getoutput("ccache --get-config cache_dir"),
+            "CMAKE_GENERATOR": "Ninja",
             "CXX": "c++",
             "SKBUILD_CMAKE_DEFINE": f"CMAKE_IGNORE_PREFIX_PATH={sys.base_prefix}",
         }
