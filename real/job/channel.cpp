@@ -116,7 +116,9 @@ void Channel::send_sign_of_life() {
 }
 
 void Channel::send_last(const Parcel& message) {
-  if (const std::unique_lock lock(sending_, std::chrono::milliseconds(100)); lock)
+  // GCC 12's ThreadSanitizer does not see a lock that is taken by the steady clock.
+  const auto deadline = std::chrono::system_clock::now() + std::chrono::milliseconds(100);
+  if (const std::unique_lock lock(sending_, deadline); lock)
     send_all(socket_, header_of(fields_mark, message.fields.size()) + message.fields, MSG_DONTWAIT);
 }
 

@@ -123,7 +123,8 @@ class PackedProduct {
 
   // Inlined, it shares the registers with its callers, and reloads the rows' addresses each term.
   template <int Step, int Packets>
-  [[gnu::noinline]] static void multiply_tile(const Block& tile, const T* const* left, const T* right) {
+  [[gnu::noinline]] static void multiply_tile(const Block& tile, const T* const* left,
+                                              const T* right) {
     using namespace Eigen::internal;
     if constexpr (Packets > 1) {
       if (tile.columns <= int64_t{Packets - 1} * width)

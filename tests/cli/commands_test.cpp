@@ -125,8 +125,9 @@ BOOST_AUTO_TEST_CASE(a_write_that_fails_is_an_error_and_leaves_the_old_file) {
     const std::string old = "shardcheck snapshot, version 1\n";
     const std::string path = folder.write("kept", old);
     const std::string command = text(R"("$0" run {} {} "$1")", passing, flag);
-    const Outcome full =
-        run_in_shell("(ulimit -f 0; " + command + "; echo status $?) 2>&1 | cat", path);
+    // ThreadSanitizer writes a file before main starts, unless it has no folder for it.
+    const Outcome full = run_in_shell(
+        "(ulimit -f 0; TMPDIR=/dev/null " + command + "; echo status $?) 2>&1 | cat", path);
     CHECK_CONTAINS(full.out, "cannot write " + path);
     CHECK_CONTAINS(full.out, "status 2");
     BOOST_TEST(contents(path) == old);
