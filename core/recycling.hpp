@@ -23,7 +23,9 @@ struct Recycling {
   Recycling(const Recycling<Other>& /*other*/) {}
 
   T* allocate(size_t count) { return static_cast<T*>(take_block(count * sizeof(T))); }
-  void deallocate(T* block, size_t count) { return_block(block, count * sizeof(T)); }
+  void deallocate(T* block, size_t count) {
+    return_block(static_cast<void*>(block), count * sizeof(T));
+  }
   bool operator==(const Recycling&) const = default;
 };
 

@@ -37,6 +37,7 @@ class PackedProduct {
   }
 
  private:
+  // NOLINTNEXTLINE(readability-redundant-typename): clang 14 needs it.
   using Packet = typename Eigen::internal::packet_traits<T>::type;
   static constexpr int width = sizeof(Packet) / sizeof(T);
   static constexpr int tile_rows = 6;
