@@ -75,6 +75,10 @@ class PackedProduct {
     int64_t rows_done = 0;
     if (from.row_major) {
       for (; rows_done < rows; ++rows_done) {
+        // The rows are too short, and too far apart, for the processor to see them coming.
+        const T* ahead = from.from(least(rows_done + 8, rows - 1), 0).data;
+        for (int64_t column = 0; column < columns; column += 64 / sizeof(T))
+          __builtin_prefetch(ahead + column);
         for (int64_t column = 0; column < whole_columns; column += run)
           __builtin_memcpy(place(rows_done, column), from.from(rows_done, column).data,
                            sizeof(T) * run);

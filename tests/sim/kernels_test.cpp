@@ -69,7 +69,9 @@ BOOST_AUTO_TEST_CASE(each_instruction_set_multiplies_as_three_loops_do) {
                                 {45, 531, 17},
                                 {20, 37, 700},
                                 {101, 91, 19},
-                                {5, 8, 257}}) {
+                                {5, 8, 257},
+                                {1031, 257, 3},
+                                {6, 513, 5}}) {
     for (const int layout : {0, 1, 2, 3}) {
       const bool turns_left = layout % 2 == 1;
       const bool turns_right = layout >= 2;
@@ -161,9 +163,9 @@ BOOST_AUTO_TEST_CASE(the_thread_count_changes_no_bit) {
       dtype: float32
       inputs:
         x: normal([1100, 24])
-        labels: randint([1100], 0, 130)
+        labels: randint([1100], 0, 330)
       params:
-        w: normal([24, 130], std=0.2)
+        w: normal([24, 330], std=0.2)
       model:
         - h: gelu(x @ w)
         - loss: cross_entropy(h, labels) + mean(h * h)
