@@ -4,15 +4,16 @@
 
 #include "checker/check.hpp"
 #include "checker/report/report.hpp"
+#include "checker/values/saver.hpp"
 #include "core/files.hpp"
 
 namespace shardcheck {
 
 std::vector<Reporter::File> Reporter::files() const {
   std::vector<File> asked;
-  for (const File& file : {File{options_.json_path, json_report},
-                           {options_.junit_path, junit_report},
-                           {options_.html_path, html_report}}) {
+  for (const File& file : {File{options_.json_path, json_report_format, json_report},
+                           {options_.junit_path, junit_report_format, junit_report},
+                           {options_.html_path, html_report_format, html_report}}) {
     if (!file.path.empty()) asked.push_back(file);
   }
   return asked;
@@ -24,15 +25,37 @@ std::FILE* Reporter::for_people() const {
                                                                                          : stdout;
 }
 
-void Reporter::begin() {
-  std::vector<std::string> taken{options_.snapshot_path};
-  for (const File& file : files()) {
-    has_clash_ = std::ranges::count(taken, file.path) > 0;
-    if (has_clash_)
-      throw InputError(text("two reports cannot both go to {}",
-                            file.path == "-" ? "standard output" : file.path));
-    taken.push_back(file.path);
+// A report whose own path is in order still says what was wrong with another's.
+void Reporter::claim_files() {
+  has_claimed_ = true;
+  for (const std::string& path : options_.paths) claim_input(path);
+  if (!options_.spec_path.empty()) claim_input(options_.spec_path);
+  std::optional<InputError> refusal;
+  const auto claimed = [&](const std::string& path, const OutputFormat& format) {
+    try {
+      if (!path.empty() && path != "-") claim_output(path, format);
+      return true;
+    } catch (const InputError& error) {
+      if (!refusal) refusal = error;
+      return false;
+    }
+  };
+  if (options_.updates_snapshot) {
+    claimed(options_.snapshot_path, snapshot_format);
+  } else if (!options_.snapshot_path.empty()) {
+    claim_input(options_.snapshot_path);
   }
+  claimed(options_.save_path, saved_tensors_format);
+  if (std::ranges::count(files(), "-", [](const File& file) { return file.path; }) > 1)
+    throw InputError("two reports cannot both go to standard output");
+  for (const File& file : files()) {
+    if (claimed(file.path, file.format)) writable_.push_back(file);
+  }
+  if (refusal) throw InputError(*refusal);
+}
+
+void Reporter::begin() {
+  claim_files();
   if (!options_.snapshot_path.empty()) snapshot_.emplace(options_.snapshot_path);
   if (!options_.is_quiet) terminal_.begin_progress();
 }
@@ -73,9 +96,9 @@ int Reporter::finish() {
     }
   };
   if (snapshot_ && options_.updates_snapshot) attempt([&] { snapshot_->save(); });
-  for (const File& file : files()) {
-    if (!has_clash_) attempt([&] { write(file); });
-  }
+  // Bad usage is reported too, and then nothing has been claimed yet.
+  if (!has_claimed_) attempt([&] { claim_files(); });
+  for (const File& file : writable_) attempt([&] { write(file); });
   attempt([] {
     if (std::ferror(stdout) != 0) throw InputError("cannot write to standard output");
   });

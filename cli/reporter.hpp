@@ -36,18 +36,21 @@ class Reporter {
  private:
   struct File {
     const std::string& path;
+    const OutputFormat& format;
     std::string (*contents)(const std::vector<Result>&);
   };
 
   std::vector<File> files() const;
   std::FILE* for_people() const;
+  void claim_files();
   void write(const File& file);
 
   const Options& options_;
   Terminal terminal_;
   std::optional<Snapshot> snapshot_;
   std::vector<Result> results_;
-  bool has_clash_ = false;  // Two files would go to one path, so none is written.
+  bool has_claimed_ = false;
+  std::vector<File> writable_;  // The reports whose paths may be written.
 };
 
 }  // namespace shardcheck

@@ -11,6 +11,7 @@
 #include "core/error.hpp"
 #include "core/files.hpp"
 #include "core/host_memory.hpp"
+#include "core/outputs.hpp"
 
 namespace shardcheck {
 namespace {
@@ -182,6 +183,18 @@ TensorFile read_tensor_file(const std::string& path) {
   } catch (const InputError& error) {
     throw InputError(text("cannot read {} as .safetensors or .npy: {}", path, error.what()));
   }
+}
+
+std::string safetensors_format(const std::string& path) {
+  constexpr uint64_t longest_header = 100'000'000;  // The format's own limit.
+  const uint64_t length = little_endian(start_of_file(path, 8));
+  if (length == 0 || length > longest_header) return {};
+  const std::string start = start_of_file(path, 8 + length);
+  const auto header =
+      nlohmann::json::parse(start.substr(std::min(start.size(), size_t{8})), nullptr, false);
+  const nlohmann::json::json_pointer format("/__metadata__/format");
+  return header.contains(format) && header[format].is_string() ? header[format].get<std::string>()
+                                                               : "";
 }
 
 void write_safetensors(const std::string& path, const TensorFile& contents) {

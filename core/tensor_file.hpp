@@ -20,6 +20,9 @@ Tensor parse_npy(std::string_view bytes);
 /// Reads either format, telling them apart by content.
 TensorFile read_tensor_file(const std::string& path);
 
+/// The `format` in the metadata of a .safetensors file; empty if there is none. Reads no tensor.
+std::string safetensors_format(const std::string& path);
+
 void write_safetensors(const std::string& path, const TensorFile& contents);
 
 }  // namespace shardcheck

@@ -16,6 +16,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view header = "shardcheck snapshot, version ";
 constexpr std::string_view format_version = "1";
+constexpr size_t most_snapshot_bytes = size_t{1} << 30;
 constexpr const char* sent = "bytes sent";
 constexpr const char* peak = "peak memory";
 constexpr const char* order = "order";
@@ -38,12 +39,19 @@ bool is_count(std::string_view word) {
          word.find_first_not_of("0123456789") == word.npos;
 }
 
+// People edit and merge snapshots, so the file may have been saved in another encoding.
+bool is_snapshot(const std::string& path) {
+  return decode_source(path, read_file(path, most_snapshot_bytes))->text.starts_with(header);
+}
+
 }  // namespace
 
+const OutputFormat snapshot_format{"a snapshot", is_snapshot};
+
 Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
-  constexpr size_t most_bytes = size_t{1} << 30;
   if (std::error_code ignored; !fs::exists(path_, ignored)) return;
-  const auto file = decode_source(path_, read_file(path_, most_bytes));
+  const auto file = decode_source(path_, read_file(path_, most_snapshot_bytes));
+  if (file->text.empty()) return;
   Entry* entry = nullptr;
   size_t offset = 0;
   for (const std::string& line : split(file->text, '\n')) {

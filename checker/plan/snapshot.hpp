@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checker/result.hpp"
+#include "core/outputs.hpp"
 
 namespace shardcheck {
 
@@ -50,5 +51,7 @@ class Snapshot {
   std::string path_;
   std::map<std::string, Entry> entries_;
 };
+
+extern const OutputFormat snapshot_format;
 
 }  // namespace shardcheck

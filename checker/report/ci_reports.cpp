@@ -47,7 +47,13 @@ std::string annotation(const Result& result, const Location& location, const std
       property("shardcheck: " + title_of(result)), escaped(words, {{'%', "%25"}, {'\n', "%0A"}}));
 }
 
+bool is_junit_report(const std::string& path) {
+  return start_of_file(path, 256).find(R"(<testsuites name="shardcheck")") != std::string::npos;
+}
+
 }  // namespace
+
+const OutputFormat junit_report_format{"a JUnit report", is_junit_report};
 
 std::string junit_report(const std::vector<Result>& results) {
   std::string cases;

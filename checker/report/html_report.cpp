@@ -104,7 +104,13 @@ Json result_json(const Result& result) {
   return entry;
 }
 
+bool is_html_report(const std::string& path) {
+  return start_of_file(path, 1024).find("<title>shardcheck</title>") != std::string::npos;
+}
+
 }  // namespace
+
+const OutputFormat html_report_format{"an HTML report", is_html_report};
 
 std::string html_report(const std::vector<Result>& results) {
   Json data{{"summary", summary_text(results)}, {"results", Json::array()}};

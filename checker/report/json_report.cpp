@@ -132,7 +132,16 @@ Json result_json(const Result& result) {
   return entry;
 }
 
+// Keys are written in the order of the alphabet. A user may have indented the file since.
+bool is_json_report(const std::string& path) {
+  std::string start = start_of_file(path, 256);
+  std::erase_if(start, [](char letter) { return uint8_t(letter) <= ' '; });
+  return start.starts_with(R"({"results":[{"backend":)");
+}
+
 }  // namespace
+
+const OutputFormat json_report_format{"a JSON report", is_json_report};
 
 std::string json_report(const std::vector<Result>& results) {
   Json report{{"version", report_version},

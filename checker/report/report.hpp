@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "checker/result.hpp"
+#include "core/outputs.hpp"
 
 namespace shardcheck {
 
@@ -29,5 +30,9 @@ std::string json_report(const std::vector<Result>& results);
 std::string junit_report(const std::vector<Result>& results);
 std::string html_report(const std::vector<Result>& results);
 std::string github_annotations(const Result& result);
+
+extern const OutputFormat json_report_format;
+extern const OutputFormat junit_report_format;
+extern const OutputFormat html_report_format;
 
 }  // namespace shardcheck

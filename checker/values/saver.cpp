@@ -4,8 +4,14 @@
 
 namespace shardcheck {
 
+constexpr const char* saved_tensors = "shardcheck tensors";
+
+const OutputFormat saved_tensors_format{"a tensor file", [](const std::string& path) {
+                                          return safetensors_format(path) == saved_tensors;
+                                        }};
+
 Saver::Saver(bool from_mesh)
-    : from_mesh_(from_mesh), contents_{{}, {{"format", "shardcheck tensors"}, {"version", "1"}}} {}
+    : from_mesh_(from_mesh), contents_{{}, {{"format", saved_tensors}, {"version", "1"}}} {}
 
 Tensor* Saver::slot(int step, const Watch& watch) {
   using Role = Watch::Role;

@@ -2,6 +2,7 @@
 
 #include "checker/values/comparer.hpp"
 #include "compiler/compile.hpp"
+#include "core/outputs.hpp"
 #include "core/tensor_file.hpp"
 
 namespace shardcheck {
@@ -26,5 +27,7 @@ class Saver {
   bool from_mesh_;
   TensorFile contents_;
 };
+
+extern const OutputFormat saved_tensors_format;
 
 }  // namespace shardcheck

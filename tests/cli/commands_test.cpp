@@ -122,9 +122,10 @@ BOOST_AUTO_TEST_CASE(a_write_that_fails_is_an_error_and_leaves_the_old_file) {
   const ScratchFolder folder;
   for (const std::string flag :
        {"--json", "--html", "--save", "--junit", "--update-snapshot --snapshot"}) {
-    const std::string old = "shardcheck snapshot, version 1\n";
-    const std::string path = folder.write("kept", old);
+    const std::string path = folder.write("kept", "");
     const std::string command = text(R"("$0" run {} {} "$1")", passing, flag);
+    BOOST_TEST_REQUIRE(run_in_shell(command, path).status == 0);
+    const std::string old = contents(path);
     // ThreadSanitizer writes a file before main starts, unless it has no folder for it.
     const Outcome full = run_in_shell(
         "(ulimit -f 0; TMPDIR=/dev/null " + command + "; echo status $?) 2>&1 | cat", path);
@@ -149,13 +150,6 @@ BOOST_AUTO_TEST_CASE(a_full_disk_under_standard_output_is_an_error) {
   const Outcome outcome = run_in_shell(R"("$0" plan "$1" >/dev/full)", passing);
   BOOST_TEST(outcome.status == 2);
   CHECK_CONTAINS(outcome.err, "cannot write to standard output");
-}
-
-BOOST_AUTO_TEST_CASE(two_outputs_with_one_path_leave_it_alone) {
-  const ScratchFolder folder;
-  const std::string path = folder.write("plans.snap", "old");
-  BOOST_TEST(run_program({"run", passing, "--snapshot", path, "--json", path}).status == 2);
-  BOOST_TEST(contents(path) == "old");
 }
 
 BOOST_AUTO_TEST_CASE(only_does_not_hide_a_mistyped_path) {

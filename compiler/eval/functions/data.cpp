@@ -3,6 +3,7 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/site.hpp"
 #include "core/error.hpp"
+#include "core/outputs.hpp"
 #include "core/tensor_file.hpp"
 
 namespace shardcheck {
@@ -42,8 +43,10 @@ Object randint(const Arguments& a, Site& site) {
 
 Object load(const Arguments& a, Site& site) {
   const std::string& file = a["file"].word("`file`");
-  const TensorFile contents =
-      read_tensor_file(std::filesystem::path(a.call().location.file->path).parent_path() / file);
+  const std::string path =
+      (std::filesystem::path(a.call().location.file->path).parent_path() / file).string();
+  claim_input(path);
+  const TensorFile contents = read_tensor_file(path);
   std::vector<std::string> names;
   for (const auto& [name, tensor] : contents.tensors) names.push_back(name);
   if (!a.has("name") && names.size() != 1) {
