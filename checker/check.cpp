@@ -263,11 +263,20 @@ Result check_document(const Yaml& document, const std::string& path, const Setti
   Result result = blank_result(path, settings);
   if (options.backend) result.backend = options.backend->name();
   try {
-    // An earlier run's record must not pass for this one's.
+    std::optional<Spec> spec;
+    std::optional<SpecCheck> check;
+    std::exception_ptr bad_spec;
+    try {
+      result.mesh = spec.emplace(read_spec(with_settings(document, settings))).mesh;
+      check.emplace(*spec, options, result);
+    } catch (const std::exception&) {
+      bad_spec = std::current_exception();
+    }
+    // An earlier run's record must not pass for this one's, even if the spec is bad. It is cleared
+    // only now, when the files that the spec loads are known.
     if (!options.record_path.empty()) clear_record(options.record_path);
-    const Spec spec = read_spec(with_settings(document, settings));
-    result.mesh = spec.mesh;
-    SpecCheck(spec, options, result).run();
+    if (bad_spec) std::rethrow_exception(bad_spec);
+    check->run();
   } catch (const std::exception&) {
     result = result_of_exception(std::move(result));
   }

@@ -63,13 +63,17 @@ void claim_input(const std::string& path) {
 
 void claim_output(const std::string& path, const OutputFormat& format) {
   if (is_device_or_pipe(path)) return;
-  if (claimed_outputs.has(path)) throw InputError(text("two outputs cannot both go to {}", path));
   require_replaceable(path, format);
   claimed_outputs.add(path);
 }
 
-void require_replaceable(const std::string& path, const OutputFormat& format) {
+void require_unclaimed(const std::string& path) {
   if (claimed_inputs.has(path)) refuse_input(path);
+  if (claimed_outputs.has(path)) throw InputError(text("two outputs cannot both go to {}", path));
+}
+
+void require_replaceable(const std::string& path, const OutputFormat& format) {
+  require_unclaimed(path);
   std::error_code ignored;
   if (!fs::is_regular_file(path, ignored) || fs::is_empty(path, ignored)) return;
   if (!format.recognises(path)) {

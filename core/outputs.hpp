@@ -22,7 +22,10 @@ void claim_input(const std::string& path);
 /// device or a pipe may always be written, and an empty file has nothing to lose.
 void claim_output(const std::string& path, const OutputFormat& format);
 
-/// Throws InputError if `path` is an input, or holds something that is not of `format`.
+/// Throws InputError if `path` has been claimed as an input or an output.
+void require_unclaimed(const std::string& path);
+
+/// The same, and also if it holds something that is not of `format`.
 void require_replaceable(const std::string& path, const OutputFormat& format);
 
 /// The first bytes of a file; empty if it cannot be read.

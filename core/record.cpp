@@ -3,9 +3,13 @@
 #include <algorithm>
 #include <charconv>
 #include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
 
 #include "core/error.hpp"
 #include "core/files.hpp"
+#include "core/outputs.hpp"
+#include "core/tensor_file.hpp"
 #include "core/watch.hpp"
 
 namespace shardcheck {
@@ -20,6 +24,27 @@ std::optional<int> rank_of_file(std::string_view name, std::string_view ending) 
   std::from_chars(name.data() + prefix.size(), name.data() + name.size(), rank);
   if (rank < 0 || name != text("{}{}{}", prefix, rank, ending)) return std::nullopt;
   return rank;
+}
+
+bool holds_recorded_lines(const std::string& path) {
+  std::ifstream file(path);
+  std::string line;
+  std::getline(file, line);
+  const auto header = nlohmann::json::parse(line, nullptr, false);
+  return header.contains("format") && header["format"] == record_format;
+}
+
+// Pieces with no mark of their own are ours if the rank's lines are, and mention a tensor.
+bool holds_recorded_pieces(const std::string& path) {
+  if (safetensors_format(path) == record_format) return true;
+  const std::string lines = fs::path(path).replace_extension(".jsonl").string();
+  if (!holds_recorded_lines(lines)) return false;
+  std::ifstream file(lines);
+  for (std::string line; std::getline(file, line);) {
+    const auto event = nlohmann::json::parse(line, nullptr, false);
+    if (event.contains("event") && event["event"] == "tensor") return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -125,10 +150,16 @@ std::vector<int> ranks_with_files(const std::string& folder, std::string_view en
 void clear_record(const std::string& folder) {
   std::error_code failure;
   fs::create_directories(folder, failure);
-  for (const char* ending : {".jsonl", ".safetensors"}) {
-    for (const int rank : failure ? std::vector<int>{} : ranks_with_files(folder, ending)) {
-      if (!failure) fs::remove(rank_file(folder, rank, ending), failure);
-    }
+  // All are looked at before any is deleted. Pieces go first, as their lines may vouch for them.
+  std::vector<std::string> files;
+  for (const auto& [ending, format] :
+       {std::pair(".safetensors", OutputFormat{"part of a record", holds_recorded_pieces}),
+        {".jsonl", {"part of a record", holds_recorded_lines}}}) {
+    for (const int rank : failure ? std::vector<int>{} : ranks_with_files(folder, ending))
+      require_replaceable(files.emplace_back(rank_file(folder, rank, ending)), format);
+  }
+  for (const std::string& file : files) {
+    if (!failure) fs::remove(file, failure);
   }
   if (failure) throw InputError(text("cannot write a record in {}: {}", folder, failure.message()));
 }

@@ -109,7 +109,8 @@ struct Record {
 /// Throws InputError for a damaged record, and Unavailable if not even a header is left.
 Record read_record(const std::string& folder);
 
-/// Makes the folder, and removes the record that is in it.
+/// Makes the folder, and removes the record that is in it. Throws InputError, and removes
+/// nothing, if a file is named like a record's but is something else.
 void clear_record(const std::string& folder);
 void write_record(const std::string& folder, const Record& record);
 

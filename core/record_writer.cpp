@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/files.hpp"
+#include "core/outputs.hpp"
 #include "core/record.hpp"
 #include "core/tensor_file.hpp"
 #include "core/text.hpp"
@@ -132,7 +133,7 @@ class RankWriter {
   const Record& record_;
   int rank_;
   std::string lines_;
-  TensorFile tensors_;
+  TensorFile tensors_{.tensors = {}, .metadata = {{"format", record_format}}};
   bool in_batch_ = false;
   std::map<std::string, std::vector<int>> named_groups_;
   std::map<size_t, std::vector<size_t>> waits_after_;
@@ -142,6 +143,10 @@ class RankWriter {
 
 void write_record(const std::string& folder, const Record& record) {
   clear_record(folder);
+  for (const int rank : record.ranks_held()) {
+    for (const char* ending : {".jsonl", ".safetensors"})
+      require_unclaimed(rank_file(folder, rank, ending));
+  }
   for (const auto& [rank, own] : record.ranks) RankWriter(record, rank).write(folder);
 }
 

@@ -78,5 +78,23 @@ BOOST_AUTO_TEST_CASE(two_outputs_cannot_share_a_file_under_any_spelling) {
   BOOST_TEST(shardcheck("run spec.yaml --json /dev/null --html /dev/null").status == 0);
 }
 
+BOOST_AUTO_TEST_CASE(a_record_replaces_an_earlier_one_and_nothing_else) {
+  write("wide.yaml", "mesh: [dp: 3]\n" + contents("spec.yaml"));
+  BOOST_TEST_REQUIRE(shardcheck("run wide.yaml --record out").status == 0);
+  BOOST_TEST(shardcheck("run spec.yaml --record out").status == 0);
+  BOOST_TEST(!std::filesystem::exists(path("out/rank-2.safetensors")));
+  for (const std::string name : {"out/rank-5.jsonl", "out/rank-5.safetensors"}) {
+    write(name, R"({"loss": 2.5})");
+    check_refused("run spec.yaml --record out", name, name + " is not part of a record");
+    BOOST_TEST(std::filesystem::exists(path("out/rank-0.safetensors")));
+    std::filesystem::remove(path(name));
+  }
+  write("loads.yaml",
+        "inputs: {x: 'load(\"out/rank-0.safetensors\", name=\"0/y\")'}\nmodel: [y: x + 1]");
+  check_refused("run loads.yaml --record out", "out/rank-0.safetensors", "is an input");
+  CHECK_CONTAINS(shardcheck("run spec.yaml --record new --save new/rank-0.safetensors").err,
+                 "two outputs");
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace shardcheck::testing
