@@ -1,14 +1,23 @@
 """Check a PyTorch or Paddle training step for hangs and wrong gradients.
 
-This package only records what each rank does. The `shardcheck` program does all the matching,
-comparison and diagnosis.
+This package records what each rank does. The `shardcheck` program does the matching, comparison
+and diagnosis.
+
+Each folder imports only those listed before it:
+
+    _core      meshes, names, placements, reports, and running the program
+    _record    follows one rank through its training steps, and writes its record
+    _launch    starts and watches a process for each rank
+    _torch     what `_record` and `_launch` need to know of PyTorch; `_paddle` does the same
+    _api       `capture`, `verify` and `recording`
 """
 
-from shardcheck._checks import capture, verify
-from shardcheck._program import compare, trace
-from shardcheck._recorder import observe
-from shardcheck._recording import recording
-from shardcheck._report import CheckFailed, Finding, Inconclusive, RankError, Report
+from shardcheck._api.capture import capture
+from shardcheck._api.recording import observe, recording
+from shardcheck._api.verify import verify
+from shardcheck._core.errors import CheckFailed, Inconclusive, RankError, ShardcheckError
+from shardcheck._core.program import compare, trace
+from shardcheck._core.report import Finding, Report
 
 __all__ = [
     "CheckFailed",
@@ -16,6 +25,7 @@ __all__ = [
     "Inconclusive",
     "RankError",
     "Report",
+    "ShardcheckError",
     "capture",
     "compare",
     "observe",

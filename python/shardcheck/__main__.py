@@ -9,17 +9,19 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from shardcheck._checks import capture_report
-from shardcheck._mesh import Mesh
-from shardcheck._program import program
-from shardcheck._recorder import Options
-from shardcheck._report import Inconclusive
+from shardcheck._api.capture import capture_report
+from shardcheck._core.errors import Inconclusive
+from shardcheck._core.mesh import Mesh
+from shardcheck._core.program import find_program
+from shardcheck._record.options import RecordOptions
 
 _EXIT_STATUS = {"pass": 0, "fail": 1, "error": 2, "inconclusive": 3}
 
 
 @dataclass
 class _Script:
+    """A script as a function, which runs it as `python PATH ARGUMENTS` would."""
+
     path: str
     arguments: list[str]
 
@@ -36,13 +38,13 @@ class _Script:
         return self.path
 
 
-def _ranks(written: str) -> list[int]:
-    spans = [[int(end) for end in span.split("-", 1)] for span in written.split(",")]
+def _ranks(text: str) -> list[int]:
+    spans = [[int(end) for end in span.split("-", 1)] for span in text.split(",")]
     return [rank for span in spans for rank in range(span[0], span[-1] + 1)]
 
 
-def _setting(written: str) -> tuple[str, str]:
-    key, value = written.split("=", 1)
+def _setting(text: str) -> tuple[str, str]:
+    key, value = text.split("=", 1)
     return key, value
 
 
@@ -76,12 +78,13 @@ def _capture(arguments: list[str]) -> int:
         report = capture_report(
             _Script(given.script, given.arguments),
             Mesh(given.world),
-            Options(values=False, steps=given.steps or None, ends_script=True),
+            RecordOptions(values=False, steps=given.steps or None, ends_script=True),
             ranks=given.ranks,
             against=given.against,
             settings=dict(given.set or []),
             out=given.out,
             timeout=given.timeout,
+            inputs=[Path(given.script)],
         )
     except Inconclusive as reason:
         print(f"INCONCLUSIVE  {given.script}\n  {reason}")
@@ -98,7 +101,7 @@ def main() -> int:
     if sys.argv[1:] in (["-h"], ["--help"]):
         print("For PyTorch scripts, see also: shardcheck capture --help\n", flush=True)
     try:
-        os.execv(program(), ["shardcheck", *sys.argv[1:]])
+        os.execv(find_program(), ["shardcheck", *sys.argv[1:]])
     except OSError as error:
         return _refuse(error)
 

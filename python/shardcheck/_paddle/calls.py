@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import paddle
 from paddle.base import core
 from paddle.distributed.communication.group import _GroupManager
 
-from shardcheck._journal import Group, Journal, Line
-from shardcheck._paddle.patching import wrapped
-from shardcheck._sites import frames, user_site
+from shardcheck._paddle.patching import wrap_method
+from shardcheck._record.sites import frames, user_site
+from shardcheck._record.writer import Fields, Group, RankWriter
 
 # Each method's kind of call, and what its arguments are. Most have a twin `NAME_on_calc_stream`.
 _METHODS = {
@@ -42,7 +42,7 @@ def type_name(tensor: Any) -> str:
 
 
 class _Task:
-    """Tells of its `wait`."""
+    """The handle of a non-blocking call, which reports its `wait`."""
 
     def __init__(self, inner: Any, on_wait: Callable[[], None]) -> None:
         self._inner = inner
@@ -73,8 +73,8 @@ def _parts(argument: Any, splits: Sequence[int] | None) -> list[int] | None:
     return [split * math.prod(argument.shape[1:]) for split in splits or ()] or None
 
 
-def _fields(kind: str, named: dict[str, Any], group: Group) -> Line:
-    fields: Line = {"op": kind} | user_site(paddle)
+def _fields(kind: str, named: dict[str, Any], group: Group) -> Fields:
+    fields: Fields = {"op": kind} | user_site(paddle)
     if kind == "barrier":
         return fields
     counted = _tensors(named["outputs" if kind == "scatter" else "inputs"])
@@ -93,22 +93,21 @@ def _fields(kind: str, named: dict[str, Any], group: Group) -> Line:
     return fields
 
 
-def _record(journal: Journal, method: str, original: Any, own: Any, *args: Any, **more: Any) -> Any:
+def _record(
+    writer: RankWriter, method: str, original: Any, own: Any, *args: Any, **more: Any
+) -> Any:
     kind, arguments = _METHODS[method]
     named = dict(zip(arguments.split(), args, strict=False)) | more
     group = _group_of(own)
     blocks = bool(named.get("sync_op", True))
     batch = next((frame for frame in frames() if frame.f_code.co_name == "batch_isend_irecv"), None)
-    number = journal.call(group, _fields(kind, named, group), blocks=blocks, batch=batch)
+    number = writer.call(group, _fields(kind, named, group), blocks=blocks, batch=batch)
     task = original(own, *args, **more)
-    return task if blocks or task is None else _Task(task, lambda: journal.wait(number))
+    return task if blocks or task is None else _Task(task, lambda: writer.wait(number))
 
 
-@contextlib.contextmanager
-def recording_calls(journal: Journal) -> Iterator[None]:
-    with contextlib.ExitStack() as patches:
-        for method in _METHODS:
-            around = functools.partial(_record, journal, method)
-            for name in {method, f"{method}_on_calc_stream"} & vars(core.ProcessGroup).keys():
-                patches.enter_context(wrapped(core.ProcessGroup, name, around))
-        yield
+def record_calls(writer: RankWriter, patches: ExitStack) -> None:
+    for method in _METHODS:
+        around = functools.partial(_record, writer, method)
+        for name in {method, f"{method}_on_calc_stream"} & vars(core.ProcessGroup).keys():
+            wrap_method(patches, core.ProcessGroup, name, around)

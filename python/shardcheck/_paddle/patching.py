@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
+from unittest import mock
 
 
-@contextlib.contextmanager
-def wrapped(owner: type, name: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Have `owner.name(self, ...)` call `around(original, self, ...)`."""
-    stored, original = vars(owner)[name], getattr(owner, name)
+def wrap_method(patches: ExitStack, owner: type, name: str, around: Callable[..., Any]) -> None:
+    """Until `patches` closes, `owner.name(self, ...)` calls `around(original, self, ...)`."""
+    original = getattr(owner, name)
 
     def method(*args: Any, **kwargs: Any) -> Any:
         return around(original, *args, **kwargs)
 
-    setattr(owner, name, method)
-    try:
-        yield
-    finally:
-        setattr(owner, name, stored)
+    patches.enter_context(mock.patch.object(owner, name, method))

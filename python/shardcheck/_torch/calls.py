@@ -14,11 +14,11 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from shardcheck._journal import Group, Line
-from shardcheck._recorder import Recorder
-from shardcheck._report import Inconclusive
-from shardcheck._sites import frames, user_site
-from shardcheck._torch import stand_ins
+from shardcheck._core.errors import Inconclusive
+from shardcheck._record.adapter import Listener
+from shardcheck._record.sites import frames, user_site
+from shardcheck._record.writer import Fields, Group
+from shardcheck._torch import fake_results
 
 # The ops of the `c10d` namespace. Those with two tensor arguments take the output first.
 _KINDS = {
@@ -59,18 +59,18 @@ def _narrows(tensor: torch.Tensor, dtype: Any) -> bool:
 
 
 class _Work(dist.Work):
-    """Tells of its `wait`, which alone sets `send` apart from `isend`."""
+    """A handle that reports its `wait`. Beneath the API, only that tells `send` from `isend`."""
 
     def __init__(self, inner: dist.Work | None, tensors: object, on_wait: Callable[[], None]):
         super().__init__()
         self._inner = inner
         self._tensors = tensors
         self._on_wait = on_wait
-        self.is_claimed = False
+        self.is_waited_for = False
 
     def wait(self, *args: Any, **kwargs: Any) -> bool:
-        if not self.is_claimed:
-            self.is_claimed = True
+        if not self.is_waited_for:
+            self.is_waited_for = True
             self._on_wait()
         return self._inner.wait(*args, **kwargs) if self._inner else True
 
@@ -99,12 +99,12 @@ def _counts(tensors: Sequence[torch.Tensor], splits: Sequence[int] | None) -> li
 
 def _sizes(
     op: str, named: Mapping[str, Any], outputs: Sequence[Any], inputs: Sequence[Any], members: int
-) -> Line:
+) -> Fields:
     kind = _KINDS[op]
     count = sum(
         tensor.numel() for tensor in (outputs if kind in ("all_gather", "scatter") else inputs)
     )
-    fields: Line = {"count": count * (members if kind in ("gather", "scatter") else 1)}
+    fields: Fields = {"count": count * (members if kind in ("gather", "scatter") else 1)}
     if op in ("allgather_", "alltoall_", "alltoall_base_"):
         fields["recv_counts"] = _counts(outputs, named.get("output_split_sizes"))
     if op in ("reduce_scatter_", "alltoall_", "alltoall_base_"):
@@ -115,13 +115,13 @@ def _sizes(
 
 
 class CallMode(TorchDispatchMode):
-    """Writes each call to the journal. If `is_fake`, it also stands in for the other ranks."""
+    """Writes each call to the record. If `is_fake`, it also stands in for the other ranks."""
 
     supports_higher_order_operators = True
 
-    def __init__(self, recorder: Recorder, *, is_fake: bool) -> None:
+    def __init__(self, listener: Listener, *, is_fake: bool) -> None:
         super().__init__()
-        self._recorder = recorder
+        self._listener = listener
         self._is_fake = is_fake
         self._groups: dict[str, Group] = {}
         # C++ may hold the only reference to a work, which would not keep its Python half alive.
@@ -141,7 +141,7 @@ class CallMode(TorchDispatchMode):
                 with self:
                     return func._op_dk(_FUNCTIONAL_KERNEL, *args, **kwargs)
         elif func is torch.ops.aten._to_copy.default and _narrows(args[0], kwargs.get("dtype")):
-            self._recorder.note_precision(type_name(kwargs["dtype"]))
+            self._listener.on_narrowing_cast(type_name(kwargs["dtype"]))
         return func(*args, **kwargs)
 
     def _group(self, boxed: Any) -> Group:
@@ -171,17 +171,17 @@ class CallMode(TorchDispatchMode):
             if key in named:
                 fields[role] = group.ranks[named[key]]
         callers = _callers_in_torch()
-        journal = self._recorder.journal
-        if op == "recv_any_source_" and journal.takes_calls:
+        writer = self._listener.writer
+        if op == "recv_any_source_" and writer.records_calls:
             raise Inconclusive("a recv with no `src` cannot be matched: name the sender")
         if self._is_fake:
-            stand_ins.answer(fields, outputs, inputs, group.ranks, journal.rank, callers)
-        if kind in ("send", "recv") and not self._recorder.options.values:
-            self._recorder.begin_step()  # A later stage of a pipeline begins by receiving.
+            fake_results.fill_outputs(fields, outputs, inputs, group.ranks, writer.rank, callers)
+        if kind in ("send", "recv"):
+            self._listener.before_transfer()
 
         blocks = not named.get("async_op", op != "monitored_barrier_")
         batch = callers.get("batch_isend_irecv")
-        number = journal.call(group, fields, blocks=blocks, batch=batch)
+        number = writer.call(group, fields, blocks=blocks, batch=batch)
         returns = len(func._schema.returns)
         inner = None
         if not self._is_fake:
@@ -190,13 +190,13 @@ class CallMode(TorchDispatchMode):
             if blocks or not number or (batch and outputs[0].is_cuda):
                 return result
             inner = dist.Work.unbox(result[1] if returns == 2 else result)
-        work = _Work(inner, args[0], lambda: journal.wait(0 if blocks else number))
+        work = _Work(inner, args[0], lambda: writer.wait(0 if blocks else number))
         self._keep(work)
         return (None, work.boxed(), (args[0], work.boxed()))[returns]
 
     def _keep(self, work: _Work) -> None:
         most_works = 4096  # Far more than a job has under way.
-        self._works = [own for own in self._works[-most_works:] if not own.is_claimed]
+        self._works = [own for own in self._works[-most_works:] if not own.is_waited_for]
         self._works.append(work)
 
 

@@ -1,4 +1,4 @@
-"""The program's verdict, and the exceptions that carry one."""
+"""The program's verdict on a check."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from shardcheck._core.errors import CheckFailed, Inconclusive
 
 Status = Literal["pass", "fail", "error", "inconclusive"]
 
@@ -57,19 +59,3 @@ class Report:
         if self.status == "error":
             raise ValueError(self.text)
         return self
-
-
-class CheckFailed(AssertionError):
-    """A check has found a fault. The message is the report."""
-
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
-        self.report = report
-
-
-class Inconclusive(RuntimeError):
-    """Nothing wrong was found, but the check could not be made."""
-
-
-class RankError(RuntimeError):
-    """The code under test raised an exception, or its process died."""

@@ -9,14 +9,14 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
-from shardcheck._report import Finding, Report
+from shardcheck._core.report import Finding, Report
 
 PathLike = str | os.PathLike[str]
 
 
-def program() -> Path:
+def find_program() -> Path:
     """The program that $SHARDCHECK_PROGRAM names, else the wheel's, else a checkout's build."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     named = os.environ.get("SHARDCHECK_PROGRAM")
     places = [package / "bin" / "shardcheck", package.parents[1] / "build" / "shardcheck"]
     for place in [Path(named)] if named else places:
@@ -29,7 +29,7 @@ def program() -> Path:
 
 
 def _run(*arguments: PathLike) -> Report:
-    command = [program(), arguments[0], "--json", "-", *arguments[1:]]
+    command = [find_program(), arguments[0], "--json", "-", *arguments[1:]]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if not done.stdout:
         raise RuntimeError(f"shardcheck ended with status {done.returncode}: {done.stderr}")

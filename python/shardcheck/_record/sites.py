@@ -7,10 +7,10 @@ import sys
 from collections.abc import Iterator
 from types import FrameType, ModuleType
 
-from shardcheck._journal import Line
+from shardcheck._record.writer import Fields
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_OWN_PACKAGE = os.path.dirname(__file__) + os.sep
+_OWN_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def frames() -> Iterator[FrameType]:
@@ -21,7 +21,7 @@ def frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def user_site(framework: ModuleType) -> Line:
+def user_site(framework: ModuleType) -> Fields:
     """The `file` and `line` of the innermost frame outside Python, the framework and us."""
     libraries = (_OWN_PACKAGE, framework.__path__[0] + os.sep, "<")
     for frame in frames():

@@ -6,45 +6,29 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from shardcheck._mesh import Mesh
+from shardcheck._core.mesh import Mesh
+from shardcheck._core.placement import Placement, check_placement
 
-Placement = Mapping[str, str]
 Place = Mapping[str, Placement]
 Rename = Mapping[str, str] | Callable[[str], str]
-
-_PLACEMENT = re.compile(
-    r"replicate|partial(\((sum|avg|max|min)\))?|(shard|zigzag)\(-?\d+\)|strided\(-?\d+, *\d+\)"
-)
 
 
 def matches(pattern: str, name: str) -> bool:
     """As in a spec, `*` matches within one dotted part of a name, and `**` across parts."""
+    # No wildcard passes a bracket, so `**.bias` and `**` match params and not `grad(...)`.
     wildcards = {"*": r"[^.(]*", "**": r"[^(]*"}
     parts = re.split(r"(\*\*?)", pattern)
     return bool(re.fullmatch("".join(wildcards.get(p) or re.escape(p) for p in parts), name))
 
 
-def check_placement(placement: Placement, mesh: Mesh, owner: str) -> None:
-    if not isinstance(placement, Mapping):
-        raise TypeError(f'the placement of {owner} must be a map such as {{"tp": "shard(0)"}}')
-    for axis, written in placement.items():
-        if axis not in mesh.sizes:
-            raise ValueError(f"{owner} is placed on `{axis}`, but the axes are {list(mesh.sizes)}")
-        if not isinstance(written, str) or not _PLACEMENT.fullmatch(written):
-            raise ValueError(
-                f"{owner} is placed as {written!r}: write replicate, shard(DIM), partial(OP), "
-                "strided(DIM, BLOCKS) or zigzag(DIM)"
-            )
-
-
-@dataclass
+@dataclass(kw_only=True)
 class Naming:
     """`place` and `skip` go by the names that `rename` gives. A gradient follows its param."""
 
     place: Place = field(default_factory=dict)
     skip: Sequence[str] = ()
     rename: Rename = field(default_factory=dict)
-    used_patterns: set[str] = field(default_factory=set)
+    used_patterns: set[str] = field(default_factory=set)  # So that a misspelt one is found.
 
     def check(self, mesh: Mesh) -> None:
         if isinstance(self.skip, str):

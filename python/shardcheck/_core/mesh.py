@@ -10,6 +10,8 @@ MeshShape = int | Mapping[str, int]
 
 
 class Mesh:
+    """On {"dp": 2, "tp": 2}, ranks 0 and 1 are a tp group, and ranks 0 and 2 a dp group."""
+
     def __init__(self, shape: MeshShape) -> None:
         self.sizes = dict(shape) if isinstance(shape, Mapping) else {"world": shape}
         if not self.sizes or not all(type(n) is int and n > 0 for n in self.sizes.values()):
@@ -18,7 +20,8 @@ class Mesh:
             )
         self.rank_count = math.prod(self.sizes.values())
 
-    def of_ones(self) -> Mesh:
+    def of_one_rank(self) -> Mesh:
+        """The same axes, each of size 1."""
         return Mesh(dict.fromkeys(self.sizes, 1))
 
     def _stride(self, axis: str) -> int:

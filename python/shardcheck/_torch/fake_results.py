@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 
 import torch
 
-from shardcheck._journal import Line
-from shardcheck._report import Inconclusive
+from shardcheck._core.errors import Inconclusive
+from shardcheck._record.writer import Fields
 
 _PIPELINE_HINT = (
     "a PipelineStage asks its neighbours for their shapes, and under capture no answer is real: "
@@ -16,7 +16,7 @@ _PIPELINE_HINT = (
 
 
 def _refuse_what_needs_real_values(
-    fields: Line, inputs: Sequence[torch.Tensor], rank: int, callers: Collection[str]
+    fields: Fields, inputs: Sequence[torch.Tensor], rank: int, callers: Collection[str]
 ) -> None:
     # A stage that lacks its shapes votes 0 in the warm-up; older versions just send objects.
     votes = "_warmup_forward_vote" in callers or "_warmup_backward_result" in callers
@@ -41,8 +41,8 @@ def _fill(output: torch.Tensor, source: torch.Tensor) -> None:
         output.copy_(source.reshape(-1).repeat(repeats)[: output.numel()].view(output.shape))
 
 
-def answer(
-    fields: Line,
+def fill_outputs(
+    fields: Fields,
     outputs: Sequence[torch.Tensor],
     inputs: Sequence[torch.Tensor],
     members: Sequence[int],

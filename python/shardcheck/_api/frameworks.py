@@ -1,0 +1,30 @@
+"""The frameworks that can be recorded."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from shardcheck._launch.job import Framework
+
+FrameworkName = Literal["torch", "paddle"]
+
+TORCH = Framework(
+    name="torch",
+    rank_module="shardcheck._torch.rank",
+    start_method="forkserver",
+    preloaded=(
+        "torch._dynamo",
+        "torch.distributed.fsdp",
+        "torch.distributed.tensor.parallel",
+        "shardcheck._torch.rank",
+    ),
+)
+# Paddle starts threads as it is imported, so it cannot be forked.
+PADDLE = Framework(name="paddle", rank_module="shardcheck._paddle.rank", start_method="spawn")
+
+
+def framework_named(name: str) -> Framework:
+    for framework in (TORCH, PADDLE):
+        if framework.name == name:
+            return framework
+    raise ValueError(f'`framework` is "torch" or "paddle", not {name!r}')

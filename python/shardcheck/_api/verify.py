@@ -1,0 +1,124 @@
+"""Checking values: real ranks, held against the same training on one rank."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from shardcheck._api import verdict
+from shardcheck._api.frameworks import TORCH, FrameworkName, framework_named
+from shardcheck._api.preparation import Train, name_of, require_installed, scratch_folder
+from shardcheck._core.errors import Inconclusive
+from shardcheck._core.mesh import Mesh, MeshShape
+from shardcheck._core.naming import Naming, Place, Rename
+from shardcheck._core.program import PathLike, compare
+from shardcheck._core.report import Report
+from shardcheck._launch import loopback
+from shardcheck._launch.job import Framework, Job, Outcome
+from shardcheck._launch.pickling import pickled
+from shardcheck._launch.processes import run_ranks
+from shardcheck._record.files import clear_records
+from shardcheck._record.options import RecordOptions
+from shardcheck._record.tensors import FLOAT_TYPES
+
+
+def verify(
+    train: Train,
+    mesh: MeshShape,
+    *,
+    reference: Train | None = None,
+    place: Place | None = None,
+    rename: Rename | None = None,
+    skip: Sequence[str] = (),
+    copy_weights: bool = False,
+    dtype: str = "float64",
+    atol: float | None = None,
+    rtol: float | None = None,
+    seed: int = 0,
+    framework: FrameworkName = "torch",
+    backend: str | None = None,
+    out: PathLike | None = None,
+    timeout: float = 120,
+) -> Report:
+    """Run `train` on one rank and on `mesh`, and compare outputs, gradients and updated params.
+
+    `train` builds a model and steps it, and is given the mesh if it needs an argument. Every
+    process starts from `seed`, with `dtype` as the default type. `reference` runs on the one rank
+    instead. `place`, `rename` and `skip` describe the mesh's tensors by name. With
+    `copy_weights`, its params start as pieces of the reference's. `out` keeps both records.
+
+    Raises CheckFailed, Inconclusive or RankError unless the check passes.
+    """
+    __tracebackhide__ = True
+    layout = Mesh(mesh)
+    naming = Naming(place=place or {}, skip=skip, rename=rename or {})
+    naming.check(layout)
+    if dtype not in FLOAT_TYPES:
+        raise ValueError(f"`dtype` is one of {', '.join(FLOAT_TYPES)}, not {dtype!r}")
+    if backend not in (None, "gloo", "nccl") or (backend == "nccl" and framework != "torch"):
+        raise ValueError(f'`backend` is "gloo", or for torch "nccl", not {backend!r}')
+    library = framework_named(framework)
+    require_installed(library)
+    with scratch_folder() as scratch:
+        records = Path(out).absolute() if out else scratch
+
+        def make_job(name: str, shape: Mesh, function: Train, options: RecordOptions) -> Job:
+            return Job(
+                framework=library,
+                mesh=shape,
+                backend=backend or _default_backend(library, layout),
+                pickled_task=pickled((function, options)),
+                record=records / name,
+                scratch=Path(tempfile.mkdtemp(prefix=name, dir=scratch)),
+                timeout=timeout,
+                dtype=dtype,
+                seed=seed,
+                port=loopback.free_port(),
+            )
+
+        clear_records([records / "reference", records / "mesh"])
+        options = RecordOptions(naming=Naming(skip=skip))
+        reference_job = make_job("reference", layout.of_one_rank(), reference or train, options)
+        reference_outcomes = run_ranks(reference_job, [0])
+        verdict.require_ends(reference_job, [0], reference_outcomes, "in the reference")
+
+        weights_from = reference_job.record if copy_weights else None
+        options = RecordOptions(naming=naming, weights_from=weights_from)
+        job = make_job("mesh", layout, train, options)
+        ranks = range(layout.rank_count)
+        outcomes = run_ranks(job, ranks, lambda: verdict.fault_in_calls(job, {}) is not None)
+        report = verdict.fault_in_calls(job, outcomes)
+        if not report:
+            verdict.require_ends(job, ranks, outcomes, "on the mesh")
+            _require_patterns_used(naming.place, outcomes)
+            report = compare(reference_job.record, job.record, atol=atol, rtol=rtol)
+    labels: dict[object, str] = {reference_job.record: "the reference", job.record: name_of(train)}
+    report = verdict.reworded(report, labels | verdict.VERIFY_WORDS)
+    verdict.require_no_omission(report, outcomes, "on the mesh")
+    verdict.require_no_omission(report, reference_outcomes, "in the reference")
+    if report.status == "pass" and not report.compared:
+        raise Inconclusive("no tensor was recorded: call a module, or `shardcheck.observe`")
+    notes = _notes_on_casts([*reference_outcomes.values(), *outcomes.values()], dtype)
+    return report.with_notes(notes).require_pass()
+
+
+def _default_backend(framework: Framework, mesh: Mesh) -> str:
+    if framework is not TORCH:
+        return "gloo"
+    import torch
+
+    return "nccl" if torch.cuda.device_count() >= mesh.rank_count else "gloo"
+
+
+def _require_patterns_used(place: Place, outcomes: Mapping[int, Outcome]) -> None:
+    used = set().union(*(outcome.used_patterns for outcome in outcomes.values()))
+    if unused := [pattern for pattern in place if pattern not in used]:
+        raise ValueError(f"no tensor matches `{unused[0]}` in `place`")
+
+
+def _notes_on_casts(outcomes: Iterable[Outcome], dtype: str) -> list[str]:
+    narrower = sorted({outcome.precision for outcome in outcomes} - {"float64", dtype})
+    if not narrower:
+        return []
+    return [f"the code casts to {' and '.join(narrower)}, which widens the bounds"]

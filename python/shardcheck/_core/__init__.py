@@ -1,0 +1,1 @@
+"""Meshes, names, placements, reports and the program. It imports no other folder."""

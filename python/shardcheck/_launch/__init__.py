@@ -1,0 +1,1 @@
+"""Running a job as a process for each rank, in any framework."""

@@ -1,0 +1,1 @@
+"""Writing one rank's record, in any framework. It imports only `_core`."""

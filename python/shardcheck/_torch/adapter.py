@@ -1,0 +1,152 @@
+"""Reading PyTorch's modules, optimizers and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
+from torch.distributed.tensor.placement_types import _StridedShard
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+
+from shardcheck._core.mesh import Mesh
+from shardcheck._core.placement import Array
+from shardcheck._record.adapter import Listener, Module, Piece, Tensor
+from shardcheck._record.sites import user_site
+from shardcheck._record.writer import Fields
+from shardcheck._torch.calls import CallMode, type_name
+
+
+def _is_recomputing() -> bool:
+    """A forward pass during the backward pass is activation checkpointing's."""
+    return bool(torch._C._current_graph_task_id() != -1)
+
+
+def _local(tensor: torch.Tensor) -> torch.Tensor:
+    if isinstance(tensor, DTensor):
+        tensor = tensor._local_tensor
+    return tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
+
+
+def _placement_text(placement: Any, later: tuple[Any, ...]) -> str | None:
+    if isinstance(placement, _StridedShard):
+        # FSDP2 uses it for a plain shard of a dim that a later axis has cut first.
+        if any(other.is_shard(placement.dim) for other in later):
+            return f"shard({placement.dim})"
+        return f"strided({placement.dim}, {placement.split_factor})"
+    if isinstance(placement, Shard):
+        return f"shard({placement.dim})"
+    if isinstance(placement, Replicate):
+        return "replicate"
+    # Partial's subclasses, for embeddings and norms, are not plain reductions of their pieces.
+    if type(placement) is Partial and placement.reduce_op in ("sum", "avg", "max", "min"):
+        return f"partial({placement.reduce_op})"
+    return None
+
+
+def _unwrapped(model: Module) -> Module:
+    while isinstance(model, DistributedDataParallel) or hasattr(model, "_orig_mod"):
+        model = model.module if isinstance(model, DistributedDataParallel) else model._orig_mod
+    return model
+
+
+class TorchAdapter:
+    """The `Adapter` for PyTorch. If `is_fake`, it also makes up what calls receive."""
+
+    def __init__(self, mesh: Mesh, *, is_fake: bool) -> None:
+        self._mesh = mesh
+        self._is_fake = is_fake
+
+    def install_hooks(self, listener: Listener, patches: ExitStack) -> None:
+        def before_forward(module: Module, _: object) -> None:
+            if not _is_recomputing():
+                listener.before_forward(module)
+
+        def after_forward(module: Module, _: object, output: object) -> None:
+            if not _is_recomputing():
+                listener.after_forward(module, output)
+
+        def before_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
+            groups = optimizer.param_groups
+            listener.before_update(optimizer, (one for group in groups for one in group["params"]))
+
+        def after_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
+            listener.after_update(optimizer)
+
+        patches.enter_context(torch.compiler.set_stance("force_eager"))
+        # Hooks on all modules run before a module's own, so they see params still sharded, and
+        # outputs while they are still DTensors.
+        patches.enter_context(register_module_forward_pre_hook(before_forward))
+        patches.enter_context(register_module_forward_hook(after_forward, always_call=True))
+        patches.enter_context(register_optimizer_step_pre_hook(before_update))
+        patches.enter_context(register_optimizer_step_post_hook(after_update))
+        patches.enter_context(CallMode(listener, is_fake=self._is_fake))
+
+    def user_site(self) -> Fields:
+        return user_site(torch)
+
+    def named_modules(self, model: Module) -> Mapping[str, Module]:
+        return dict(_unwrapped(model).named_modules())
+
+    def named_params(self, model: Module) -> Mapping[str, Tensor]:
+        return dict(_unwrapped(model).named_parameters(remove_duplicate=False))
+
+    def is_tensor(self, value: object) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def is_trainable(self, param: Tensor) -> bool:
+        return bool(param.requires_grad)
+
+    def is_lazy(self, param: Tensor) -> bool:
+        return torch.nn.parameter.is_lazy(param)
+
+    def gradient(self, tensor: Tensor) -> Tensor | None:
+        # Megatron adds gradients up in `main_grad`, and clears `grad`.
+        return getattr(tensor, "main_grad", None) if tensor.grad is None else tensor.grad
+
+    def zeros_like(self, tensor: Tensor) -> Tensor:
+        return torch.zeros_like(tensor)
+
+    def overwrite(self, tensor: Tensor, values: Array) -> None:
+        with torch.no_grad():
+            _local(tensor).copy_(torch.from_numpy(values))
+
+    def piece(self, tensor: Tensor) -> Piece | None:
+        local = _local(tensor).detach()
+        if local.is_meta:
+            return None
+        if local.layout != torch.strided:
+            local = local.to_dense()
+        if local.is_complex():
+            local = torch.view_as_real(local.resolve_conj())
+        if local.is_floating_point():
+            wide = torch.float64 if local.dtype == torch.float64 else torch.float32
+        else:
+            wide = torch.int64
+        piece = Piece(local.to("cpu", wide).numpy().copy(), type_name(local.dtype))
+        return self._placed(piece, tensor) if isinstance(tensor, DTensor) else piece
+
+    def _placed(self, piece: Piece, tensor: DTensor) -> Piece | None:
+        mesh, placements = tensor.device_mesh, tensor.placements
+        coordinate = mesh.get_coordinate()
+        if coordinate is None:
+            return None
+        cut_last: list[str] = []
+        for dim, placement in enumerate(placements):
+            line: list[int | slice] = [*coordinate[:dim], slice(None), *coordinate[dim + 1 :]]
+            axes = self._mesh.axes_of(mesh.mesh[tuple(line)].tolist())
+            text = _placement_text(placement, placements[dim + 1 :])
+            if axes is None or text is None:
+                return None
+            piece.placement |= dict.fromkeys(axes, text)
+            (cut_last if isinstance(placement, _StridedShard) else piece.cut_order).extend(axes)
+        piece.cut_order += cut_last
+        return piece
