@@ -3,12 +3,24 @@ import os
 import pytest
 
 import shardcheck
+from shardcheck._core.program import find_program
 
 
 def pytest_configure(config):
     """Jobs that the tests start find the package and the examples as the tests do."""
     folders = [str(folder) for folder in config.getini("pythonpath")]
     os.environ["PYTHONPATH"] = os.pathsep.join(folders)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _require_program():
+    """A program that is named but missing is a mistake, and no reason to skip."""
+    try:
+        find_program()
+    except FileNotFoundError as error:
+        if os.environ.get("SHARDCHECK_PROGRAM"):
+            raise
+        pytest.skip(str(error))
 
 
 @pytest.fixture

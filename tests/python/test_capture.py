@@ -4,14 +4,17 @@ import sys
 from functools import partial
 from pathlib import Path
 
-import pipeline
 import pytest
+
+import shardcheck
+
+pytest.importorskip("torch")
+
+import pipeline
 import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed import _functional_collectives as functional
-
-import shardcheck
 
 GPU_SCRIPT = Path(pipeline.__file__).with_name("gpu_script.py")
 

@@ -1,17 +1,21 @@
+import importlib.util
 import linecache
 from functools import partial
+
+import pytest
+
+import shardcheck
+
+pytest.importorskip("torch")
 
 import call_bugs
 import ddp
 import fsdp2
 import megatron
 import pipeline
-import pytest
 import ring
 import tensor_parallel
 import value_bugs
-
-import shardcheck
 
 PIPELINE = {"reference": pipeline.reference, "rename": pipeline.name_in_whole_model}
 
@@ -40,9 +44,15 @@ def test_a_batched_ring_passes_capture():
 
 
 def test_hugging_faces_llama_passes_unchanged():
-    import llama
+    if not importlib.util.find_spec("transformers"):
+        pytest.skip("transformers is not installed")
 
-    compared = shardcheck.verify(llama.train, llama.MESH).compared
+    def train(mesh):
+        import llama  # It takes seconds, which only the ranks need to spend.
+
+        llama.train(mesh)
+
+    compared = shardcheck.verify(train, {"tp": 2}).compared
     assert {"loss", "lm_head", "grad(model.layers.0.self_attn.k_proj.weight)"} <= set(compared)
 
 

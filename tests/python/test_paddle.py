@@ -1,54 +1,61 @@
+import importlib.util
 import json
 import subprocess
 import sys
 
 import pytest
 
-CHECKS = """
-import dataclasses, functools, json
-import paddle.distributed as dist
-import paddle_ranks, shardcheck
+# Paddle takes seconds to import, so only the ranks import it.
+CHECK = """
+import dataclasses, json, sys
+import shardcheck
 
-def outcome(train, mesh):
-    try:
-        return sorted(shardcheck.verify(train, mesh, framework="paddle").compared)
-    except shardcheck.CheckFailed as failure:
-        return dataclasses.asdict(failure.report.findings[0])
-
-def skips_a_call():
-    if dist.get_rank() == 0:
+def train(mesh, name=sys.argv[1], options=json.loads(sys.argv[3])):
+    import paddle.distributed as dist, paddle_ranks
+    if name != "skips_a_call":
+        getattr(paddle_ranks, name)(mesh, **options)
+    elif dist.get_rank() == 0:
         dist.barrier()
 
-print(json.dumps([
-    outcome(paddle_ranks.tensor_parallel, {"tp": 2}),
-    outcome(paddle_ranks.data_parallel, {"dp": 2}),
-    outcome(functools.partial(paddle_ranks.data_parallel, averages=False), {"dp": 2}),
-    outcome(skips_a_call, 2),
-]))
+try:
+    print(json.dumps(shardcheck.verify(train, {sys.argv[2]: 2}, framework="paddle").compared))
+except shardcheck.CheckFailed as failure:
+    print(json.dumps(dataclasses.asdict(failure.report.findings[0])))
 """
 
 # Paddle's store listens on every interface, so its ranks get a network with only a loopback one.
 ON_LOOPBACK = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
 
 
-@pytest.fixture(scope="module")
-def outcomes():
-    command = [*ON_LOOPBACK, sys.executable, "-c", CHECKS]
+@pytest.fixture(scope="module", autouse=True)
+def _require_paddle_and_a_private_network():
+    if not importlib.util.find_spec("paddle"):
+        pytest.skip("Paddle is not installed")
+    try:
+        subprocess.run([*ON_LOOPBACK, "true"], capture_output=True, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        pytest.skip("`unshare` and `ip` cannot make a network namespace here")
+
+
+def verify(name, axis, **options):
+    """The tensors compared if the check passes, and else its first finding."""
+    command = [*ON_LOOPBACK, sys.executable, "-c", CHECK, name, axis, json.dumps(options)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=400, check=False)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def test_right_programs_pass(outcomes):
-    for compared in outcomes[:2]:
-        assert {"1", "grad(0.weight)", "2.bias"} <= set(compared)
+@pytest.mark.parametrize(("name", "axis"), [("tensor_parallel", "tp"), ("data_parallel", "dp")])
+def test_a_right_program_passes(name, axis):
+    assert {"1", "grad(0.weight)", "2.bias"} <= set(verify(name, axis))
 
 
-def test_gradients_that_are_not_averaged_are_named(outcomes):
-    finding = outcomes[2]
+def test_gradients_that_are_not_averaged_are_named():
+    finding = verify("data_parallel", "dp", averages=False)
     assert (finding["tensor"], finding["axis"]) == ("grad(2.bias)", "dp")
     assert finding["factor"] == pytest.approx(2)
 
 
-def test_a_skipped_call_is_a_hang(outcomes):
-    assert (outcomes[3]["kind"], outcomes[3]["ranks"]) == ("hang", [1])
+def test_a_skipped_call_is_a_hang():
+    finding = verify("skips_a_call", "world")
+    assert (finding["kind"], finding["ranks"]) == ("hang", [1])

@@ -1,12 +1,16 @@
 """Jobs that are launched by hand, with what torchrun would put in their environment."""
 
+import multiprocessing
 import os
-import subprocess
+import runpy
 import sys
 
 import pytest
 
 import shardcheck
+from shardcheck._api.frameworks import TORCH
+
+pytest.importorskip("torch")
 
 PREAMBLE = """
 import os, sys, time
@@ -17,16 +21,30 @@ dist.init_process_group("gloo", f"file://{out}.store", rank=rank, world_size=wor
 """
 
 
+def run_script(script, out, environment):
+    os.environ.update(environment)
+    sys.argv = [str(script), str(out)]
+    runpy.run_path(str(script), run_name="__main__")
+
+
 def launch(code, out, world):
+    """The ranks are forked from the server that the checks use, which has imported torch."""
     script = out.with_suffix(".py")
     script.write_text(PREAMBLE + code)
-    shared = os.environ | {"WORLD_SIZE": str(world), "GLOO_SOCKET_IFNAME": "lo"}
-    shared["TORCH_FR_BUFFER_SIZE"] = "6"
+    shared = {"WORLD_SIZE": str(world), "GLOO_SOCKET_IFNAME": "lo", "TORCH_FR_BUFFER_SIZE": "6"}
     out.mkdir()
-    command = [sys.executable, script, out]
-    ranks = [subprocess.Popen(command, env=shared | {"RANK": str(r)}) for r in range(world)]
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(list(TORCH.preloaded))
+    ranks = [
+        context.Process(target=run_script, args=(script, out, shared | {"RANK": str(rank)}))
+        for rank in range(world)
+    ]
+    for rank in ranks:
+        rank.start()
     try:
-        assert [rank.wait(100) for rank in ranks] == [0] * world
+        for rank in ranks:
+            rank.join(100)
+        assert [rank.exitcode for rank in ranks] == [0] * world
     finally:
         for rank in ranks:
             rank.kill()

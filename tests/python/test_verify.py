@@ -2,14 +2,17 @@ import os
 import time
 from functools import partial
 
+import pytest
+
+import shardcheck
+
+pytest.importorskip("torch")
+
 import ddp
 import megatron
-import pytest
 import torch
 import torch.distributed as dist
 from torch import nn
-
-import shardcheck
 
 
 def step(model, before_update=lambda: None):
