@@ -8,19 +8,12 @@ set(SHARDCHECK_SANITIZERS "" CACHE STRING "Sanitizers to build with, such as add
 include(cmake/compiler_options.cmake)
 include(cmake/dependencies.cmake)
 include(cmake/embed.cmake)
-
-# The target shardcheck_NAME, from every source beneath the current folder.
-function(shardcheck_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" EXCLUDE)
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
-  list(REMOVE_ITEM sources ${arg_EXCLUDE} "")
-  add_library(shardcheck_${name} STATIC ${sources})
-endfunction()
+include(cmake/folders.cmake)
 
 add_subdirectory(core)
+add_subdirectory(compiler)
 add_subdirectory(sim)
 add_subdirectory(real)
-add_subdirectory(compiler)
 add_subdirectory(checker)
 add_subdirectory(cli)
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iostream>
 
-#include "core/stopwatch.hpp"
-#include "core/text.hpp"
+#include "core/base/stopwatch.hpp"
+#include "core/base/text.hpp"
 #include "sim/vector/packed_product.hpp"
 
 namespace shardcheck {
@@ -17,9 +17,9 @@ template <class Multiply>
 double best_gigaflops(const Multiply& multiply) {
   double best = 0;
   for (int i = 0; i < repeats; ++i) {
-    const Stopwatch watch;
+    const Stopwatch probe;
     multiply();
-    best = std::max(best, 2e-9 * side * side * side / watch.seconds());
+    best = std::max(best, 2e-9 * side * side * side / probe.seconds());
   }
   return best;
 }

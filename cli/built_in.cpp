@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <map>
 
-#include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/base/error.hpp"
+#include "core/base/files.hpp"
 
 namespace shardcheck {
 

@@ -1,6 +1,6 @@
 #include "cli/compare_command.hpp"
 
-#include "checker/records/compare.hpp"
+#include "checker/commands/compare.hpp"
 #include "cli/spec_cases.hpp"
 #include "sim/simulator.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "checker/result.hpp"
+#include "checker/result/result.hpp"
 #include "cli/options.hpp"
 
 namespace shardcheck {

@@ -1,14 +1,14 @@
 #include <csignal>
 
-#include "checker/check.hpp"
+#include "checker/commands/check.hpp"
 #include "cli/built_in.hpp"
 #include "cli/compare_command.hpp"
 #include "cli/real_ranks.hpp"
 #include "cli/reporter.hpp"
 #include "cli/spec_command.hpp"
 #include "cli/trace_command.hpp"
-#include "core/files.hpp"
-#include "core/parallel.hpp"
+#include "core/base/files.hpp"
+#include "core/base/parallel.hpp"
 #include "real/job/rank.hpp"
 
 namespace shardcheck {

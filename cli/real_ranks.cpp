@@ -1,9 +1,9 @@
 #include "cli/real_ranks.hpp"
 
-#include "checker/check.hpp"
-#include "core/environment.hpp"
-#include "core/host_memory.hpp"
-#include "core/stopwatch.hpp"
+#include "checker/commands/check.hpp"
+#include "core/base/platform/environment.hpp"
+#include "core/base/platform/host_memory.hpp"
+#include "core/base/stopwatch.hpp"
 #include "real/conform/conform.hpp"
 #include "real/job/rank.hpp"
 #include "sim/simulator.hpp"

@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "checker/result.hpp"
+#include "checker/result/result.hpp"
 #include "cli/options.hpp"
 #include "real/real_backend.hpp"
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "checker/check.hpp"
+#include "checker/commands/check.hpp"
 #include "checker/report/report.hpp"
 #include "checker/values/saver.hpp"
-#include "core/files.hpp"
+#include "core/base/files.hpp"
 
 namespace shardcheck {
 

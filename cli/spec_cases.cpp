@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "checker/check.hpp"
+#include "checker/commands/check.hpp"
 #include "checker/report/report.hpp"
 
 namespace shardcheck {

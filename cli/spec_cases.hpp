@@ -3,10 +3,10 @@
 #include <memory>
 #include <optional>
 
-#include "checker/result.hpp"
+#include "checker/result/result.hpp"
 #include "cli/options.hpp"
-#include "compiler/spec/document.hpp"
-#include "compiler/spec/settings.hpp"
+#include "compiler/syntax/document.hpp"
+#include "compiler/syntax/settings.hpp"
 
 namespace shardcheck {
 

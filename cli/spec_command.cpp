@@ -2,11 +2,11 @@
 
 #include <mutex>
 
-#include "checker/check.hpp"
-#include "checker/shrink.hpp"
+#include "checker/commands/check.hpp"
+#include "checker/commands/shrink.hpp"
 #include "cli/spec_cases.hpp"
-#include "core/host_memory.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/base/platform/host_memory.hpp"
 #include "sim/simulator.hpp"
 
 namespace shardcheck {

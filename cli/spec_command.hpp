@@ -2,7 +2,7 @@
 
 #include "cli/options.hpp"
 #include "cli/reporter.hpp"
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck {
 

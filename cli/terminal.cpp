@@ -7,8 +7,8 @@
 #include <chrono>
 
 #include "checker/report/report.hpp"
-#include "core/environment.hpp"
-#include "core/stopwatch.hpp"
+#include "core/base/platform/environment.hpp"
+#include "core/base/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {

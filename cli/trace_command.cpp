@@ -1,10 +1,10 @@
 #include "cli/trace_command.hpp"
 
-#include "checker/check.hpp"
-#include "checker/traces/trace.hpp"
+#include "checker/commands/check.hpp"
+#include "checker/commands/trace.hpp"
 #include "cli/spec_cases.hpp"
 #include "compiler/compile.hpp"
-#include "core/stopwatch.hpp"
+#include "core/base/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {

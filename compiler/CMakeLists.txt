@@ -1,3 +1,4 @@
-shardcheck_library(compiler)
-target_include_directories(shardcheck_compiler SYSTEM PRIVATE ${YAML_CPP_INCLUDE_DIR})
-target_link_libraries(shardcheck_compiler PUBLIC shardcheck_core PRIVATE ${YAML_CPP_LIBRARY})
+shardcheck_folders(compiler
+  FOLDERS syntax ops spec eval read autodiff expand partition schedule .
+  USES shardcheck_core ${YAML_CPP_LIBRARY})
+target_include_directories(shardcheck_compiler_syntax SYSTEM PRIVATE ${YAML_CPP_INCLUDE_DIR})

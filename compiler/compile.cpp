@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "compiler/partition/buckets.hpp"
-#include "compiler/partition/lower.hpp"
-#include "compiler/spec/limits.hpp"
+#include "compiler/schedule/lower.hpp"
+#include "compiler/syntax/limits.hpp"
 
 namespace shardcheck {
 namespace {
@@ -30,8 +30,8 @@ int streams_in_force(const Spec& spec, const SpmdProgram& program, const Origins
   return 1;
 }
 
-DType coarsest_type(const MeshProgram& whole, DType so_far) {
-  for (const Program& program : whole.programs) {
+DType coarsest_type(const MeshProgram& programs, DType so_far) {
+  for (const Program& program : programs.distinct) {
     for (const Register& reg : program.registers) {
       if (epsilon(reg.type.dtype) > epsilon(so_far)) so_far = reg.type.dtype;
     }
@@ -60,7 +60,7 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
   const int streams = streams_in_force(spec, program, graph.origins(), compiled.notes);
   compiled.timetable = lay_out(pipeline.schedule, options.stage_count(), pipeline.chunks,
                                options.microbatches, spec.train.has_value());
-  compiled.dependence = Dependence(graph, std::move(program.node_of_watch));
+  compiled.dependence = Dependence(graph, std::move(program.node_of_probe));
   compiled.forbidden_calls = std::move(program.forbidden_calls);
   compiled.mesh = lower(std::move(program), options,
                         {graph, compiled.timetable, expansion.body_of_microbatch, streams});

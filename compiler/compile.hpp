@@ -7,20 +7,20 @@
 
 #include "compiler/dependence.hpp"
 #include "compiler/expand/expansion.hpp"
-#include "compiler/partition/schedule.hpp"
+#include "compiler/schedule/schedule.hpp"
 
 namespace shardcheck {
 
 /// Everything that a spec compiles to.
 struct Compiled {
   std::vector<DataSource> sources;
-  MeshProgram initial_data;  ///< Each watch's `order` is its number in `sources`.
+  MeshProgram initial_data;  ///< Each probe's `order` is its number in `sources`.
   MeshProgram input_data;
   MeshProgram reference;
   MeshProgram mesh;
 
   Timetable timetable;
-  Dependence dependence;  ///< Of the mesh's watches.
+  Dependence dependence;  ///< Of the mesh's probes.
   std::map<std::string, Object> plain_steps;
   std::map<std::string, Placement> data_placements;
   int64_t parameter_count = 0;

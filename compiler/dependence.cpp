@@ -4,8 +4,8 @@
 
 namespace shardcheck {
 
-Dependence::Dependence(const Graph& graph, std::vector<int> node_of_watch)
-    : node_of_watch_(std::move(node_of_watch)) {
+Dependence::Dependence(const Graph& graph, std::vector<int> node_of_probe)
+    : node_of_probe_(std::move(node_of_probe)) {
   std::map<int, int> stored;
   for (int id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
@@ -15,22 +15,22 @@ Dependence::Dependence(const Graph& graph, std::vector<int> node_of_watch)
     edges_end_.push_back(int(edges_.size()));
     if (node.as<node::Store>()) stored[node.operands[0]] = id;
   }
-  for (int& node : node_of_watch_) {
+  for (int& node : node_of_probe_) {
     if (stored.contains(node)) node = stored.at(node);
   }
 }
 
 std::vector<bool> Dependence::downstream_of(const std::vector<int>& sources) const {
   std::vector<bool> reached(edges_end_.size());
-  for (const int watch : sources) reached[node_of_watch_[watch]] = true;
+  for (const int probe : sources) reached[node_of_probe_[probe]] = true;
   for (size_t node = 0, edge = 0; node < reached.size(); ++node) {
     for (; edge < size_t(edges_end_[node]); ++edge) {
       if (reached[edges_[edge]]) reached[node] = true;
     }
   }
-  std::vector<bool> watches;
-  for (const int node : node_of_watch_) watches.push_back(reached[node]);
-  return watches;
+  std::vector<bool> probes;
+  for (const int node : node_of_probe_) probes.push_back(reached[node]);
+  return probes;
 }
 
 }  // namespace shardcheck

@@ -6,19 +6,19 @@
 
 namespace shardcheck {
 
-/// Which of a program's watched tensors are computed from which.
+/// Which of a program's probed tensors are computed from which.
 class Dependence {
  public:
   Dependence() = default;
-  Dependence(const Graph& graph, std::vector<int> node_of_watch);
+  Dependence(const Graph& graph, std::vector<int> node_of_probe);
 
-  /// For each watch, whether it is computed from one of `sources`, or is one.
+  /// For each probe, whether it is computed from one of `sources`, or is one.
   std::vector<bool> downstream_of(const std::vector<int>& sources) const;
 
  private:
   std::vector<int> edges_;  // Each node's operands, one node after another.
   std::vector<int> edges_end_;
-  std::vector<int> node_of_watch_;
+  std::vector<int> node_of_probe_;
 };
 
 }  // namespace shardcheck

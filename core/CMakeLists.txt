@@ -1,6 +1,3 @@
-shardcheck_library(core)
-target_include_directories(shardcheck_core PUBLIC ${PROJECT_SOURCE_DIR})
-target_include_directories(shardcheck_core SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR}
-  $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
-target_link_libraries(shardcheck_core PUBLIC Threads::Threads PRIVATE nlohmann_json::nlohmann_json)
-set_source_files_properties(elements.cpp PROPERTIES COMPILE_OPTIONS -O3)
+shardcheck_folders(core FOLDERS base tensor mesh ops comm program)
+set_source_files_properties(tensor/elements.cpp PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(base/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It holds fmt.

@@ -1,6 +1,6 @@
 #include <dlfcn.h>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 #include "real/job/module_path.hpp"
 #include "real/wire.hpp"
 

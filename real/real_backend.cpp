@@ -2,9 +2,9 @@
 
 #include <set>
 
-#include "core/call_log.hpp"
-#include "core/error.hpp"
-#include "core/parallel.hpp"
+#include "core/base/error.hpp"
+#include "core/base/parallel.hpp"
+#include "core/program/call_log.hpp"
 #include "real/job/job.hpp"
 
 namespace shardcheck::real {
@@ -20,9 +20,9 @@ struct Traffic {
   std::set<Group> transfers;
 };
 
-Traffic traffic_of(const MeshProgram& whole) {
+Traffic traffic_of(const MeshProgram& programs) {
   Traffic traffic;
-  for (const Program& program : whole.programs) {
+  for (const Program& program : programs.distinct) {
     std::set<std::tuple<Axes, std::vector<int>, int>> seen;
     for (const Instruction& instruction : program.instructions) {
       const Call* call = instruction.call();
@@ -31,8 +31,8 @@ Traffic traffic_of(const MeshProgram& whole) {
           !seen.emplace(call->axes, call->among, sends ? call->peer : -1).second)
         continue;
       for (const int rank : program.ranks) {
-        traffic.groups.insert(carrying_group(*call, whole.mesh, rank));
-        const int peer = sends ? whole.mesh.member(rank, call->axes, call->peer) : rank;
+        traffic.groups.insert(carrying_group(*call, programs.mesh, rank));
+        const int peer = sends ? programs.mesh.member(rank, call->axes, call->peer) : rank;
         if (peer != rank) traffic.transfers.insert({rank, peer});
       }
     }
@@ -49,9 +49,10 @@ Unavailable too_few_gpus(int ranks, const std::string& why) {
 
 class JobRun final : public RealRun {
  public:
-  JobRun(Job& job, const MeshProgram& whole) : job_(job), whole_(whole), logger_(whole) {
+  JobRun(Job& job, const MeshProgram& programs)
+      : job_(job), programs_(programs), logger_(programs) {
     job.set_annotator([this](int rank, IssuedCall& issued) {
-      logger_.add_origin(issued.call, whole_.program(rank).instructions.at(issued.instruction));
+      logger_.add_origin(issued.call, programs_.program(rank).instructions.at(issued.instruction));
       issued.call.step = step_;
     });
   }
@@ -60,7 +61,7 @@ class JobRun final : public RealRun {
   ~JobRun() override { job_.set_annotator({}); }
 
   void step(Data& data, Sink& sink) override {
-    const int ranks = whole_.mesh.rank_count();
+    const int ranks = programs_.mesh.rank_count();
     ++step_;
     calls_.assign(ranks, {});
     seconds_.assign(ranks, {});
@@ -68,7 +69,7 @@ class JobRun final : public RealRun {
         ranks, text("computing in step {}", int(step_)), [&](int rank) { return feed(rank, data); },
         [&](int rank, Report& report) {
           if (const auto* piece = std::get_if<report::Piece>(&report)) {
-            sink.observe(piece->watch, piece->microbatch, rank, piece->values);
+            sink.observe(piece->probe, piece->microbatch, rank, piece->values);
           } else if (auto* entered = std::get_if<report::Entered>(&report)) {
             for (IssuedCall& issued : entered->batch)
               calls_[rank].push_back(std::move(issued.call));
@@ -84,14 +85,14 @@ class JobRun final : public RealRun {
 
  private:
   command::Step feed(int rank, Data& data) const {
-    const Program& program = whole_.program(rank);
+    const Program& program = programs_.program(rank);
     command::Step step;
     std::set<std::pair<int, Region>> sent;
     for (size_t position = step_ == 0 ? 0 : program.setup_length;
          position < program.schedule.size(); ++position) {
       const auto* feed = std::get_if<action::Feed>(&program.issued(position).action);
       if (!feed) continue;
-      const Region region = piece_region(feed->whole, feed->placement, whole_.mesh, rank);
+      const Region region = piece_region(feed->whole, feed->placement, programs_.mesh, rank);
       if (sent.emplace(feed->source, region).second)
         step.pieces.push_back({feed->source, region, data.piece(feed->source, region)});
     }
@@ -99,7 +100,7 @@ class JobRun final : public RealRun {
   }
 
   Job& job_;
-  const MeshProgram& whole_;
+  const MeshProgram& programs_;
   CallLogger logger_;
   std::atomic<int> step_ = -1;
   std::vector<std::vector<RecordedCall>> calls_;

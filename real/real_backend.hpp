@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 #include "real/job/launcher.hpp"
 #include "real/wire.hpp"
 

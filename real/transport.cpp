@@ -3,8 +3,8 @@
 #include <deque>
 #include <numeric>
 
-#include "core/error.hpp"
-#include "core/stopwatch.hpp"
+#include "core/base/error.hpp"
+#include "core/base/stopwatch.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -42,7 +42,8 @@ class WireTransport::Batch {
     using enum Collective;
     message_ = &message;
     const Call& call = message.call();
-    group_ = std::make_shared<const Group>(carrying_group(call, owner_.whole_.mesh, owner_.rank_));
+    group_ =
+        std::make_shared<const Group>(carrying_group(call, owner_.programs_.mesh, owner_.rank_));
     own_ = int(std::ranges::find(*group_, owner_.rank_) - group_->begin());
     // Booleans travel as bytes, and their sum is whether any is true.
     const bool is_boolean = message.result_type->dtype == DType::boolean;
@@ -92,7 +93,7 @@ class WireTransport::Batch {
   }
 
   RecordedCall& write_down(Collective kind, const Tensor& tensor, int64_t count, int peer = -1) {
-    const Program& program = owner_.whole_.program(owner_.rank_);
+    const Program& program = owner_.programs_.program(owner_.rank_);
     RecordedCall call{std::string(to_string(kind)), group_};
     if (kind != Collective::barrier) call.dtype = to_string(tensor.dtype());
     call.count = count;
@@ -250,7 +251,7 @@ class WireTransport::Batch {
   }
 
   int other_end() const {
-    return owner_.whole_.mesh.member(owner_.rank_, message_->call().axes, message_->call().peer);
+    return owner_.programs_.mesh.member(owner_.rank_, message_->call().axes, message_->call().peer);
   }
 
   void add_send() {

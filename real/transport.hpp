@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "core/executor.hpp"
-#include "core/record.hpp"
+#include "core/comm/record/record.hpp"
+#include "core/program/executor.hpp"
 #include "real/wire.hpp"
 
 namespace shardcheck::real {
@@ -34,9 +34,9 @@ Group carrying_group(const Call& call, const Mesh& mesh, int rank);
 class WireTransport final : public Transport {
  public:
   /// With `in_place`, each call that can be made in place is, on a copy of its operand.
-  WireTransport(const MeshProgram& whole, int rank, Wire& wire, Device& device,
+  WireTransport(const MeshProgram& programs, int rank, Wire& wire, Device& device,
                 CallListener& listener, bool in_place)
-      : whole_(whole),
+      : programs_(programs),
         rank_(rank),
         wire_(wire),
         device_(device),
@@ -48,7 +48,7 @@ class WireTransport final : public Transport {
  private:
   class Batch;
 
-  const MeshProgram& whole_;
+  const MeshProgram& programs_;
   int rank_;
   Wire& wire_;
   Device& device_;

@@ -10,8 +10,8 @@
 #include <utility>
 #include <vector>
 
-#include "core/call.hpp"
-#include "core/device.hpp"
+#include "core/comm/call.hpp"
+#include "core/ops/device.hpp"
 
 // What a module that is loaded on demand gives a rank: MPI, or a GPU and NCCL.
 namespace shardcheck::real {

@@ -1,11 +1,10 @@
-shardcheck_library(sim EXCLUDE vector/loops.cpp)
-target_link_libraries(shardcheck_sim PUBLIC shardcheck_core)
+shardcheck_folders(sim FOLDERS vector kernels fusion . USES shardcheck_core EXCLUDE vector/loops.cpp)
 
 # One copy of the inner loops. Its objects come after the library's own, so a helper from the
 # standard library that is not inlined is taken from code that every processor can run.
 function(add_vector_loops set)
   add_library(shardcheck_loops_${set} OBJECT vector/loops.cpp)
-  target_link_libraries(shardcheck_loops_${set} PRIVATE shardcheck_core Eigen3::Eigen)
+  target_link_libraries(shardcheck_loops_${set} PRIVATE shardcheck_headers Eigen3::Eigen)
   target_compile_definitions(shardcheck_loops_${set} PRIVATE
     Eigen=Eigen_${set} EIGEN_NO_DEBUG R123_USE_SSE=0
     SHARDCHECK_LOOPS=loops_${set} SHARDCHECK_INSTRUCTION_SET="${set}")

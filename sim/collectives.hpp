@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "core/executor.hpp"
+#include "core/program/executor.hpp"
 
 namespace shardcheck {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/device.hpp"
+#include "core/ops/device.hpp"
 #include "sim/kernels/fused.hpp"
 
 namespace shardcheck {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/hash.hpp"
-#include "core/parallel.hpp"
+#include "core/base/hash.hpp"
+#include "core/base/parallel.hpp"
 
 namespace shardcheck {
 

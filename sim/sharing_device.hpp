@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "core/device.hpp"
+#include "core/ops/device.hpp"
 
 namespace shardcheck {
 

@@ -5,12 +5,12 @@
 #include <numeric>
 #include <unordered_map>
 
-#include "core/counting_device.hpp"
-#include "core/error.hpp"
-#include "core/executor.hpp"
-#include "core/matcher.hpp"
+#include "core/base/error.hpp"
+#include "core/comm/matcher.hpp"
+#include "core/ops/counting_device.hpp"
+#include "core/program/executor.hpp"
 #include "sim/collectives.hpp"
-#include "sim/fusion.hpp"
+#include "sim/fusion/fusion.hpp"
 #include "sim/sharing_device.hpp"
 
 namespace shardcheck {
@@ -39,22 +39,22 @@ struct FusingDevice final : Device {
 // next call, so that equal work is seen at the same time and done once. Then the calls are matched.
 class Simulation final : public Run {
  public:
-  Simulation(const MeshProgram& whole, Device& device)
-      : origins_(whole.origins),
-        whole_{whole.mesh, whole.programs, whole.program_of_rank, {}, {}},
-        fusions_(whole.programs.size()),
+  Simulation(const MeshProgram& programs, Device& device)
+      : origins_(programs.origins),
+        programs_{programs.mesh, programs.distinct, programs.program_of_rank, {}, {}},
+        fusions_(programs.distinct.size()),
         device_(device),
         fusing_(device, dynamic_cast<EigenDevice*>(&device)),
         sharing_(fusing_),
-        pending_(whole.mesh.rank_count()) {
+        pending_(programs.mesh.rank_count()) {
     // Any other device is there to look at each primitive.
     if (fusing_.cpu || dynamic_cast<CountingDevice*>(&device)) {
       for (size_t i = 0; i < fusions_.size(); ++i)
-        fusions_[i] = fuse(whole_.programs[i], whole.microbatches);
+        fusions_[i] = fuse(programs_.distinct[i], programs.microbatches);
     }
     executors_.reserve(pending_.size());
-    for (int rank = 0; rank < whole.mesh.rank_count(); ++rank)
-      executors_.emplace_back(whole_, rank);
+    for (int rank = 0; rank < programs.mesh.rank_count(); ++rank)
+      executors_.emplace_back(programs_, rank);
   }
 
   void step(Data& data, Sink& sink) override {
@@ -64,7 +64,7 @@ class Simulation final : public Run {
     while (!ready.empty()) {
       RecycledMap<std::pair<int, size_t>, Ranks> cohorts;
       for (const int rank : ready) {
-        cohorts[{whole_.program_of_rank[rank], executors_[rank].position()}].push_back(rank);
+        cohorts[{programs_.program_of_rank[rank], executors_[rank].position()}].push_back(rank);
       }
       for (const auto& [place, ranks] : cohorts) run_to_next_call(ranks, data, sink);
       ready = make_calls(ready);
@@ -85,11 +85,11 @@ class Simulation final : public Run {
 
   void run_to_next_call(const Ranks& ranks, Data& data, Sink& sink) {
     const Executor& leader = executors_[ranks.front()];
-    const int program = whole_.program_of_rank[ranks.front()];
+    const int program = programs_.program_of_rank[ranks.front()];
     Device& device = ranks.size() == 1 ? static_cast<Device&>(fusing_) : sharing_;
     while (!leader.finished() && !leader.next().call()) {
-      const auto fused =
-          fusions_[program].find(whole_.programs[program].schedule[leader.position()].instruction);
+      const auto fused = fusions_[program].find(
+          programs_.distinct[program].schedule[leader.position()].instruction);
       fusing_.fused = fused == fusions_[program].end() ? nullptr : &fused->second;
       at_location(origins_[leader.next().origin].location, [&] {
         for (const int rank : ranks) executors_[rank].run_local(device, data, sink);
@@ -110,9 +110,9 @@ class Simulation final : public Run {
         const Message& message = own.messages[i];
         auto [entry, added] = signatures_.try_emplace(message.instruction);
         if (added)
-          entry->second = whole_.program(rank).signature(*message.instruction, whole_.mesh);
+          entry->second = programs_.program(rank).signature(*message.instruction, programs_.mesh);
         std::optional<Meeting> meeting =
-            matcher_.post(matcher_.posting(whole_.mesh, rank, message.call(), entry->second, i));
+            matcher_.post(matcher_.posting(programs_.mesh, rank, message.call(), entry->second, i));
         if (meeting) deliver(*meeting, released);
       }
     }
@@ -134,7 +134,7 @@ class Simulation final : public Run {
     if (const Call& call = message_of(meeting[0]).call();
         call.axes.size() > 1 && !is_transfer(call.kind)) {
       std::ranges::sort(meeting, {}, [&](const Posting& posting) {
-        return whole_.mesh.index_in_group(posting.rank, call.axes);
+        return programs_.mesh.index_in_group(posting.rank, call.axes);
       });
     }
     RecycledVector<const Message*> members;
@@ -155,7 +155,7 @@ class Simulation final : public Run {
   }
 
   const std::vector<Origin>& origins_;
-  MeshProgram whole_;
+  MeshProgram programs_;
   std::vector<Fusions> fusions_;
   Device& device_;
   FusingDevice fusing_;

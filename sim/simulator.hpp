@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 #include "sim/eigen_device.hpp"
 
 namespace shardcheck {

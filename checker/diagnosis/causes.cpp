@@ -35,11 +35,11 @@ void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding&
     }
     return;
   }
-  const Watch& watch = *comparison.watch;
-  if (watch.block.empty() || watch.role == Watch::Role::share || step > 0 || fault.tolerance)
+  const Probe& probe = *comparison.probe;
+  if (probe.block.empty() || probe.role == Probe::Role::share || step > 0 || fault.tolerance)
     return;
   if (const std::optional<Definition> stray =
-          first_stray_step(check.spec, watch, check.simulator)) {
+          first_stray_step(check.spec, probe, check.simulator)) {
     finding.message += text(
         "\nThe first step whose pieces do not make up one device's tensor, under any placement, is "
         "`{}`:{}",
@@ -49,21 +49,21 @@ void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding&
 }
 
 // For a block's fault that fits no pattern.
-std::string general_advice(const Watch& watch) {
-  if (watch.role == Watch::Role::share) {
+std::string general_advice(const Probe& probe) {
+  if (probe.role == Probe::Role::share) {
     return text(
         "The value of `{}` is right, so the fault is on the way back to {}. Each rank's part of a "
         "gradient must be summed "
         "before it is sliced, and only slices of one tensor may be gathered: check the order of "
         "the calls, each backward=, "
         "and any `backward` steps.",
-        watch.block, watch.alias);
+        probe.block, probe.alias);
   }
   return text(
       "In `{}`, look for a mean, count, position, mask or gather that treats this rank's piece as "
       "the whole tensor, or the "
       "whole as a piece.",
-      watch.block);
+      probe.block);
 }
 
 }  // namespace
@@ -71,36 +71,36 @@ std::string general_advice(const Watch& watch) {
 std::vector<Finding> find_causes(const ValueCheck& check, const ValueOutcome& outcome) {
   constexpr size_t most_diagnosed = 20;
   const Compiled& compiled = check.compiled;
-  const std::vector<Watch>& watches = compiled.mesh.watches;
+  const std::vector<Probe>& probes = compiled.mesh.probes;
   const auto downstream_of = [&](const std::string& key) {
     std::vector<int> sources;
-    for (size_t i = 0; i < watches.size(); ++i) {
-      if (watches[i].key() == key) sources.push_back(int(i));
+    for (size_t i = 0; i < probes.size(); ++i) {
+      if (probes[i].key() == key) sources.push_back(int(i));
     }
     return compiled.dependence.downstream_of(sources);
   };
   std::vector<Cause> causes;
   for (const Defect& defect : compiled.defects)
-    causes.push_back({defect.order, defect.finding, downstream_of(defect.watch_key)});
+    causes.push_back({defect.order, defect.finding, downstream_of(defect.probe_key)});
   for (const Fault& fault : outcome.faults) {
-    const Watch& watch = *fault.comparison.watch;
+    const Probe& probe = *fault.comparison.probe;
     const auto on_mesh =
-        std::ranges::find_if(watches, [&](const Watch& one) { return &one == &watch; });
+        std::ranges::find_if(probes, [&](const Probe& one) { return &one == &probe; });
     // What only the reference has, or is past counting, is put down to the first cause.
     const auto earlier = std::ranges::find_if(causes, [&](const Cause& cause) {
-      return cause.order <= watch.order &&
-             (on_mesh == watches.end() || causes.size() >= most_diagnosed ||
-              cause.downstream[on_mesh - watches.begin()]);
+      return cause.order <= probe.order &&
+             (on_mesh == probes.end() || causes.size() >= most_diagnosed ||
+              cause.downstream[on_mesh - probes.begin()]);
     });
     if (earlier != causes.end()) {
-      if (watch.name != earlier->finding.tensor) earlier->consequences.insert(watch.name);
+      if (probe.name != earlier->finding.tensor) earlier->consequences.insert(probe.name);
       continue;
     }
     Finding finding = diagnose_pieces(fault, outcome.step);
     if (causes.empty()) look_closer(check, fault, outcome.step, finding);
-    if (finding.fix.empty() && !watch.block.empty() && !fault.tolerance)
-      finding.fix = general_advice(watch);
-    causes.push_back({watch.order, std::move(finding), downstream_of(watch.key())});
+    if (finding.fix.empty() && !probe.block.empty() && !fault.tolerance)
+      finding.fix = general_advice(probe);
+    causes.push_back({probe.order, std::move(finding), downstream_of(probe.key())});
   }
   for (const auto& [order, finding] : outcome.unmet_values) causes.push_back({order, finding});
   std::ranges::stable_sort(causes, {}, &Cause::order);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
@@ -122,7 +122,7 @@ size_t affordable_tries(const MeshProgram& mesh, int training_steps) {
   constexpr double budget = 3e8;
   constexpr size_t least = 4;
   double cost = 1;
-  for (const Program& program : mesh.programs) {
+  for (const Program& program : mesh.distinct) {
     double of_rank = 0;
     for (const Issue& issue : program.schedule) {
       const int result = program.instructions[issue.instruction].result;

@@ -4,8 +4,8 @@
 
 #include "compiler/eval/written_call.hpp"
 #include "compiler/spec/spec.hpp"
-#include "core/finding.hpp"
-#include "core/program.hpp"
+#include "core/base/finding.hpp"
+#include "core/program/program.hpp"
 
 namespace shardcheck {
 

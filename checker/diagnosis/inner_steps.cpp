@@ -13,8 +13,8 @@ class InnerSink final : public Sink {
   InnerSink(const Mesh& mesh, size_t count)
       : steps(count, Pieces{&mesh, std::vector<Tensor>(mesh.rank_count())}) {}
 
-  void observe(int watch, int /*microbatch*/, int rank, const Tensor& piece) override {
-    if (watch < 0) steps[-1 - watch].of_rank[rank] = piece;
+  void observe(int probe, int /*microbatch*/, int rank, const Tensor& piece) override {
+    if (probe < 0) steps[-1 - probe].of_rank[rank] = piece;
   }
 
   std::vector<Pieces> steps;
@@ -87,7 +87,7 @@ std::string advice_for(const Definition& stray) {
   return text("In `{}`, check each use of rank(...), size(...) and a piece's shape.", stray.name);
 }
 
-std::optional<Definition> first_stray_step(const Spec& spec, const Watch& value,
+std::optional<Definition> first_stray_step(const Spec& spec, const Probe& value,
                                            Simulator& simulator) {
   constexpr size_t most_axes = 4;  // The placements to try grow as a power of this.
   if ((spec.train && spec.train->microbatches > 1) || spec.mesh.long_axes().size() > most_axes)

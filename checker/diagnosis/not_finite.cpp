@@ -56,7 +56,7 @@ class AlertDevice final : public Device {
 };
 
 class Discard final : public Sink {
-  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+  void observe(int /*probe*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
 };
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "compiler/compile.hpp"
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck {
 

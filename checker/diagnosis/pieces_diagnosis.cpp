@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/diagnosis/evidence.hpp"
-#include "core/elements.hpp"
+#include "checker/result/evidence.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
@@ -37,12 +37,12 @@ class Diagnosis {
   Diagnosis(const Fault& fault, int step)
       : fault_(fault),
         comparison_(fault.comparison),
-        watch_(*comparison_.watch),
+        probe_(*comparison_.probe),
         pieces_(comparison_.pieces),
         mesh_(*pieces_.mesh),
-        claim_(watch_.placement),
+        claim_(probe_.placement),
         expected_(comparison_.expected),
-        finding_{FindingKind::value, "", watch_.location, watch_.name, step} {}
+        finding_{FindingKind::value, "", probe_.location, probe_.name, step} {}
 
   Finding run() {
     for (int axis = 0; axis < mesh_.axis_count(); ++axis) {
@@ -50,7 +50,7 @@ class Diagnosis {
     }
     if (comparison_.has_wrong_shape()) {
       finding_.message = text("{} has the shape {}, but the reference's has {}", subject(),
-                              watch_.type.shape, expected_.shape());
+                              probe_.type.shape, expected_.shape());
     } else if (!std::isfinite(comparison_.distance.error) ||
                !std::isfinite(comparison_.distance.magnitude)) {
       explain_not_finite();
@@ -81,12 +81,12 @@ class Diagnosis {
 
   std::string subject() const {
     const std::string name =
-        watch_.role == Watch::Role::updated ? "the updated " + watch_.name : watch_.name;
-    const std::string part = watch_.per_microbatch && watch_.part != Watch::Part::summand
+        probe_.role == Probe::Role::updated ? "the updated " + probe_.name : probe_.name;
+    const std::string part = probe_.per_microbatch && probe_.part != Probe::Part::summand
                                  ? text(" of microbatch {}", comparison_.microbatch)
                                  : "";
     return name + part +
-           (watch_.role == Watch::Role::share ? text(", as it leaves `{}`,", watch_.block) : "");
+           (probe_.role == Probe::Role::share ? text(", as it leaves `{}`,", probe_.block) : "");
   }
 
   void say(const std::string& detail, std::string fix = {}) {
@@ -155,7 +155,7 @@ class Diagnosis {
     const std::vector<int> holders = holders_where([](int) { return true; });
     const std::string over = mesh_.label(differing_);
     if (finding_.ranks.empty()) finding_.ranks = holders;
-    if (expected_ && !contains(differing_, watch_.stage_axis)) {
+    if (expected_ && !contains(differing_, probe_.stage_axis)) {
       for (const Reduction op : {Reduction::sum, Reduction::avg, Reduction::max, Reduction::min}) {
         // A few ranks that are too high or too low would pass for a missing min or max.
         if (!adds(op) && 2 * finding_.ranks.size() < holders.size()) continue;
@@ -176,19 +176,19 @@ class Diagnosis {
              comparison_.largest_gap()),
         text("Some value in `{}` is each rank's own where all {} ranks should agree on it: "
              "all_reduce or all_gather it, in one order on every rank.",
-             watch_.block.empty() ? watch_.name : watch_.block, over));
+             probe_.block.empty() ? probe_.name : probe_.block, over));
   }
 
   std::string missing_reduction(Reduction op) const {
     const std::string axis = axis_argument(differing_);
-    if (watch_.role != Watch::Role::share) {
+    if (probe_.role != Probe::Role::share) {
       return text("Reduce it before it leaves: all_reduce(..., {}{}).", axis,
                   op == Reduction::sum ? "" : text(", op={}", op));
     }
     return text(
         "In `{0}`, use identity({1}, {2}, backward=all_reduce){3} in place of {1}, or all_reduce "
         "its gradient after the backward pass.",
-        watch_.block, watch_.alias, axis,
+        probe_.block, probe_.alias, axis,
         op == Reduction::avg ? text(" with its gradient divided by size({})", axis) : "");
   }
 
@@ -212,7 +212,7 @@ class Diagnosis {
     if (explain_factor() || explain_order() || explain_other_claim() || explain_offset()) return;
     const std::vector<int> holders = holders_where([](int) { return true; });
     if (finding_.ranks.size() == holders.size()) return;
-    if (watch_.role == Watch::Role::share) return explain_some_ranks(holders, "");
+    if (probe_.role == Probe::Role::share) return explain_some_ranks(holders, "");
     for (const int axis : claim_.cut_axes()) {
       if (finding_.ranks !=
           holders_where([&](int rank) { return mesh_.coordinate(rank, axis) > 0; }))
@@ -255,7 +255,7 @@ class Diagnosis {
     const double factor = *finding_.factor;
     if (factor == 0) {
       finding_.message = text("{} is all zeros, but the reference's is not", subject());
-      if (watch_.is_gradient())
+      if (probe_.is_gradient())
         say("No gradient reaches it.",
             "Look for a detach or a backward=none on its way to the loss, or a missing grad(...) "
             "step.");
@@ -287,8 +287,8 @@ class Diagnosis {
     const std::optional<Reduction> op =
         axes.size() == 1 ? claim_.partial_on(axes[0]) : std::nullopt;
     const std::string rescale =
-        watch_.role == Watch::Role::share
-            ? text("use scale_grad({}, {}{})", watch_.alias, factor > 1 ? "1 / " : "", size)
+        probe_.role == Probe::Role::share
+            ? text("use scale_grad({}, {}{})", probe_.alias, factor > 1 ? "1 / " : "", size)
             : text("{} it by {}", factor > 1 ? "divide" : "multiply", size);
     if (factor > 1 && op == Reduction::sum &&
         pieces_.replica_gap(axes[0], claim_) <= fault_.bound) {
@@ -403,7 +403,7 @@ class Diagnosis {
 
   const Fault& fault_;
   const Comparison& comparison_;
-  const Watch& watch_;
+  const Probe& probe_;
   const Pieces& pieces_;
   const Mesh& mesh_;
   const Placement& claim_;

@@ -2,14 +2,14 @@
 #include <utility>
 
 #include "checker/plan/summary.hpp"
-#include "core/counting_device.hpp"
-#include "core/executor.hpp"
+#include "core/ops/counting_device.hpp"
+#include "core/program/executor.hpp"
 
 namespace shardcheck {
 namespace {
 
 // Stands in for everything around one rank.
-class Surroundings final : public CountingDevice, public Data, public Sink {
+class StepContext final : public CountingDevice, public Data, public Sink {
  public:
   const Register* result = nullptr;  // Of the instruction being run.
 
@@ -36,7 +36,7 @@ class Surroundings final : public CountingDevice, public Data, public Sink {
   double take_recent_peak() { return std::exchange(recent_peak_, live()); }
 
   Tensor piece(int /*source*/, const Region& /*region*/) override { return arrival(result->type); }
-  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+  void observe(int /*probe*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
 
  private:
   std::span<const Tensor> operands_;
@@ -45,15 +45,15 @@ class Surroundings final : public CountingDevice, public Data, public Sink {
 
 }  // namespace
 
-Memory planned_memory(const MeshProgram& whole, int rank, std::vector<double>* held) {
-  const Program& program = whole.program(rank);
+Memory planned_memory(const MeshProgram& programs, int rank, std::vector<double>* held) {
+  const Program& program = programs.program(rank);
   Memory memory;
   for (const Register& reg : program.registers) {
     if (reg.storage == Storage::param) memory.params += double(reg.type.bytes());
     if (reg.storage == Storage::optimizer) memory.optimizer += double(reg.type.bytes());
   }
-  Surroundings around;
-  Executor executor(whole, rank);
+  StepContext around;
+  Executor executor(programs, rank);
   std::vector<bool> has_gradient(program.registers.size());
   for (executor.begin_step(); !executor.finished();) {
     const Instruction& next = executor.next();
@@ -75,7 +75,7 @@ Memory planned_memory(const MeshProgram& whole, int rank, std::vector<double>* h
       has_gradient[next.result] = true;
       memory.grads += double(around.result->type.bytes());
     }
-    if (whole.origins[next.origin].phase != Phase::update) {
+    if (programs.origins[next.origin].phase != Phase::update) {
       memory.activations = std::max(
           memory.activations, around.live() - memory.params - memory.optimizer - memory.grads);
     }

@@ -6,8 +6,8 @@
 #include <sstream>
 
 #include "checker/plan/rank_classes.hpp"
-#include "compiler/spec/yaml.hpp"
-#include "core/files.hpp"
+#include "compiler/syntax/yaml.hpp"
+#include "core/base/files.hpp"
 
 namespace shardcheck {
 namespace {

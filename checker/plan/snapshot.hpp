@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "checker/result.hpp"
-#include "core/outputs.hpp"
+#include "checker/result/result.hpp"
+#include "core/base/outputs.hpp"
 
 namespace shardcheck {
 

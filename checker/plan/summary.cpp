@@ -5,16 +5,16 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/hash.hpp"
-#include "core/parallel.hpp"
+#include "core/base/hash.hpp"
+#include "core/base/parallel.hpp"
 
 namespace shardcheck {
 namespace {
 
-ProgramSummary summary_of(const MeshProgram& whole, const Program& program) {
+ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
   std::vector<double> held;
   held.reserve(program.schedule.size());
-  ProgramSummary summary{program.ranks, {}, 0, planned_memory(whole, program.ranks[0], &held)};
+  ProgramSummary summary{program.ranks, {}, 0, planned_memory(programs, program.ranks[0], &held)};
   const auto hold = [&](size_t position) {
     summary.bytes_held.resize(summary.ops.size());
     if (!summary.ops.empty())
@@ -27,8 +27,8 @@ ProgramSummary summary_of(const MeshProgram& whole, const Program& program) {
       summary.ops.push_back({instruction.origin});
     const Call* call = instruction.call();
     if (!call) continue;
-    const Signature signature = program.signature(instruction, whole.mesh);
-    summary.bytes_sent += bytes_sent(signature, call->group_size(whole.mesh));
+    const Signature signature = program.signature(instruction, programs.mesh);
+    summary.bytes_sent += bytes_sent(signature, call->group_size(programs.mesh));
     if (!in_bucket) {
       summary.ops.push_back({instruction.origin, call->kind, call->axes, 0, call->written,
                              call->stream, instruction.reason});
@@ -50,10 +50,10 @@ void merge_into(ProgramSummary& kept, const ProgramSummary& other) {
   }
 }
 
-std::vector<ProgramSummary> distinct_programs(const MeshProgram& whole) {
-  std::vector<ProgramSummary> all(whole.programs.size());
+std::vector<ProgramSummary> distinct_programs(const MeshProgram& programs) {
+  std::vector<ProgramSummary> all(programs.distinct.size());
   parallel_for(int64_t(all.size()),
-               [&](int64_t i) { all[i] = summary_of(whole, whole.programs[i]); });
+               [&](int64_t i) { all[i] = summary_of(programs, programs.distinct[i]); });
   std::vector<ProgramSummary> distinct;
   std::unordered_multimap<size_t, size_t> by_hash;
   for (ProgramSummary& one : all) {
@@ -76,23 +76,23 @@ std::vector<ProgramSummary> distinct_programs(const MeshProgram& whole) {
 }
 
 // A communicator for each group of more than one rank that some call uses.
-void count_communicators(const MeshProgram& whole, Result& result) {
+void count_communicators(const MeshProgram& programs, Result& result) {
   using Kind = std::pair<Axes, std::vector<int>>;
   std::map<Kind, std::set<int>> first_members;
-  for (const Program& program : whole.programs) {
+  for (const Program& program : programs.distinct) {
     std::set<Kind> own;
     for (const Instruction& instruction : program.instructions) {
       const Call* call = instruction.call();
-      if (!call || call->group_size(whole.mesh) == 1) continue;
+      if (!call || call->group_size(programs.mesh) == 1) continue;
       Axes axes = call->axes;
-      std::erase_if(axes, [&](int axis) { return whole.mesh.size(axis) == 1; });
+      std::erase_if(axes, [&](int axis) { return programs.mesh.size(axis) == 1; });
       own.emplace(axes, call->among);
     }
     result.most_communicators_on_a_rank =
         std::max(result.most_communicators_on_a_rank, int(own.size()));
     for (const Kind& kind : own) {
       std::set<int>& firsts = first_members[kind];
-      for (const int rank : program.ranks) firsts.insert(whole.mesh.member(rank, kind.first, 0));
+      for (const int rank : program.ranks) firsts.insert(programs.mesh.member(rank, kind.first, 0));
     }
   }
   for (const auto& [kind, firsts] : first_members) result.communicators += int(firsts.size());
@@ -103,7 +103,7 @@ std::vector<std::vector<int>> stages_fed(const Spec& spec, const Compiled& compi
   std::vector<std::vector<int>> fed(compiled.sources.size());
   if (!spec.pipeline) return fed;
   const int axis = spec.pipeline->axis;
-  for (const Program& program : compiled.mesh.programs) {
+  for (const Program& program : compiled.mesh.distinct) {
     for (const Instruction& instruction : program.instructions) {
       if (const auto* feed = std::get_if<action::Feed>(&instruction.action))
         insert_sorted(fed[feed->source], spec.mesh.coordinate(program.ranks[0], axis));
@@ -128,13 +128,13 @@ std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled
   }
   // A tensor that has a whole-batch form, as the loss does, is shown in that form.
   std::map<std::string, size_t> per_microbatch;
-  for (const Watch& watch : compiled.mesh.watches) {
-    if (watch.role == Watch::Role::share || watch.role == Watch::Role::replaced_gradient) continue;
-    TensorSummary summary{watch.name, watch.type, watch.placement, watch.stages};
-    if (!watch.per_microbatch && per_microbatch.contains(watch.name))
-      tensors[per_microbatch.at(watch.name)] = summary;
-    if (!seen.insert(watch.name).second) continue;
-    if (watch.per_microbatch) per_microbatch[watch.name] = tensors.size();
+  for (const Probe& probe : compiled.mesh.probes) {
+    if (probe.role == Probe::Role::share || probe.role == Probe::Role::replaced_gradient) continue;
+    TensorSummary summary{probe.name, probe.type, probe.placement, probe.stages};
+    if (!probe.per_microbatch && per_microbatch.contains(probe.name))
+      tensors[per_microbatch.at(probe.name)] = summary;
+    if (!seen.insert(probe.name).second) continue;
+    if (probe.per_microbatch) per_microbatch[probe.name] = tensors.size();
     tensors.push_back(std::move(summary));
   }
   return tensors;
@@ -143,20 +143,20 @@ std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled
 }  // namespace
 
 void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) {
-  const MeshProgram& whole = compiled.mesh;
-  result.origins = whole.origins;
+  const MeshProgram& programs = compiled.mesh;
+  result.origins = programs.origins;
   result.tensors = tensors_of(spec, compiled);
-  result.programs = distinct_programs(whole);
-  count_communicators(whole, result);
+  result.programs = distinct_programs(programs);
+  count_communicators(programs, result);
   result.parameters = compiled.parameter_count;
-  result.streams = whole.streams;
+  result.streams = programs.streams;
   result.sync_batch_norm = spec.runtime.sync_batch_norm.value_or(true);
   result.notes = compiled.notes;
   if (spec.pipeline) {
     result.pipeline = {spec.mesh.name(spec.pipeline->axis),
                        std::string(to_string(spec.pipeline->schedule)),
                        spec.pipeline->chunks,
-                       whole.microbatches,
+                       programs.microbatches,
                        compiled.timetable.bubble(),
                        compiled.timetable.most_in_flight(),
                        compiled.timetable.timed()};

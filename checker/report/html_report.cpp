@@ -3,9 +3,9 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "checker/diagnosis/evidence.hpp"
 #include "checker/plan/rank_classes.hpp"
 #include "checker/report/report.hpp"
+#include "checker/result/evidence.hpp"
 
 namespace shardcheck {
 
@@ -32,7 +32,7 @@ Json evidence_json(const Finding& finding) {
   return entry;
 }
 
-Json tensor_json(const TensorSummary& tensor, const Mesh& mesh) {
+Json drawn_tensor(const TensorSummary& tensor, const Mesh& mesh) {
   Json cuts = Json::array();
   for (const Cuts& of_dim : tensor.placement.cuts) {
     cuts.push_back(Json::array());
@@ -76,7 +76,7 @@ void add_programs(const Result& result, Json& entry) {
   }
 }
 
-Json result_json(const Result& result) {
+Json drawn_result(const Result& result) {
   Json entry{{"title", printable(title_of(result))},
              {"status", to_string(result.status)},
              {"words", printable(verdict_text(result))},
@@ -89,7 +89,7 @@ Json result_json(const Result& result) {
   for (size_t i = 0; i < std::min(result.findings.size(), most_listed_findings); ++i)
     entry["findings"].push_back(evidence_json(result.findings[i]));
   for (const TensorSummary& tensor : result.tensors)
-    entry["tensors"].push_back(tensor_json(tensor, result.mesh));
+    entry["tensors"].push_back(drawn_tensor(tensor, result.mesh));
   add_programs(result, entry);
   if (const auto& pipeline = result.pipeline) {
     Json passes = Json::array();
@@ -114,7 +114,7 @@ const OutputFormat html_report_format{"an HTML report", is_html_report};
 
 std::string html_report(const std::vector<Result>& results) {
   Json data{{"summary", summary_text(results)}, {"results", Json::array()}};
-  for (const Result& result : results) data["results"].push_back(result_json(result));
+  for (const Result& result : results) data["results"].push_back(drawn_result(result));
   std::string in_script;
   for (const char letter : data.dump(-1, ' ', false, Json::error_handler_t::replace))
     letter == '<' ? in_script += "\\u003c" : in_script += letter;

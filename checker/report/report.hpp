@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "checker/result.hpp"
-#include "core/outputs.hpp"
+#include "checker/result/result.hpp"
+#include "core/base/outputs.hpp"
 
 namespace shardcheck {
 

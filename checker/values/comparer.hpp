@@ -8,23 +8,23 @@
 #include <vector>
 
 #include "checker/values/pieces.hpp"
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck {
 
-/// One training step's watched tensors, whole, by key.
+/// One training step's probed tensors, whole, by key.
 using WholeTensors = std::unordered_map<std::string, Tensor>;
 
-/// A watch's key, with the microbatch where the reference has its own.
-std::string key_of(const Watch& watch, int microbatch);
+/// A probe's key, with the microbatch where the reference has its own.
+std::string key_of(const Probe& probe, int microbatch);
 
 /// Keeps what one rank reports.
 class Collector final : public Sink {
  public:
   explicit Collector(const MeshProgram& program) : program_(program) {}
 
-  void observe(int watch, int microbatch, int /*rank*/, const Tensor& piece) override {
-    tensors[key_of(program_.watches[watch], microbatch)] = piece;
+  void observe(int probe, int microbatch, int /*rank*/, const Tensor& piece) override {
+    tensors[key_of(program_.probes[probe], microbatch)] = piece;
   }
 
   WholeTensors tensors;
@@ -35,7 +35,7 @@ class Collector final : public Sink {
 
 /// One tensor of the mesh, held against the reference.
 struct Comparison {
-  const Watch* watch = nullptr;
+  const Probe* probe = nullptr;
   int microbatch = 0;
   Pieces pieces = {};
 
@@ -44,7 +44,7 @@ struct Comparison {
   Distance distance = {};
   std::vector<double> replica_gaps = {};  ///< For each axis.
 
-  bool has_wrong_shape() const { return expected && expected.shape() != watch->type.shape; }
+  bool has_wrong_shape() const { return expected && expected.shape() != probe->type.shape; }
   double largest_gap() const;
 };
 
@@ -56,7 +56,7 @@ class Comparer final : public Sink {
   Comparer(const MeshProgram& mesh, const MeshProgram& reference, WholeTensors expected,
            Judge judge);
 
-  void observe(int watch, int microbatch, int rank, const Tensor& piece) override;
+  void observe(int probe, int microbatch, int rank, const Tensor& piece) override;
 
   /// Ends the training step. A gradient that only the reference has is held against zeros.
   void finish();
@@ -69,9 +69,9 @@ class Comparer final : public Sink {
     int missing = 0;
   };
 
-  void compare(const Watch& watch, int microbatch, Pieces pieces);
+  void compare(const Probe& probe, int microbatch, Pieces pieces);
   void measure(Comparison comparison);
-  void add_summand(const Watch& watch, Pieces& pieces, bool& is_last);
+  void add_summand(const Probe& probe, Pieces& pieces, bool& is_last);
 
   const MeshProgram& mesh_;
   const MeshProgram& reference_;
@@ -84,7 +84,7 @@ class Comparer final : public Sink {
 };
 
 /// The rows of the whole batch's tensor that one microbatch has, as a region of its flat view.
-Shape flat_batch_shape(const Watch& watch, int64_t count);
-Region flat_batch_region(const Watch& watch, int microbatch, int64_t count);
+Shape flat_batch_shape(const Probe& probe, int64_t count);
+Region flat_batch_region(const Probe& probe, int microbatch, int64_t count);
 
 }  // namespace shardcheck

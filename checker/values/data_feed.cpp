@@ -8,8 +8,8 @@ class SourceSink final : public Sink {
   SourceSink(const MeshProgram& program, std::vector<Tensor>& sources)
       : program_(program), sources_(sources) {}
 
-  void observe(int watch, int /*microbatch*/, int /*rank*/, const Tensor& piece) override {
-    sources_[program_.watches[watch].order] = piece;
+  void observe(int probe, int /*microbatch*/, int /*rank*/, const Tensor& piece) override {
+    sources_[program_.probes[probe].order] = piece;
   }
 
  private:

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "compiler/compile.hpp"
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck {
 

@@ -4,9 +4,9 @@
 #include <cmath>
 #include <vector>
 
-#include "core/elements.hpp"
-#include "core/half.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/half.hpp"
 
 namespace shardcheck {
 namespace {

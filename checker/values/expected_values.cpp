@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "checker/values/rounding.hpp"
-#include "core/elements.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
@@ -28,8 +28,8 @@ std::pair<Tensor, int64_t> find_value(const std::string& name, const Compiled& c
       numbers.push_back(leaf.number(text("`{}`", name)));
     return {tensor_of({DType::float64, shape}, numbers), -1};
   }
-  for (const Watch& watch : compiled.reference.watches) {
-    if (watch.key() == name && reference.contains(name)) return {reference.at(name), watch.order};
+  for (const Probe& probe : compiled.reference.probes) {
+    if (probe.key() == name && reference.contains(name)) return {reference.at(name), probe.order};
   }
   throw InputError(text("the reference has no whole tensor `{}`", name));
 }
@@ -52,7 +52,7 @@ double tightest_tolerance(const Expectations& expect, const std::string& name, d
 
 void check_expected_names(const Spec& spec, const Compiled& compiled) {
   std::vector<std::string> names;
-  for (const Watch& watch : compiled.mesh.watches) names.push_back(watch.name);
+  for (const Probe& probe : compiled.mesh.probes) names.push_back(probe.name);
   for (const Tolerance& tolerance : spec.expect.tolerances) {
     if (std::ranges::any_of(
             names, [&](const std::string& name) { return matches(tolerance.pattern, name); }))

@@ -2,25 +2,25 @@
 
 #include "checker/values/comparer.hpp"
 #include "checker/values/data_feed.hpp"
-#include "core/counting_device.hpp"
+#include "core/ops/counting_device.hpp"
 
 namespace shardcheck {
 namespace {
 
-double bookkeeping(const MeshProgram& whole) {
+double bookkeeping(const MeshProgram& programs) {
   double bytes = 0;
-  for (const Program& program : whole.programs)
+  for (const Program& program : programs.distinct)
     bytes += double(program.ranks.size()) * program.slot_count * sizeof(Tensor);
   return bytes;
 }
 
 // As if nothing were ever freed or shared.
-double ceiling(const MeshProgram& whole) {
-  double bytes = bookkeeping(whole);
-  for (const Program& program : whole.programs) {
+double ceiling(const MeshProgram& programs) {
+  double bytes = bookkeeping(programs);
+  for (const Program& program : programs.distinct) {
     for (const Register& reg : program.registers) {
       bytes += double(reg.type.bytes()) * double(program.ranks.size()) *
-               (reg.per_microbatch ? whole.microbatches : 1);
+               (reg.per_microbatch ? programs.microbatches : 1);
     }
   }
   return bytes;
@@ -47,9 +47,9 @@ class Releaser final : public Sink {
   Releaser(const MeshProgram& mesh, WholeTensors expected)
       : mesh_(mesh), expected_(std::move(expected)) {}
 
-  void observe(int watch, int /*microbatch*/, int rank, const Tensor& /*piece*/) override {
-    if (rank == 0 && !mesh_.watches[watch].per_microbatch)
-      expected_.erase(mesh_.watches[watch].key());
+  void observe(int probe, int /*microbatch*/, int rank, const Tensor& /*piece*/) override {
+    if (rank == 0 && !mesh_.probes[probe].per_microbatch)
+      expected_.erase(mesh_.probes[probe].key());
   }
 
  private:

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "compiler/compile.hpp"
-#include "core/backend.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck {
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <span>
 
-#include "core/elements.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "checker/values/distance.hpp"
-#include "core/placement.hpp"
+#include "core/mesh/placement.hpp"
 
 namespace shardcheck {
 

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "core/elements.hpp"
-#include "core/error.hpp"
-#include "core/half.hpp"
-#include "core/hash.hpp"
-#include "core/parallel.hpp"
+#include "core/base/error.hpp"
+#include "core/base/hash.hpp"
+#include "core/base/parallel.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/half.hpp"
 
 namespace shardcheck {
 namespace {
@@ -83,12 +83,12 @@ double rounding_floor(DType coarsest) {
   return epsilon(coarsest) * (coarsest == DType::float32 ? 256 : 8);
 }
 
-struct RoundingProbe::Sample {
-  Sample(const RoundingProbe& probe, int seed)
-      : device(probe.simulator_.device(), epsilon(probe.compiled_.coarsest_type), seed,
-               probe.breaks_ties_),
-        data(probe.data_, probe.simulator_),
-        run(probe.simulator_.start_on(probe.compiled_.reference, device)) {}
+struct NudgedRuns::Sample {
+  Sample(const NudgedRuns& runs, int seed)
+      : device(runs.simulator_.device(), epsilon(runs.compiled_.coarsest_type), seed,
+               runs.breaks_ties_),
+        data(runs.data_, runs.simulator_),
+        run(runs.simulator_.start_on(runs.compiled_.reference, device)) {}
 
   NudgingDevice device;
   DataFeed data;
@@ -97,18 +97,16 @@ struct RoundingProbe::Sample {
   bool is_spoilt = false;
 };
 
-RoundingProbe::RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
-                             bool breaks_ties)
+NudgedRuns::NudgedRuns(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
+                       bool breaks_ties)
     : compiled_(compiled), simulator_(simulator), data_(data), breaks_ties_(breaks_ties) {}
 
-RoundingProbe::~RoundingProbe() = default;
+NudgedRuns::~NudgedRuns() = default;
 
 // Narrow types flip near ties often, and a nudged run flips a given one only about half the time.
-int RoundingProbe::most_samples() const {
-  return compiled_.coarsest_type == DType::float64 ? 3 : 24;
-}
+int NudgedRuns::most_samples() const { return compiled_.coarsest_type == DType::float64 ? 3 : 24; }
 
-WholeTensors RoundingProbe::tensors(int sample, int step) {
+WholeTensors NudgedRuns::tensors(int sample, int step) {
   while (int(samples_.size()) <= sample)
     samples_.push_back(std::make_unique<Sample>(*this, int(samples_.size())));
   Sample& own = *samples_[sample];

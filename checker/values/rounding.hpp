@@ -14,16 +14,16 @@ double rounding_floor(DType coarsest);
 /// Measures how much rounding can move each tensor of the reference, by running it again with every
 /// arithmetic result nudged by a few units in the last place. This covers what no fixed bound can:
 /// a gradient that is zero but for rounding, Adam magnifying it, a near tie that flips, drift.
-class RoundingProbe {
+class NudgedRuns {
  public:
   /// A difference of up to this many times the measured movement is put down to rounding.
   static constexpr double margin = 16;
 
   /// With `breaks_ties`, equal sums are rounded differently by their place, as a ring or a tiled
   /// product rounds them on real ranks.
-  RoundingProbe(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
-                bool breaks_ties = false);
-  ~RoundingProbe();
+  NudgedRuns(const Compiled& compiled, Simulator& simulator, const DataFeed& data,
+             bool breaks_ties = false);
+  ~NudgedRuns();
 
   int most_samples() const;
 

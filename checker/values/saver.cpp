@@ -1,6 +1,6 @@
 #include "checker/values/saver.hpp"
 
-#include "core/elements.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 
@@ -13,12 +13,12 @@ const OutputFormat saved_tensors_format{"a tensor file", [](const std::string& p
 Saver::Saver(bool from_mesh)
     : from_mesh_(from_mesh), contents_{{}, {{"format", saved_tensors}, {"version", "1"}}} {}
 
-Tensor* Saver::slot(int step, const Watch& watch) {
-  using Role = Watch::Role;
-  if (watch.role != Role::step && watch.role != Role::param_gradient && watch.role != Role::updated)
+Tensor* Saver::slot(int step, const Probe& probe) {
+  using Role = Probe::Role;
+  if (probe.role != Role::step && probe.role != Role::param_gradient && probe.role != Role::updated)
     return nullptr;
   return &contents_
-              .tensors[text("{}/{}", watch.role == Role::updated ? step + 1 : step, watch.name)];
+              .tensors[text("{}/{}", probe.role == Role::updated ? step + 1 : step, probe.name)];
 }
 
 void Saver::add_data(int step, const std::vector<DataSource>& sources,
@@ -30,25 +30,25 @@ void Saver::add_data(int step, const std::vector<DataSource>& sources,
 
 void Saver::add_reference(int step, const MeshProgram& reference, const WholeTensors& tensors) {
   if (from_mesh_) return;
-  for (const Watch& watch : reference.watches) {
-    if (Tensor* saved = watch.per_microbatch ? nullptr : slot(step, watch))
-      *saved = tensors.at(watch.key());
+  for (const Probe& probe : reference.probes) {
+    if (Tensor* saved = probe.per_microbatch ? nullptr : slot(step, probe))
+      *saved = tensors.at(probe.key());
   }
 }
 
 void Saver::add_mesh(int step, const Comparison& comparison) {
-  const Watch& watch = *comparison.watch;
-  const bool has_rows = watch.part == Watch::Part::rows && comparison.expected;
-  Tensor* saved = from_mesh_ && (!watch.per_microbatch || has_rows) ? slot(step, watch) : nullptr;
+  const Probe& probe = *comparison.probe;
+  const bool has_rows = probe.part == Probe::Part::rows && comparison.expected;
+  Tensor* saved = from_mesh_ && (!probe.per_microbatch || has_rows) ? slot(step, probe) : nullptr;
   if (!saved) return;
-  const Tensor assembled = comparison.pieces.assembled(watch.type, watch.placement);
+  const Tensor assembled = comparison.pieces.assembled(probe.type, probe.placement);
   if (!has_rows) {
     *saved = assembled;
     return;
   }
-  if (!*saved) *saved = Tensor::allocate({watch.type.dtype, comparison.whole_expected.shape()});
-  const Region rows = flat_batch_region(watch, comparison.microbatch, saved->count());
-  const Shape flat = flat_batch_shape(watch, saved->count());
+  if (!*saved) *saved = Tensor::allocate({probe.type.dtype, comparison.whole_expected.shape()});
+  const Region rows = flat_batch_region(probe, comparison.microbatch, saved->count());
+  const Shape flat = flat_batch_shape(probe, saved->count());
   put_region(assembled.reshaped(with_dim(flat, 1, total_length(rows[1]))).value(), rows,
              saved->reshaped(flat).value());
 }

@@ -2,8 +2,8 @@
 
 #include "checker/values/comparer.hpp"
 #include "compiler/compile.hpp"
-#include "core/outputs.hpp"
-#include "core/tensor_file.hpp"
+#include "core/base/outputs.hpp"
+#include "core/tensor/tensor_file.hpp"
 
 namespace shardcheck {
 
@@ -22,7 +22,7 @@ class Saver {
   void add_mesh(int step, const Comparison& comparison);
 
  private:
-  Tensor* slot(int step, const Watch& watch);
+  Tensor* slot(int step, const Probe& probe);
 
   bool from_mesh_;
   TensorFile contents_;

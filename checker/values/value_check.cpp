@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/records/call_comparison.hpp"
-#include "checker/records/recorder.hpp"
+#include "checker/calls/call_comparison.hpp"
 #include "checker/values/expected_values.hpp"
+#include "checker/values/recorder.hpp"
 #include "checker/values/rounding.hpp"
-#include "core/stopwatch.hpp"
+#include "core/base/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
@@ -25,19 +25,19 @@ class Judge {
  public:
   Judge(const ValueCheck& check, const DataFeed& data, ValueOutcome& outcome)
       : check_(check),
-        probe_(check.compiled, check.simulator, data),
-        tie_probe_(check.compiled, check.simulator, data, true),
+        nudged_runs_(check.compiled, check.simulator, data),
+        tie_runs_(check.compiled, check.simulator, data, true),
         outcome_(outcome) {}
 
   void consider(Comparison comparison) {
     const double size = comparison.distance.magnitude;
     Suspect suspect{{std::move(comparison)}, rounding_floor(check_.compiled.coarsest_type) * size};
-    const Watch& watch = *suspect.fault.comparison.watch;
-    if (!is_floating(watch.type.dtype)) suspect.automatic = 0;
+    const Probe& probe = *suspect.fault.comparison.probe;
+    if (!is_floating(probe.type.dtype)) suspect.automatic = 0;
     if (check_.in_own_types) {
       if (check_.spec.expect.plain_tolerance) suspect.automatic = HUGE_VAL;
       suspect.given =
-          tightest_tolerance(check_.spec.expect, watch.name, size, suspect.fault.tolerance);
+          tightest_tolerance(check_.spec.expect, probe.name, size, suspect.fault.tolerance);
     }
     holds(suspect) ? note(suspect) : suspects_.push_back(std::move(suspect));
   }
@@ -48,19 +48,19 @@ class Judge {
       return !holds(suspect) && comparison.whole_expected && is_finite(comparison) &&
              !comparison.has_wrong_shape() && deviation(comparison) > suspect.automatic;
     };
-    const auto consult = [&](RoundingProbe& probe) {
+    const auto consult = [&](NudgedRuns& runs) {
       for (int sample = 0;
-           sample < probe.most_samples() && std::ranges::any_of(suspects_, may_be_rounding);
+           sample < runs.most_samples() && std::ranges::any_of(suspects_, may_be_rounding);
            ++sample) {
-        widen_bounds(probe, sample, step);
+        widen_bounds(runs, sample, step);
       }
     };
-    consult(probe_);
+    consult(nudged_runs_);
     if (const auto first = std::ranges::find_if(suspects_, may_be_rounding);
         first != suspects_.end() && check_.passes_on_simulator && check_.passes_on_simulator()) {
-      consult(tie_probe_);
+      consult(tie_runs_);
       if (holds(*first) && outcome_.tie_broken_in.empty())
-        outcome_.tie_broken_in = first->fault.comparison.watch->name;
+        outcome_.tie_broken_in = first->fault.comparison.probe->name;
     }
     for (Suspect& suspect : suspects_) {
       note(suspect);
@@ -72,8 +72,8 @@ class Judge {
     suspects_.clear();
     outcome_.step = step;
     std::ranges::stable_sort(outcome_.faults, {}, [](const Fault& fault) {
-      const Watch& watch = *fault.comparison.watch;
-      return std::pair(watch.order, watch.role != Watch::Role::share);
+      const Probe& probe = *fault.comparison.probe;
+      return std::pair(probe.order, probe.role != Probe::Role::share);
     });
   }
 
@@ -90,32 +90,32 @@ class Judge {
            deviation(comparison) <= std::min(suspect.automatic, suspect.given);
   }
 
-  void widen_bounds(RoundingProbe& probe, int sample, int step) {
-    const WholeTensors nudged = probe.tensors(sample, step);
+  void widen_bounds(NudgedRuns& runs, int sample, int step) {
+    const WholeTensors nudged = runs.tensors(sample, step);
     for (Suspect& suspect : suspects_) {
       const Comparison& comparison = suspect.fault.comparison;
-      const auto moved = nudged.find(key_of(*comparison.watch, comparison.microbatch));
+      const auto moved = nudged.find(key_of(*comparison.probe, comparison.microbatch));
       if (moved == nudged.end() || !comparison.whole_expected) continue;
       const double movement = distance(moved->second, comparison.whole_expected).error;
       if (std::isfinite(movement))
-        suspect.automatic = std::max(suspect.automatic, RoundingProbe::margin * movement);
+        suspect.automatic = std::max(suspect.automatic, NudgedRuns::margin * movement);
     }
   }
 
   void note(const Suspect& suspect) {
     const Comparison& comparison = suspect.fault.comparison;
     if (check_.recorder && std::isfinite(suspect.automatic))
-      check_.recorder->set_rounding(*comparison.watch, suspect.automatic);
+      check_.recorder->set_rounding(*comparison.probe, suspect.automatic);
     if (!comparison.expected) return;
     const Margin margin{comparison.has_wrong_shape() ? HUGE_VAL : deviation(comparison),
                         std::min(suspect.automatic, suspect.given)};
-    const auto [entry, is_new] = outcome_.margins.try_emplace(comparison.watch->name, margin);
+    const auto [entry, is_new] = outcome_.margins.try_emplace(comparison.probe->name, margin);
     if (margin.is_closer_to_failing(entry->second)) entry->second = margin;
   }
 
   const ValueCheck& check_;
-  RoundingProbe probe_;
-  RoundingProbe tie_probe_;
+  NudgedRuns nudged_runs_;
+  NudgedRuns tie_runs_;
   ValueOutcome& outcome_;
   std::vector<Suspect> suspects_;
 };
@@ -124,9 +124,9 @@ class BothSinks final : public Sink {
  public:
   BothSinks(Sink& first, Sink* second) : first_(first), second_(second) {}
 
-  void observe(int watch, int microbatch, int rank, const Tensor& piece) override {
-    first_.observe(watch, microbatch, rank, piece);
-    if (second_) second_->observe(watch, microbatch, rank, piece);
+  void observe(int probe, int microbatch, int rank, const Tensor& piece) override {
+    first_.observe(probe, microbatch, rank, piece);
+    if (second_) second_->observe(probe, microbatch, rank, piece);
   }
 
  private:
@@ -134,10 +134,10 @@ class BothSinks final : public Sink {
   Sink* second_;
 };
 
-std::optional<Finding> find_stray_call(const MeshProgram& whole, const Run& run, int step) {
-  CallLogger logger(whole);
+std::optional<Finding> find_stray_call(const MeshProgram& programs, const Run& run, int step) {
+  CallLogger logger(programs);
   CallComparison calls("the plan", "the rank", false);
-  for (int rank = 0; rank < whole.mesh.rank_count(); ++rank) {
+  for (int rank = 0; rank < programs.mesh.rank_count(); ++rank) {
     if (const auto* issued = run.issued_calls(rank))
       calls.add_rank(rank, logger.planned(rank, step), *issued);
   }

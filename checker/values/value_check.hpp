@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checker/result.hpp"
+#include "checker/result/result.hpp"
 #include "checker/values/saver.hpp"
 
 namespace shardcheck {

@@ -3,7 +3,7 @@
 #include "compiler/ops/block_code.hpp"
 #include "compiler/ops/factors.hpp"
 #include "compiler/ops/primitives.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 
@@ -54,7 +54,7 @@ void Differentiator::pass_back(Value forward, Value gradient) {
   } else if (const auto* whole = node.as<node::Whole>()) {
     give(0, whole->by_pretending ? graph_.add(*whole, {gradient}, gradient.type()) : gradient);
   } else if (const auto* named = node.as<node::Named>()) {
-    if (named->gradient_watch) observe(gradient, *named->gradient_watch);
+    if (named->gradient_probe) observe(gradient, *named->gradient_probe);
     add_gradient(graph_.value(node.operands[0]), gradient);
   } else if (node.as<node::Enter>()) {
     leave_section(forward, gradient);
@@ -87,13 +87,13 @@ void Differentiator::pass_through_block(Value block, Value gradient) {
     if (!code.operands[operand].gets_gradient) continue;
     const Value share =
         graph_.add_direct(node::BlockGradient{operand}, {ran}, backward.operand_type(operand));
-    observe(share, code.operands[operand].share_watch);
+    observe(share, code.operands[operand].share_probe);
     add_gradient(graph_.value(node.operands[operand]), share);
   }
 }
 
-void Differentiator::observe(Value gradient, const Watch& watch) {
-  graph_.add_direct(node::Observe{watch}, {gradient}, {});
+void Differentiator::observe(Value gradient, const Probe& probe) {
+  graph_.add_direct(node::Observe{probe}, {gradient}, {});
 }
 
 }  // namespace shardcheck

@@ -27,7 +27,7 @@ class Differentiator {
   void pass_back(Value forward, Value gradient);
   void leave_section(Value enter, Value gradient);
   void pass_through_block(Value block, Value gradient);
-  void observe(Value gradient, const Watch& watch);
+  void observe(Value gradient, const Probe& probe);
 
   Graph& graph_;
   std::optional<DType> param_gradient_type_;

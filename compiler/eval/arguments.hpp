@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "compiler/eval/object.hpp"
-#include "compiler/spec/expression.hpp"
+#include "compiler/syntax/expression.hpp"
 
 namespace shardcheck {
 

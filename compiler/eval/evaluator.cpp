@@ -5,8 +5,8 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/operators.hpp"
 #include "compiler/eval/site.hpp"
-#include "compiler/spec/limits.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/limits.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
@@ -133,7 +133,7 @@ void check_use(const Builtin& builtin, const Site& site) {
   if (builtin.use == Builtin::Use::data && site.kind != Site::Kind::data) {
     throw InputError(text("{} makes data, so it belongs in `inputs` or `params`", builtin.name));
   }
-  if (builtin.use == Builtin::Use::steps && !site.surroundings) {
+  if (builtin.use == Builtin::Use::steps && !site.context) {
     throw InputError(text("{} can be used only in a step", builtin.name));
   }
   if (builtin.use == Builtin::Use::block && !site.rank &&

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "compiler/ops/primitives.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

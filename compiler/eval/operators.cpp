@@ -5,8 +5,8 @@
 #include <map>
 
 #include "compiler/ops/composites.hpp"
-#include "compiler/spec/limits.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/limits.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "compiler/spec/limits.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/limits.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 

@@ -11,9 +11,9 @@
 namespace shardcheck {
 
 /// What a step may ask of the model around it.
-class Surroundings {
+class StepContext {
  public:
-  virtual ~Surroundings() = default;
+  virtual ~StepContext() = default;
 
   /// The earlier steps whose names match.
   virtual Object::List collect(const std::string& pattern) = 0;
@@ -54,7 +54,7 @@ struct Site {
   std::string step = {};  ///< The full name of the tensor being defined.
   Phase phase = Phase::forward;
 
-  Surroundings* surroundings = nullptr;
+  StepContext* context = nullptr;
   RankView* rank = nullptr;  ///< Only in a block.
 
   /// For data: the same names as the first training step draws them, which is what `batch` reads.

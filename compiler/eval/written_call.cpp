@@ -1,6 +1,6 @@
 #include "compiler/eval/written_call.hpp"
 
-#include "core/text.hpp"
+#include "core/base/text.hpp"
 
 namespace shardcheck {
 

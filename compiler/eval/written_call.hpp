@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/location.hpp"
+#include "core/base/location.hpp"
 
 namespace shardcheck {
 

@@ -40,7 +40,7 @@ void BlockWalker::run_backward(const Steps& steps) {
 
 Site BlockWalker::site_for(const std::string& name, Scope& scope) {
   Site site{Site::Kind::model, spec_, graph_, &scope, name, phase_};
-  site.surroundings = this;
+  site.context = this;
   site.rank = &rank_;
   return site;
 }
@@ -52,10 +52,10 @@ Object BlockWalker::define(const Named& step, Object value, const Expr* expr, Si
   if (value.as<Value>() && phase_ != Phase::backward &&
       model_.options().opened_block + "." == prefix_) {
     std::vector<Definition>& known = model_.out().inner_steps;
-    Watch watch{step.name};
-    watch.order = std::ranges::find(known, step.name, &Named::name) - known.begin();
-    if (watch.order == int64_t(known.size())) known.push_back({step, expr ? *expr : Expr{}});
-    graph_.add(node::Observe{watch}, {*value.as<Value>()}, {});
+    Probe probe{step.name};
+    probe.order = std::ranges::find(known, step.name, &Named::name) - known.begin();
+    if (probe.order == int64_t(known.size())) known.push_back({step, expr ? *expr : Expr{}});
+    graph_.add(node::Observe{probe}, {*value.as<Value>()}, {});
   }
   return value;
 }
@@ -88,7 +88,7 @@ Value add_reference_block(ModelBuilder& model, const Named& step, const Block& b
   BlockWalker walker(model, graph, rank, step, scope, [&](const std::string& alias, Value outside) {
     if (!outside.node().needs_gradient) return outside;
     const Restore origin(graph.context.origin, 0);
-    return graph.add(node::Named{{}, model.share_watch(outside, step, alias)}, {outside},
+    return graph.add(node::Named{{}, model.share_probe(outside, step, alias)}, {outside},
                      outside.type());
   });
   if (block.reference) {

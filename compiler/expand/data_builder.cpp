@@ -2,7 +2,7 @@
 
 #include "compiler/eval/evaluator.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 
@@ -48,9 +48,9 @@ void DataBuilder::define(const std::vector<Definition>& definitions, const std::
 
 void DataBuilder::add_source(const Named& name, Value value) {
   if (widens_ && is_floating(value.dtype())) value = cast(value, DType::float64);
-  Watch watch{name.name};
-  watch.order = int64_t(sources_.size());
-  value.graph->add(node::Observe{watch}, {value}, {});
+  Probe probe{name.name};
+  probe.order = int64_t(sources_.size());
+  value.graph->add(node::Observe{probe}, {value}, {});
   numbers_[name.name] = int(sources_.size());
   sources_.push_back({name.name, name.location, value.type(), value.graph == &inputs_});
 }

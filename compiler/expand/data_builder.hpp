@@ -18,7 +18,7 @@ struct DataSource {
 };
 
 /// Builds the two graphs that make the data. Each observes its tensors, with the source's number as
-/// the watch's `order`.
+/// the probe's `order`.
 class DataBuilder {
  public:
   /// With `widens`, data is rounded to the spec's types and then given as float64.

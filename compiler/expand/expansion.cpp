@@ -103,7 +103,7 @@ class Trainer {
     }
     const Value total = cast(graph_.add(node::Total{}, losses, losses[0].type()) * weight,
                              graph_[first].type.dtype);
-    model_.observe(total, model_.watch(name, Watch::Role::step, Period::forward));
+    model_.observe(total, model_.probe(name, Probe::Role::step, Period::forward));
     model_.note(total, {name.name});
     late_.set(name.name, total);
   }
@@ -117,9 +117,9 @@ class Trainer {
     one.gradient = graph_.add_direct(node::Total{one.variable().in_update}, terms, type);
     const bool is_replaced =
         std::ranges::count(train_.after, gradient_name(one.name.name), &Step::name) > 0;
-    const Watch::Role role =
-        is_replaced ? Watch::Role::replaced_gradient : Watch::Role::param_gradient;
-    model_.observe(one.gradient, model_.watch(one.name, role, Period::backward));
+    const Probe::Role role =
+        is_replaced ? Probe::Role::replaced_gradient : Probe::Role::param_gradient;
+    model_.observe(one.gradient, model_.probe(one.name, role, Period::backward));
   }
 
   Value placed(Value value, const Placement& placement) {
@@ -189,7 +189,7 @@ class Trainer {
     if (squares.size() > 1) squares.erase(squares.begin());
     const Value norm =
         map(Function::sqrt, {graph_.add(node::Total{Placement{}}, squares, {type, {}})});
-    model_.observe(norm, model_.watch(name, Watch::Role::step, Period::after));
+    model_.observe(norm, model_.probe(name, Probe::Role::step, Period::after));
     const Value factor =
         map(Function::minimum, {number(graph_, limit.value) / (norm + 1e-6), number(graph_, 1)});
     for (Trained& one : trained_) {
@@ -249,9 +249,9 @@ class Trainer {
   void keep(const Named& name, Value variable, Value value, bool compared) {
     model_.set_origin("", name, Phase::update);
     store(variable, value);
-    Watch watch = model_.watch(name, Watch::Role::updated, Period::updated);
-    if (!compared) watch.part = Watch::Part::unknown;
-    model_.observe(variable, watch);
+    Probe probe = model_.probe(name, Probe::Role::updated, Period::updated);
+    if (!compared) probe.part = Probe::Part::unknown;
+    model_.observe(variable, probe);
   }
 
   ModelBuilder& model_;
@@ -275,7 +275,7 @@ Expansion expand_spec(const Spec& spec, const ExpandOptions& options, DataBuilde
   model.build_forward();
   if (spec.train) Trainer(model, *spec.train, data).add();
   for (const auto& [name, statistic] : model.statistics()) {
-    model.observe(statistic, model.watch(name, Watch::Role::updated, Period::updated));
+    model.observe(statistic, model.probe(name, Probe::Role::updated, Period::updated));
   }
   if (options.on_mesh) model.check_all_matched();
   return out;

@@ -8,15 +8,15 @@
 
 #include "compiler/eval/written_call.hpp"
 #include "compiler/expand/data_builder.hpp"
-#include "core/error.hpp"
-#include "core/finding.hpp"
+#include "core/base/error.hpp"
+#include "core/base/finding.hpp"
 
 namespace shardcheck {
 
 /// Pieces that do not fit a block's claim. It is known without running.
 struct Defect {
   Finding finding;
-  std::string watch_key;
+  std::string probe_key;
   int64_t order = 0;
 };
 
@@ -53,8 +53,8 @@ struct ExpandOptions {
   const Expansion* whole_batch = nullptr;  ///< Needed with microbatches.
   const Expansion* shapes = nullptr;       ///< On the mesh: one device, with the same microbatches.
 
-  /// A block whose inner steps are observed too. On the mesh they are no watches, as their pieces
-  /// have no placement: inner step i is reported as watch -1 - i.
+  /// A block whose inner steps are observed too. On the mesh they are no probes, as their pieces
+  /// have no placement: inner step i is reported as probe -1 - i.
   std::string opened_block = {};
 };
 

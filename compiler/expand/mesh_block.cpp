@@ -4,7 +4,7 @@
 #include "compiler/autodiff/differentiate.hpp"
 #include "compiler/expand/blocks.hpp"
 #include "compiler/expand/rank_code.hpp"
-#include "compiler/spec/limits.hpp"
+#include "compiler/syntax/limits.hpp"
 
 namespace shardcheck {
 namespace {
@@ -181,7 +181,7 @@ class BlockReader {
     const ModelBuilder::Known* known = model_.known(outside);
     const std::vector<std::string> names{alias, known ? known->name : alias};
     const Placement replicated = Placement::replicated(outside.ndim());
-    BlockCode::Operand operand{replicated, replicated, model_.share_watch(outside, step_, alias)};
+    BlockCode::Operand operand{replicated, replicated, model_.share_probe(outside, step_, alias)};
     if (const auto request = request_for(block_.in, names, outside.ndim(), mesh_)) {
       operand.seen = checked(request->over(replicated, outside.shape(), mesh_), request->location);
     } else if (known && known->placement) {
@@ -197,7 +197,7 @@ class BlockReader {
     if (const auto request = request_for(block_.grads, names, outside.ndim(), mesh_)) {
       operand.gradient_claim =
           checked(request->over(operand.gradient_claim, outside.shape(), mesh_), request->location);
-      operand.share_watch.location = request->location;
+      operand.share_probe.location = request->location;
     }
     for (const int axis : uneven_axes(outside.shape(), operand.seen, mesh_))
       insert_sorted(axes_, axis);
@@ -278,16 +278,16 @@ class BlockReader {
     return misfit;
   }
 
-  void report(const Misfit& misfit, const Watch& watch) {
+  void report(const Misfit& misfit, const Probe& probe) {
     Finding finding{
         FindingKind::value,
-        text("{} has pieces whose shapes do not fit its claim\n{}", watch.name, misfit.message),
-        watch.location, watch.name, 0};
+        text("{} has pieces whose shapes do not fit its claim\n{}", probe.name, misfit.message),
+        probe.location, probe.name, 0};
     finding.ranks = misfit.ranks;
     finding.fix =
         "Make the code give each rank that piece: it may lack a gather or a split, or cut another "
         "dim.";
-    model_.out().defects.push_back({std::move(finding), watch.key(), watch.order});
+    model_.out().defects.push_back({std::move(finding), probe.key(), probe.order});
   }
 
   TensorType check_value() {
@@ -304,7 +304,7 @@ class BlockReader {
       request->over(code_->out, whole.shape, mesh_);
     code_->misfit = find_misfit(whole, code_->out, [&](int rank) { return value_of(rank); });
     if (code_->misfit)
-      report(*code_->misfit, model_.watch(step_, Watch::Role::step, model_.period()));
+      report(*code_->misfit, model_.probe(step_, Probe::Role::step, model_.period()));
     return whole;
   }
 
@@ -317,7 +317,7 @@ class BlockReader {
     operand.gets_gradient = std::ranges::any_of(code_->variants, gradient_in);
     operand.misfit = find_misfit(operands_[index].type(), operand.gradient_claim,
                                  [&](int rank) { return gradient_in(code_of(rank)); });
-    if (operand.misfit && !code_->misfit) report(*operand.misfit, operand.share_watch);
+    if (operand.misfit && !code_->misfit) report(*operand.misfit, operand.share_probe);
   }
 
   ModelBuilder& model_;

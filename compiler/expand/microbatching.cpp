@@ -81,18 +81,18 @@ Microbatching::Rows Microbatching::rows(int64_t batch) {
   return rows;
 }
 
-void Microbatching::relate(Watch& watch, const std::string& step) {
+void Microbatching::relate(Probe& probe, const std::string& step) {
   if (count_ == 1) return;
-  watch.per_microbatch = true;
+  probe.per_microbatch = true;
   if (spec_.train->reference_has_microbatches) return;
-  watch.part = Watch::Part::unknown;
+  probe.part = Probe::Part::unknown;
   const auto node = whole_batch_->node_of_step.find(step);
   if (node == whole_batch_->node_of_step.end()) return;
   if (const std::optional<BatchLayout>& layout = layouts_[node->second]) {
-    watch.part = Watch::Part::rows;
-    watch.outer = layout->outer;
-    watch.batch = layout->batch;
-    watch.rows = rows(layout->batch);
+    probe.part = Probe::Part::rows;
+    probe.outer = layout->outer;
+    probe.batch = layout->batch;
+    probe.rows = rows(layout->batch);
   }
 }
 

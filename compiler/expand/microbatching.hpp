@@ -18,10 +18,10 @@ class Microbatching {
   int count() const { return count_; }
   Rows rows(int64_t batch);
 
-  /// Says in `watch` how one microbatch's `step`, or its gradient, is to be compared.
-  void relate(Watch& watch, const std::string& step);
+  /// Says in `probe` how one microbatch's `step`, or its gradient, is to be compared.
+  void relate(Probe& probe, const std::string& step);
 
-  /// See Surroundings::whole_batch_numbers.
+  /// See StepContext::whole_batch_numbers.
   Value whole_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch);
 
  private:

@@ -238,7 +238,7 @@ Site ModelBuilder::site_for(const std::string& name, Scope& scope) {
             &scope,
             name,
             period_ == Period::forward ? Phase::forward : Phase::update};
-  site.surroundings = this;
+  site.context = this;
   return site;
 }
 
@@ -254,27 +254,27 @@ Value ModelBuilder::whole_batch_numbers(Value x, Value numbers, uint64_t key) {
   return microbatching_.whole_batch_numbers(x, numbers, key, microbatch_);
 }
 
-Watch ModelBuilder::watch(const Named& tensor, Watch::Role role, Period period) {
+Probe ModelBuilder::probe(const Named& tensor, Probe::Role role, Period period) {
   constexpr int64_t span = int64_t{1} << 32;
-  Watch made{tensor.name, role};
+  Probe made{tensor.name, role};
   if (made.is_gradient() && period == Period::backward) made.name = gradient_name(tensor.name);
   made.location = tensor.location;
   const int64_t position = position_of(tensor.name);
   made.order = span * int(period) + (period == Period::backward ? span - 1 - position : position);
-  if (!compared_) made.part = Watch::Part::unknown;
+  if (!compared_) made.part = Probe::Part::unknown;
   return made;
 }
 
-Watch ModelBuilder::share_watch(Value tensor, const Named& block, const std::string& alias) {
+Probe ModelBuilder::share_probe(Value tensor, const Named& block, const std::string& alias) {
   const Known* what = known(tensor);
   const std::string name = what ? what->name : text("{}.{}", block.name, alias);
-  Watch share = watch({name, block.location}, Watch::Role::share, Period::backward);
+  Probe share = probe({name, block.location}, Probe::Role::share, Period::backward);
   share.block = block.name;
   share.alias = alias;
   if (!in_body()) return share;
   microbatching_.relate(share, name);
-  if (share.part == Watch::Part::unknown && !graph_.sections()[tensor.node().section].in_body())
-    share.part = Watch::Part::summand;
+  if (share.part == Probe::Part::unknown && !graph_.sections()[tensor.node().section].in_body())
+    share.part = Probe::Part::summand;
   return share;
 }
 
@@ -359,16 +359,16 @@ Value ModelBuilder::define_tensor(const Named& step, Value value) {
     if (added.as<node::Enter>() && graph_[added.operands[0]].is_param())
       position_of(known_.at(added.operands[0]).name);
   }
-  Watch of_value =
-      watch(step, step.name.starts_with("grad(") ? Watch::Role::param_gradient : Watch::Role::step,
+  Probe of_value =
+      probe(step, step.name.starts_with("grad(") ? Probe::Role::param_gradient : Probe::Role::step,
             period_);
-  Watch of_gradient = watch(step, Watch::Role::step_gradient, Period::backward);
+  Probe of_gradient = probe(step, Probe::Role::step_gradient, Period::backward);
   if (value.node().as<node::Block>()) of_value.block = step.name;
   if (in_body()) {
     microbatching_.relate(of_value, step.name);
     microbatching_.relate(of_gradient, step.name);
   }
-  std::get<node::Named>(result.node().kind).gradient_watch = std::move(of_gradient);
+  std::get<node::Named>(result.node().kind).gradient_probe = std::move(of_gradient);
   observe(result, of_value);
   note(result, {step.name, placement});
   out_.node_of_step[step.name] = result.id;

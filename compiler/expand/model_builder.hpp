@@ -14,7 +14,7 @@ namespace shardcheck {
 /// The parts of a training step, in the order in which their findings come.
 enum class Period : uint8_t { forward, backward, after, updated };
 
-/// Adds the steps of a spec to a graph: names, watches and places each, and gives it its stage.
+/// Adds the steps of a spec to a graph: names, probes and places each, and gives it its stage.
 class ModelBuilder final : public StepWalker {
  public:
   struct Variable {
@@ -43,9 +43,9 @@ class ModelBuilder final : public StepWalker {
   void run_late_steps(const Steps& steps, Scope& scope, const std::map<std::string, Value>& results,
                       bool compared);
 
-  Watch watch(const Named& tensor, Watch::Role role, Period period);
-  void observe(Value value, const Watch& watch) {
-    graph_.add_direct(node::Observe{watch}, {value}, {});
+  Probe probe(const Named& tensor, Probe::Role role, Period period);
+  void observe(Value value, const Probe& probe) {
+    graph_.add_direct(node::Observe{probe}, {value}, {});
   }
   int64_t position_of(const std::string& name) {
     return positions_.try_emplace(name, positions_.size()).first->second;
@@ -63,7 +63,7 @@ class ModelBuilder final : public StepWalker {
   void note(Value value, Known what) { known_[value.id] = std::move(what); }
 
   /// For the gradient of `tensor` that `block` gives under the name `alias`.
-  Watch share_watch(Value tensor, const Named& block, const std::string& alias);
+  Probe share_probe(Value tensor, const Named& block, const std::string& alias);
 
   /// The shape that one device gives a step of the current body, if that is known.
   const Shape* expected_shape(const std::string& step) const;

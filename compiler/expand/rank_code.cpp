@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "core/hash.hpp"
+#include "core/base/hash.hpp"
 
 namespace shardcheck {
 namespace {
@@ -73,7 +73,7 @@ class Writer {
       return register_of_[graph_[node_->operands[0]].operands[saved->operand]];
     }
     if (const auto* observe = node_->as<node::Observe>()) {
-      out_->push_back({action::Observe{-1 - int(observe->watch.order)}, operands});
+      out_->push_back({action::Observe{-1 - int(observe->probe.order)}, operands});
       return no_register;
     }
     if (node_->as<node::MeanShare>()) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "compiler/eval/evaluator.hpp"
-#include "compiler/spec/limits.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/limits.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

@@ -9,7 +9,7 @@ namespace shardcheck {
 
 /// Runs lists of steps, expanding modules, repeats and loops. The model and a block's code differ
 /// in what they do with each step's value.
-class StepWalker : public Surroundings {
+class StepWalker : public StepContext {
  public:
   /// Gives the last step's value. Names get `prefix` in the graph, but not in `scope`.
   Object run(const Steps& steps, Scope& scope, const std::string& prefix);

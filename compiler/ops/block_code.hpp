@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/error.hpp"
-#include "core/program.hpp"
+#include "core/base/error.hpp"
+#include "core/program/program.hpp"
 
 namespace shardcheck {
 
@@ -37,7 +37,7 @@ struct BlockCode {
   struct Operand {
     Placement seen;
     Placement gradient_claim;
-    Watch share_watch;
+    Probe share_probe;
     bool gets_gradient = false;
     std::optional<Misfit> misfit = {};
   };

@@ -1,7 +1,7 @@
 #include "compiler/ops/graph.hpp"
 
-#include "compiler/spec/limits.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/limits.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 

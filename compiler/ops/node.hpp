@@ -7,7 +7,7 @@
 
 #include "compiler/ops/value.hpp"
 #include "compiler/spec/placement_rule.hpp"
-#include "core/program.hpp"
+#include "core/program/program.hpp"
 
 namespace shardcheck {
 
@@ -72,7 +72,7 @@ struct Enter {};
 /// The operand, under a name. `request` redistributes it.
 struct Named {
   std::optional<PlacementRequest> request = {};
-  std::optional<Watch> gradient_watch = {};
+  std::optional<Probe> gradient_probe = {};
   const char* reason = "place";
 };
 
@@ -90,7 +90,7 @@ struct Whole {
 };
 
 struct Observe {
-  Watch watch;
+  Probe probe;
 };
 
 /// The forward node that is its operand: that node's result, or one of its operands as consumed.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/shape.hpp"
+#include "core/tensor/shape.hpp"
 
 namespace shardcheck {
 

@@ -15,7 +15,7 @@ Emitter::Emitter(SpmdProgram& program, const Graph& graph, const Mesh& mesh, int
   program.transfers.resize(graph.sections().size());
 }
 
-Held Emitter::new_value(TensorType type, Placement placement) {
+PlacedValue Emitter::new_value(TensorType type, Placement placement) {
   program_.values.push_back(
       {std::move(type), placement.cuts,
        context.within_fused_kernel ? Storage::within_fused_kernel : Storage::activation,
@@ -34,52 +34,56 @@ SpmdInstruction& Emitter::append(Instruction instruction) {
   return added;
 }
 
-Held Emitter::emit(Action action, const std::vector<Held>& operands, TensorType type,
-                   Placement placement) {
-  Held result = new_value(std::move(type), std::move(placement));
+PlacedValue Emitter::emit(Action action, const std::vector<PlacedValue>& operands, TensorType type,
+                          Placement placement) {
+  PlacedValue result = new_value(std::move(type), std::move(placement));
   emit_into(result, std::move(action), operands);
   return result;
 }
 
-void Emitter::emit_into(const Held& result, Action action, const std::vector<Held>& operands) {
+void Emitter::emit_into(const PlacedValue& result, Action action,
+                        const std::vector<PlacedValue>& operands) {
   Instruction instruction{std::move(action), {}, result.value, context.origin};
-  for (const Held& operand : operands) instruction.operands.push_back(operand.value);
+  for (const PlacedValue& operand : operands) instruction.operands.push_back(operand.value);
   append(std::move(instruction));
 }
 
 void Emitter::mark() { emit_into({}, action::Mark{}, {}); }
 
-Held Emitter::combine(Function function, const Held& a, const Held& b) {
+PlacedValue Emitter::combine(Function function, const PlacedValue& a, const PlacedValue& b) {
   return emit(op::Map{function, arithmetic_type(type(a).dtype)}, {a, b}, type(a), a.placement);
 }
 
-Held Emitter::scalar(double value) {
+PlacedValue Emitter::scalar(double value) {
   return emit(op::Full{value, int64_t(value)}, {}, {DType::float64, {}}, {});
 }
 
-Held Emitter::piece_start(int64_t size, const Cuts& cuts) {
+PlacedValue Emitter::piece_start(int64_t size, const Cuts& cuts) {
   return emit(action::PieceStart{size, cuts}, {}, {DType::int64, {}}, {});
 }
 
-Held Emitter::scale(const Held& x, int64_t numerator, int64_t denominator) {
+PlacedValue Emitter::scale(const PlacedValue& x, int64_t numerator, int64_t denominator) {
   if (numerator == denominator) return x;
   Origin origin = graph_.origins()[context.origin];
   origin.op = "scale";
   const Restore as_scale(context.origin, graph_.origins().number(origin));
   mark();
-  const Held multiplied = numerator == 1 ? x : combine(Function::mul, x, scalar(double(numerator)));
+  const PlacedValue multiplied =
+      numerator == 1 ? x : combine(Function::mul, x, scalar(double(numerator)));
   return denominator == 1 ? multiplied
                           : combine(Function::div, multiplied, scalar(double(denominator)));
 }
 
-Held Emitter::call(Call call, const Held& x, Placement placement, const char* reason) {
+PlacedValue Emitter::call(Call call, const PlacedValue& x, Placement placement,
+                          const char* reason) {
   refuse_if_manual(call);
-  Held result = emit(std::move(call), {x}, type(x), std::move(placement));
+  PlacedValue result = emit(std::move(call), {x}, type(x), std::move(placement));
   program_.instructions.back().reason = reason;
   return result;
 }
 
-void Emitter::transfer(const Held& x, int from, int to, const Held& result, int after) {
+void Emitter::transfer(const PlacedValue& x, int from, int to, const PlacedValue& result,
+                       int after) {
   const bool in_body =
       graph_.sections()[after].in_body() && graph_.sections()[context.section].in_body();
   for (const bool sends : {true, false}) {

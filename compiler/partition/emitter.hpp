@@ -8,7 +8,7 @@
 namespace shardcheck {
 
 /// A value, and what its pieces mean.
-struct Held {
+struct PlacedValue {
   int value = no_register;
   Placement placement = {};
 };
@@ -33,33 +33,35 @@ class Emitter {
 
   const Mesh& mesh() const { return mesh_; }
   SpmdProgram& program() { return program_; }
-  const TensorType& type(const Held& held) const { return program_.values[held.value].type; }
+  const TensorType& type(const PlacedValue& held) const { return program_.values[held.value].type; }
 
-  Held new_value(TensorType type, Placement placement);
+  PlacedValue new_value(TensorType type, Placement placement);
   SpmdInstruction& append(Instruction instruction);
 
-  Held emit(Action action, const std::vector<Held>& operands, TensorType type, Placement placement);
-  void emit_into(const Held& result, Action action, const std::vector<Held>& operands);
+  PlacedValue emit(Action action, const std::vector<PlacedValue>& operands, TensorType type,
+                   Placement placement);
+  void emit_into(const PlacedValue& result, Action action,
+                 const std::vector<PlacedValue>& operands);
 
   /// Puts the current origin's call in the list of ops.
   void mark();
 
   /// `function` of `a` and `b`, typed and placed as `a`.
-  Held combine(Function function, const Held& a, const Held& b);
-  Held scalar(double value);
+  PlacedValue combine(Function function, const PlacedValue& a, const PlacedValue& b);
+  PlacedValue scalar(double value);
 
   /// The index at which each rank's piece of a dim begins.
-  Held piece_start(int64_t size, const Cuts& cuts);
+  PlacedValue piece_start(int64_t size, const Cuts& cuts);
 
   /// `x` times `numerator / denominator`, as the op `scale`.
-  Held scale(const Held& x, int64_t numerator, int64_t denominator);
+  PlacedValue scale(const PlacedValue& x, int64_t numerator, int64_t denominator);
 
   /// An inserted collective.
-  Held call(Call call, const Held& x, Placement placement, const char* reason);
+  PlacedValue call(Call call, const PlacedValue& x, Placement placement, const char* reason);
 
   /// Sends `x` from one stage into `result` on another. In a body, this follows the tick in which
   /// section `after` runs.
-  void transfer(const Held& x, int from, int to, const Held& result, int after);
+  void transfer(const PlacedValue& x, int from, int to, const PlacedValue& result, int after);
 
   Context context;
 

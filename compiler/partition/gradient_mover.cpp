@@ -15,17 +15,17 @@ bool only_rearranges(const Node& node) {
 
 }  // namespace
 
-Held GradientMover::received(int node) {
+PlacedValue GradientMover::received(int node) {
   const int here = emitter_.context.stages.front();
   if (contains(values_.stages(node), here)) return values_.get(node);
   const int there = values_.stages(node).front();
-  Held sent;
+  PlacedValue sent;
   {
     const Restore context(emitter_.context,
                           {graph_[node].section, {there}, emitter_.context.origin});
     sent = values_.get(node);
   }
-  Held result = emitter_.new_value(emitter_.type(sent), sent.placement);
+  PlacedValue result = emitter_.new_value(emitter_.type(sent), sent.placement);
   emitter_.transfer(sent, there, here, result, graph_[node].section);
   return result;
 }
@@ -53,7 +53,7 @@ Placement GradientMover::destination(int id, const Placement& summed) const {
   return target;
 }
 
-Held GradientMover::settle(const Node& sum) {
+PlacedValue GradientMover::settle(const Node& sum) {
   int computed = sum.forward;
   while (graph_[computed].is_transparent()) computed = graph_[computed].operands[0];
   const Placement meeting = values_.is_deferred(computed) ? values_.placement(computed)
@@ -61,19 +61,19 @@ Held GradientMover::settle(const Node& sum) {
   const bool in_body = graph_.sections()[sum.section].in_body();
   if (!in_body && spans_stages(sum.operands))
     return sum_over_stages(sum, meeting.shards(), by_rule_4);
-  std::vector<Held> terms;
+  std::vector<PlacedValue> terms;
   if (in_body) {
     for (const int operand : sum.operands) terms.push_back(received(operand));
   } else {
     terms = distinct_terms(sum.operands);
   }
-  const Held added = add_all(emitter_, terms, meeting, by_rule_4);
+  const PlacedValue added = add_all(emitter_, terms, meeting, by_rule_4);
   return redistribute(emitter_, added, destination(sum.forward, added.placement), by_rule_4);
 }
 
-Held GradientMover::accumulate(const Node& node) {
+PlacedValue GradientMover::accumulate(const Node& node) {
   const auto& accumulate = *node.as<node::Accumulate>();
-  Held term = values_.get(node.operands[0]);
+  PlacedValue term = values_.get(node.operands[0]);
   const auto* param = graph_[accumulate.total_of].as<node::Variable>();
   if (param && param->sharding_level >= 2) {
     // Only the sharding's own reduction is needed now. Any other can wait for the last microbatch.
@@ -91,8 +91,9 @@ Held GradientMover::accumulate(const Node& node) {
   if (summable != term.placement)
     term = redistribute(emitter_, term, summable.shards(), "rule 3: it is needed whole");
 
-  std::vector<Held>& known = accumulators_[{accumulate.total_of, emitter_.context.stages.front()}];
-  auto running = std::ranges::find(known, term.placement, &Held::placement);
+  std::vector<PlacedValue>& known =
+      accumulators_[{accumulate.total_of, emitter_.context.stages.front()}];
+  auto running = std::ranges::find(known, term.placement, &PlacedValue::placement);
   if (running == known.end()) {
     running = known.insert(known.end(), emitter_.new_value(node.type, term.placement));
     SpmdValue& value = emitter_.program().values[running->value];
@@ -104,12 +105,12 @@ Held GradientMover::accumulate(const Node& node) {
 }
 
 // Several Accumulate nodes may share one register, which must be counted once.
-std::vector<Held> GradientMover::distinct_terms(const std::vector<int>& nodes) {
-  std::vector<Held> terms;
+std::vector<PlacedValue> GradientMover::distinct_terms(const std::vector<int>& nodes) {
+  std::vector<PlacedValue> terms;
   for (const int node : nodes) {
-    const Held term = values_.get(node);
+    const PlacedValue term = values_.get(node);
     const bool is_repeat = graph_[node].as<node::Accumulate>() &&
-                           std::ranges::count(terms, term.value, &Held::value) > 0;
+                           std::ranges::count(terms, term.value, &PlacedValue::value) > 0;
     if (!is_repeat) terms.push_back(term);
   }
   return terms;
@@ -121,7 +122,7 @@ bool GradientMover::spans_stages(const std::vector<int>& nodes) const {
   });
 }
 
-Held GradientMover::total(const Node& node) {
+PlacedValue GradientMover::total(const Node& node) {
   const std::optional<Placement>& target = node.as<node::Total>()->placement;
   const bool is_gradient = node.forward >= 0;
   const char* reason = is_gradient ? "rule 4: a param's gradient ends in the param's placement"
@@ -130,22 +131,23 @@ Held GradientMover::total(const Node& node) {
   const Restore may_bucket(emitter_.context.moves_param, is_gradient);
   const Restore may_overlap(emitter_.context.finishes_gradient, is_gradient);
   const Placement meeting = target.value_or(Placement::replicated(node.type.ndim()));
-  const Held sum = add_all(emitter_, distinct_terms(node.operands), meeting, reason);
+  const PlacedValue sum = add_all(emitter_, distinct_terms(node.operands), meeting, reason);
   return target ? redistribute(emitter_, sum, *target, reason) : sum;
 }
 
-Held GradientMover::sum_over_stages(const Node& node, const Placement& target, const char* reason) {
+PlacedValue GradientMover::sum_over_stages(const Node& node, const Placement& target,
+                                           const char* reason) {
   const Stages holders = emitter_.context.stages;
   // A term that several stages hold is counted on the first of them.
   std::map<int, std::vector<int>> by_stage;
   for (const int operand : node.operands) {
     by_stage[*std::ranges::find_first_of(values_.stages(operand), holders)].push_back(operand);
   }
-  const Held own = emitter_.new_value(node.type, target);
+  const PlacedValue own = emitter_.new_value(node.type, target);
   for (const int stage : holders) {
     const Restore on_stage(emitter_.context.stages, {stage});
     if (by_stage.contains(stage)) {
-      const Held sum = add_all(emitter_, distinct_terms(by_stage.at(stage)), target, reason);
+      const PlacedValue sum = add_all(emitter_, distinct_terms(by_stage.at(stage)), target, reason);
       emitter_.emit_into(own, action::Move{}, {redistribute(emitter_, sum, target, reason)});
     } else {
       emitter_.emit_into(own, op::Full{}, {});

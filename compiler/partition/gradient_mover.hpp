@@ -15,24 +15,24 @@ class GradientMover {
       : graph_(graph), options_(options), emitter_(emitter), values_(values) {}
 
   /// For a GradientSum, an Accumulate and a Total.
-  Held settle(const Node& sum);
-  Held accumulate(const Node& node);
-  Held total(const Node& node);
+  PlacedValue settle(const Node& sum);
+  PlacedValue accumulate(const Node& node);
+  PlacedValue total(const Node& node);
 
   /// A node of another section of the same body, on the current stage.
-  Held received(int node);
+  PlacedValue received(int node);
 
  private:
   Placement destination(int forward, const Placement& summed) const;
-  std::vector<Held> distinct_terms(const std::vector<int>& nodes);
+  std::vector<PlacedValue> distinct_terms(const std::vector<int>& nodes);
   bool spans_stages(const std::vector<int>& nodes) const;
-  Held sum_over_stages(const Node& node, const Placement& target, const char* reason);
+  PlacedValue sum_over_stages(const Node& node, const Placement& target, const char* reason);
 
   const Graph& graph_;
   const PartitionOptions& options_;
   Emitter& emitter_;
   ValueTable& values_;
-  std::map<std::pair<int, int>, std::vector<Held>> accumulators_;  // By value and stage.
+  std::map<std::pair<int, int>, std::vector<PlacedValue>> accumulators_;  // By value and stage.
 };
 
 }  // namespace shardcheck

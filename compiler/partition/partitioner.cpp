@@ -92,7 +92,7 @@ class Partitioner {
 
   void prepare_backward_of(int forward) {
     recomputer_.repeat(recomputer_.module_group(graph_[forward]));
-    for (const Held& operand : consumed_[forward])
+    for (const PlacedValue& operand : consumed_[forward])
       recomputer_.repeat(recomputer_.param_group_of(operand));
   }
 
@@ -178,10 +178,10 @@ class Partitioner {
   void place(const Node& node, const node::MeanShare& /*share*/) {
     Placement settled = values_.placement(node.operands[0]);
     settled.divisor = 1;
-    const Held gradient = values_.get(node.operands[0], settled, "");
+    const PlacedValue gradient = values_.get(node.operands[0], settled, "");
     const int64_t count = local_counts_.at(node.forward);
     mark(node);
-    Held share = emitter_.combine(Function::div, gradient, emitter_.scalar(double(count)));
+    PlacedValue share = emitter_.combine(Function::div, gradient, emitter_.scalar(double(count)));
     if (count > 0) share.placement.divisor = graph_[node.forward].as<op::Reduce>()->divisor / count;
     values_.set(id_, share);
   }
@@ -200,10 +200,10 @@ class Partitioner {
   }
 
   void place(const Node& node, const node::Store& /*store*/) {
-    const Held variable = values_.original(node.operands[0]);
+    const PlacedValue variable = values_.original(node.operands[0]);
     const Restore may_bucket(emitter_.context.moves_param, true);
-    const Held value = values_.get(node.operands[1], variable.placement,
-                                   "sharding: the updated shards are gathered");
+    const PlacedValue value = values_.get(node.operands[1], variable.placement,
+                                          "sharding: the updated shards are gathered");
     emitter_.emit_into(variable, action::Move{}, {value});
   }
 
@@ -213,7 +213,7 @@ class Partitioner {
   }
 
   void place(const Node& node, const node::Microbatch& microbatch) {
-    const Held whole = values_.original(node.operands[0]);
+    const PlacedValue whole = values_.original(node.operands[0]);
     const action::TakeSegments take{0,
                                     microbatch.rows ? *microbatch.rows : std::vector<Segments>{}};
     values_.set(id_, emitter_.emit(take, {whole}, node.type, whole.placement));
@@ -234,7 +234,7 @@ class Partitioner {
   void place(const Node& node, const node::Named& named) {
     const Placement& now = values_.placement(node.operands[0]);
     const Placement wanted = named.request ? named.request->over(now, node.type.shape, mesh_) : now;
-    Held held = values_.get(node.operands[0], wanted, named.reason);
+    PlacedValue held = values_.get(node.operands[0], wanted, named.reason);
     // The update overwrites variables, and a step of it keeps the value that it has read.
     if (node.section == Section::epilogue && is_persistent(program_.values[held.value].storage))
       held = emitter_.emit(action::Move{}, {held}, node.type, held.placement);
@@ -250,31 +250,31 @@ class Partitioner {
   void place(const Node& node, const node::Whole& whole) {
     Placement target = values_.placement(node.operands[0]);
     target.partials.clear();
-    Held held = whole.by_pretending
-                    ? values_.get(node.operands[0])
-                    : values_.get(node.operands[0], target, "rule 3: it is needed whole");
+    PlacedValue held = whole.by_pretending
+                           ? values_.get(node.operands[0])
+                           : values_.get(node.operands[0], target, "rule 3: it is needed whole");
     held.placement = target;
     values_.set(id_, held);
   }
 
   void place(const Node& node, const node::Observe& observe) {
     const int operand = node.operands[0];
-    const Held held =
+    const PlacedValue held =
         values_.is_deferred(operand) ? values_.get(operand) : values_.original(operand);
-    Watch& watch = program_.watches.emplace_back(observe.watch);
-    watch.type = graph_[operand].type;
-    watch.placement = held.placement;
+    Probe& probe = program_.probes.emplace_back(observe.probe);
+    probe.type = graph_[operand].type;
+    probe.placement = held.placement;
     if (emitter_.context.stages != all_stages_) {
-      watch.stage_axis = options_.stage_axis;
-      watch.stages = emitter_.context.stages;
+      probe.stage_axis = options_.stage_axis;
+      probe.stages = emitter_.context.stages;
     }
-    program_.node_of_watch.push_back(operand);
-    emitter_.emit_into({}, action::Observe{int(program_.watches.size()) - 1}, {held});
+    program_.node_of_probe.push_back(operand);
+    emitter_.emit_into({}, action::Observe{int(program_.probes.size()) - 1}, {held});
   }
 
   void place(const Node& node, const node::Saved& saved) {
     const int forward = node.operands[0];
-    const Held& held =
+    const PlacedValue& held =
         saved.operand < 0 ? values_.original(forward) : consumed_[forward][saved.operand];
     values_.set(id_, recomputer_.for_backward(held, recomputer_.module_group(graph_[forward])));
   }
@@ -301,7 +301,7 @@ class Partitioner {
   void place(const Node& node, const node::BlockBackward& /*backward*/) {
     const Node& forward = graph_[node.forward];
     const std::shared_ptr<const BlockCode>& code = forward.as<node::Block>()->code;
-    std::vector<Held> operands;
+    std::vector<PlacedValue> operands;
     for (const int operand : node.operands) operands.push_back(values_.original(operand));
     emitter_.emit_into({}, action::Mark{}, operands);
     SpmdInstruction& run = program_.instructions.back();
@@ -312,7 +312,7 @@ class Partitioner {
       consumed_[id_].push_back(
           operand.gets_gradient
               ? emitter_.new_value(graph_[forward.operands[i]].type, operand.gradient_claim)
-              : Held{});
+              : PlacedValue{});
       run.gradients.push_back(consumed_[id_].back().value);
     }
   }
@@ -339,7 +339,8 @@ class Partitioner {
   GradientMover gradients_;
 
   std::vector<Placement> wanted_;
-  std::vector<std::vector<Held>> consumed_;  // Each node's operands; a block's backward's results.
+  std::vector<std::vector<PlacedValue>>
+      consumed_;  // Each node's operands; a block's backward's results.
   std::map<int, Stages> param_stages_;
   std::map<int, int64_t> local_counts_;
   std::set<std::pair<int, int>> marked_;

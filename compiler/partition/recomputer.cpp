@@ -39,7 +39,7 @@ int Recomputer::group_of(int value) {
   return found == group_of_value_.end() ? no_group : found->second;
 }
 
-int Recomputer::param_group_of(const Held& value) {
+int Recomputer::param_group_of(const PlacedValue& value) {
   const int group = groups_.empty() ? no_group : group_of(value.value);
   return group != no_group && groups_[group].is_param ? group : no_group;
 }
@@ -52,7 +52,7 @@ int Recomputer::remade(int value, int reader) {
   return copies_.at(value);
 }
 
-Held Recomputer::for_backward(Held value, int reader) {
+PlacedValue Recomputer::for_backward(PlacedValue value, int reader) {
   value.value = remade(value.value, reader);
   return value;
 }

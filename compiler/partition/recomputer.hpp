@@ -21,7 +21,7 @@ class Recomputer {
   int new_param_group();
 
   /// The param group that made `value`, if one did.
-  int param_group_of(const Held& value);
+  int param_group_of(const PlacedValue& value);
 
   /// Where the group's instructions are collected.
   SpmdProgram::Sequence* instructions_of(int group);
@@ -30,7 +30,7 @@ class Recomputer {
   void repeat(int group);
 
   /// What the backward of a node in `reader`'s group should use for `value`.
-  Held for_backward(Held value, int reader);
+  PlacedValue for_backward(PlacedValue value, int reader);
 
  private:
   struct Group {

@@ -13,7 +13,7 @@ bool starts_with(const Cuts& whole, const Cuts& start) {
 // an order that keeps the tensor small while it travels: cut first, gather last.
 class Mover {
  public:
-  Mover(Emitter& emitter, Held x, const Placement& target, const char* reason)
+  Mover(Emitter& emitter, PlacedValue x, const Placement& target, const char* reason)
       : emitter_(emitter),
         mesh_(emitter.mesh()),
         x_(std::move(x)),
@@ -22,7 +22,7 @@ class Mover {
         type_(emitter.type(x_)),
         reason_(reason) {}
 
-  Held run() {
+  PlacedValue run() {
     reduce_if_order_matters();
     while (cut() || reduce_scatter() || all_to_all() || all_reduce() || all_gather()) {
     }
@@ -193,7 +193,7 @@ class Mover {
       if (held && held != op) (op == Reduction::avg ? numerator : denominator) *= mesh_.size(axis);
       if (held || op != Reduction::sum) continue;
       // The axis's first rank keeps the value, and the others hold zeros.
-      const Held coordinate = emitter_.piece_start(mesh_.size(axis), {{axis}});
+      const PlacedValue coordinate = emitter_.piece_start(mesh_.size(axis), {{axis}});
       x_ = emitter_.emit(op::Map{Function::where, arithmetic_type(type_.dtype)},
                          {coordinate, emitter_.scalar(0), x_}, type_, now_);
     }
@@ -203,18 +203,19 @@ class Mover {
 
   Emitter& emitter_;
   const Mesh& mesh_;
-  Held x_;
+  PlacedValue x_;
   const Placement& now_;  // Always x_'s.
   const Placement& target_;
   TensorType type_;
   const char* reason_;
 };
 
-Placement meeting_placement(const std::vector<Held>& terms, const Placement& meeting) {
+Placement meeting_placement(const std::vector<PlacedValue>& terms, const Placement& meeting) {
   const Placement& first = terms[0].placement;
   const auto all_have = [&](const auto& property) {
-    return std::ranges::all_of(
-        terms, [&](const Held& term) { return property(term.placement) == property(first); });
+    return std::ranges::all_of(terms, [&](const PlacedValue& term) {
+      return property(term.placement) == property(first);
+    });
   };
   Placement common = all_have([](const Placement& placement) { return placement.cuts; })
                          ? first.shards()
@@ -222,7 +223,7 @@ Placement meeting_placement(const std::vector<Held>& terms, const Placement& mee
   if (all_have([](const Placement& placement) { return placement.divisor; }))
     common.divisor = first.divisor;
   // A replicated term joins a partial sum for free, and is then reduced with it.
-  for (const Held& term : terms) {
+  for (const PlacedValue& term : terms) {
     for (const Partial& partial : term.placement.partials) {
       if (!adds(partial.op) || common.cut_by(partial.axis)) continue;
       const bool agreed =
@@ -235,16 +236,17 @@ Placement meeting_placement(const std::vector<Held>& terms, const Placement& mee
 
 }  // namespace
 
-Held redistribute(Emitter& emitter, Held x, const Placement& target, const char* reason) {
+PlacedValue redistribute(Emitter& emitter, PlacedValue x, const Placement& target,
+                         const char* reason) {
   if (x.placement == target) return x;
   return Mover(emitter, std::move(x), target, reason).run();
 }
 
-Held add_all(Emitter& emitter, const std::vector<Held>& terms, const Placement& meeting,
-             const char* reason) {
-  std::vector<Held> sums;
-  for (const Held& term : terms) {
-    const auto alike = std::ranges::find(sums, term.placement, &Held::placement);
+PlacedValue add_all(Emitter& emitter, const std::vector<PlacedValue>& terms,
+                    const Placement& meeting, const char* reason) {
+  std::vector<PlacedValue> sums;
+  for (const PlacedValue& term : terms) {
+    const auto alike = std::ranges::find(sums, term.placement, &PlacedValue::placement);
     const bool is_linear = std::ranges::all_of(term.placement.partials, adds, &Partial::op);
     if (alike != sums.end() && is_linear) {
       *alike = emitter.combine(Function::add, *alike, term);
@@ -254,7 +256,7 @@ Held add_all(Emitter& emitter, const std::vector<Held>& terms, const Placement& 
   }
   if (sums.size() == 1) return sums[0];
   const Placement common = meeting_placement(sums, meeting);
-  Held total = redistribute(emitter, sums[0], common, reason);
+  PlacedValue total = redistribute(emitter, sums[0], common, reason);
   for (size_t i = 1; i < sums.size(); ++i)
     total = emitter.combine(Function::add, total, redistribute(emitter, sums[i], common, reason));
   return total;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "compiler/ops/block_code.hpp"
-#include "core/finding.hpp"
+#include "core/base/finding.hpp"
 
 namespace shardcheck {
 
@@ -48,8 +48,8 @@ struct SpmdProgram {
   std::vector<Sequence>
       transfers;  ///< For each section, those that follow the tick in which it ran.
 
-  std::vector<Watch> watches;
-  std::vector<int> node_of_watch;
+  std::vector<Probe> probes;
+  std::vector<int> node_of_probe;
   std::vector<Finding> forbidden_calls;  ///< Inserted on an axis of `runtime.manual`.
   std::vector<std::string> warnings;
 };

@@ -37,14 +37,14 @@ bool ValueTable::is_visible(const Version& version) const {
          std::ranges::includes(version.stages, emitter_.context.stages);
 }
 
-Held ValueTable::remember(int node, Held held) {
+PlacedValue ValueTable::remember(int node, PlacedValue held) {
   const bool is_per_microbatch = emitter_.program().values[held.value].per_microbatch;
   entries_[node].versions.push_back(
       {held, emitter_.context.stages, is_per_microbatch ? current_body() : -1});
   return held;
 }
 
-void ValueTable::set(int node, Held held) {
+void ValueTable::set(int node, PlacedValue held) {
   entries_[node].stages = emitter_.context.stages;
   remember(node, std::move(held));
 }
@@ -66,7 +66,7 @@ const Placement& ValueTable::placement(int node) const {
   return *best;
 }
 
-Held ValueTable::get(int node, const Placement& target, const char* reason) {
+PlacedValue ValueTable::get(int node, const Placement& target, const char* reason) {
   for (const Version& version : entries_[node].versions) {
     if (version.held.placement == target && is_visible(version)) return version.held;
   }
@@ -86,7 +86,7 @@ Held ValueTable::get(int node, const Placement& target, const char* reason) {
   return remember(node, redistribute(emitter_, nearest(node, target), target, reason));
 }
 
-Held ValueTable::nearest(int node, const Placement& target) {
+PlacedValue ValueTable::nearest(int node, const Placement& target) {
   const Version* best = nullptr;
   for (const Version& version : entries_[node].versions) {
     if (!is_visible(version)) continue;
@@ -96,8 +96,8 @@ Held ValueTable::nearest(int node, const Placement& target) {
   }
   if (best) return best->held;
   // After the backward pass, a step may use tensors of different stages.
-  const Held source = original(node);
-  const Held copy = emitter_.new_value(emitter_.type(source), source.placement);
+  const PlacedValue source = original(node);
+  const PlacedValue copy = emitter_.new_value(emitter_.type(source), source.placement);
   for (const int stage : Stages(emitter_.context.stages)) {
     const Restore on_stage(emitter_.context.stages, {stage});
     if (contains(stages(node), stage)) {
@@ -109,17 +109,17 @@ Held ValueTable::nearest(int node, const Placement& target) {
   return remember(node, copy);
 }
 
-Held ValueTable::make_deferred(int id, const Placement& target, const char* reason) {
+PlacedValue ValueTable::make_deferred(int id, const Placement& target, const char* reason) {
   const Node& node = graph_[id];
   const Restore fused(emitter_.context.within_fused_kernel, node.within_fused_kernel);
   const Placement replicated = Placement::replicated(node.type.ndim());
-  Held made;
+  PlacedValue made;
   if (node.as<node::StepNumber>()) {
     made = emitter_.emit(action::StepNumber{}, {}, node.type, replicated);
   } else if (const auto* rows = node.as<node::MicrobatchRows>()) {
     int64_t batch = 0;
     for (const Segments& of_one : *rows->rows) batch += total_length(of_one);
-    const Held all = emitter_.emit(op::Iota{}, {}, {DType::int64, {batch}}, replicated);
+    const PlacedValue all = emitter_.emit(op::Iota{}, {}, {DType::int64, {batch}}, replicated);
     made = emitter_.emit(action::TakeSegments{0, *rows->rows}, {all}, node.type, replicated);
   } else {
     Choice choice;
@@ -136,7 +136,7 @@ Held ValueTable::make_deferred(int id, const Placement& target, const char* reas
     }
     if (!node.constant)
       choice.result.divisor = choice.operands[0].divisor = entries_[id].when_deferred.divisor;
-    std::vector<Held> operands;
+    std::vector<PlacedValue> operands;
     for (size_t i = 0; i < node.operands.size(); ++i)
       operands.push_back(get(node.operands[i], choice.operands[i], reason));
     made = emit_primitive(node, std::get<Op>(node.kind), std::move(operands), choice);
@@ -144,8 +144,8 @@ Held ValueTable::make_deferred(int id, const Placement& target, const char* reas
   return redistribute(emitter_, made, target, reason);
 }
 
-Held ValueTable::emit_primitive(const Node& node, Op op, std::vector<Held> operands,
-                                const Choice& choice) {
+PlacedValue ValueTable::emit_primitive(const Node& node, Op op, std::vector<PlacedValue> operands,
+                                       const Choice& choice) {
   if (!choice.indexed.empty()) {
     const auto* gather = std::get_if<op::Gather>(&op);
     const int64_t size = gather ? emitter_.type(operands[0]).shape[gather->dim]
@@ -169,7 +169,7 @@ void ValueTable::create_variable(int id, const Placement& placement) {
   const auto& variable = *node.as<node::Variable>();
   const Restore context(emitter_.context,
                         {Section::prologue, emitter_.context.stages, node.origin, true});
-  Held first;
+  PlacedValue first;
   if (variable.source) {
     const TensorType& fed = variable.beside >= 0 ? graph_[variable.beside].type : node.type;
     first = emitter_.emit(action::Feed{*variable.source, fed.shape, placement.shards()}, {}, fed,

@@ -17,31 +17,32 @@ class ValueTable {
              Stages all_stages);
 
   /// The node's value is `held`, on the emitter's current stages.
-  void set(int node, Held held);
+  void set(int node, PlacedValue held);
   void defer(int node, Placement placement);
 
   bool is_deferred(int node) const { return entries_[node].deferred; }
   const Stages& stages(int node) const { return entries_[node].stages; }
 
   /// As it was computed.
-  const Held& original(int node) const { return entries_[node].versions.at(0).held; }
+  const PlacedValue& original(int node) const { return entries_[node].versions.at(0).held; }
 
   /// The placement that the next op sees: a reduced copy's, if there is one.
   const Placement& placement(int node) const;
 
   /// The value in that placement, on the emitter's current stages.
-  Held get(int node, const Placement& target, const char* reason);
-  Held get(int node) { return get(node, Placement(placement(node)), ""); }
+  PlacedValue get(int node, const Placement& target, const char* reason);
+  PlacedValue get(int node) { return get(node, Placement(placement(node)), ""); }
 
   /// Emits a primitive, given its operands as `choice` places them.
-  Held emit_primitive(const Node& node, Op op, std::vector<Held> operands, const Choice& choice);
+  PlacedValue emit_primitive(const Node& node, Op op, std::vector<PlacedValue> operands,
+                             const Choice& choice);
 
   /// Gives a variable its register, and its first value.
   void create_variable(int node, const Placement& placement);
 
  private:
   struct Version {
-    Held held;
+    PlacedValue held;
     Stages stages;
     int body;
   };
@@ -55,9 +56,9 @@ class ValueTable {
 
   int current_body() const;
   bool is_visible(const Version& version) const;
-  Held remember(int node, Held held);
-  Held nearest(int node, const Placement& target);
-  Held make_deferred(int node, const Placement& target, const char* reason);
+  PlacedValue remember(int node, PlacedValue held);
+  PlacedValue nearest(int node, const Placement& target);
+  PlacedValue make_deferred(int node, const Placement& target, const char* reason);
 
   const Graph& graph_;
   Emitter& emitter_;

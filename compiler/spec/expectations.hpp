@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "compiler/spec/placement_rule.hpp"
-#include "core/finding.hpp"
-#include "core/program.hpp"
+#include "core/base/finding.hpp"
+#include "core/program/program.hpp"
 
 namespace shardcheck {
 

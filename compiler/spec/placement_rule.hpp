@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "core/location.hpp"
-#include "core/placement.hpp"
+#include "core/base/location.hpp"
+#include "core/mesh/placement.hpp"
 
 namespace shardcheck {
 

@@ -9,8 +9,8 @@
 #include "compiler/eval/object.hpp"
 #include "compiler/eval/written_call.hpp"
 #include "compiler/spec/expectations.hpp"
-#include "compiler/spec/expression.hpp"
 #include "compiler/spec/placement_rule.hpp"
+#include "compiler/syntax/expression.hpp"
 
 namespace shardcheck {
 

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "core/hash.hpp"
-#include "core/text.hpp"
+#include "core/base/hash.hpp"
+#include "core/base/text.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <utility>
 
-#include "core/error.hpp"
-#include "core/text.hpp"
+#include "core/base/error.hpp"
+#include "core/base/text.hpp"
 #include "real/conform/call_trials.hpp"
 #include "real/conform/primitive_trials.hpp"
 #include "real/conform/suspects.hpp"

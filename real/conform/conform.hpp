@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "core/finding.hpp"
+#include "core/base/finding.hpp"
 #include "real/real_backend.hpp"
 
 namespace shardcheck::real {

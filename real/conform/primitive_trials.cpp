@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/elements.hpp"
-#include "core/text.hpp"
+#include "core/base/text.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "core/elements.hpp"
-#include "core/error.hpp"
-#include "core/hash.hpp"
+#include "core/base/error.hpp"
+#include "core/base/hash.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -38,16 +38,16 @@ int64_t count_wrong(const Tensor& got, const Tensor& expected, double tolerance)
 }  // namespace
 
 Script::Script(int ranks) {
-  whole_.mesh = Mesh({"ranks"}, {ranks});
-  whole_.origins.emplace_back();
+  programs_.mesh = Mesh({"ranks"}, {ranks});
+  programs_.origins.emplace_back();
   for (int rank = 0; rank < ranks; ++rank) {
-    whole_.programs.emplace_back().ranks = {rank};
-    whole_.program_of_rank.push_back(rank);
+    programs_.distinct.emplace_back().ranks = {rank};
+    programs_.program_of_rank.push_back(rank);
   }
 }
 
 void Script::append(int rank, Instruction instruction) {
-  Program& program = whole_.programs[rank];
+  Program& program = programs_.distinct[rank];
   program.schedule.push_back({int(program.instructions.size())});
   program.instructions.push_back(std::move(instruction));
 }
@@ -60,7 +60,7 @@ int Script::feed(int rank, const Tensor& values) {
 }
 
 int Script::add(int rank, Action action, std::vector<int> operands, TensorType type) {
-  std::vector<Register>& registers = whole_.programs[rank].registers;
+  std::vector<Register>& registers = programs_.distinct[rank].registers;
   registers.push_back({std::move(type)});
   append(rank, {std::move(action), std::move(operands), int(registers.size()) - 1});
   return int(registers.size()) - 1;
@@ -72,12 +72,12 @@ void Script::check(int rank, int reg, int trial, double tolerance) {
 }
 
 ScriptOutcome Script::run(RealBackend& backend, Simulator& simulator, bool in_place) {
-  for (Program& program : whole_.programs) program.plan_slots(1);
+  for (Program& program : programs_.distinct) program.plan_slots(1);
   Data data(sources_);
   Results expected;
-  simulator.start(whole_)->step(data, expected);
+  simulator.start(programs_)->step(data, expected);
   Results got;
-  const std::unique_ptr<RealRun> run = backend.load(whole_, in_place);
+  const std::unique_ptr<RealRun> run = backend.load(programs_, in_place);
   run->step(data, got);
   ensure(got.tensors.size() == expected.tensors.size(), "a rank did not report a result");
   ScriptOutcome outcome;

@@ -23,7 +23,7 @@ class Script {
  public:
   explicit Script(int ranks);
 
-  int ranks() const { return whole_.mesh.rank_count(); }
+  int ranks() const { return programs_.mesh.rank_count(); }
 
   // Each gives the register of its result.
   int feed(int rank, const Tensor& values);
@@ -38,7 +38,7 @@ class Script {
  private:
   void append(int rank, Instruction instruction);
 
-  MeshProgram whole_;
+  MeshProgram programs_;
   std::vector<Tensor> sources_;
   std::map<int, double> tolerances_;
 };

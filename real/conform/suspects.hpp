@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/finding.hpp"
+#include "core/base/finding.hpp"
 #include "real/wire.hpp"
 
 namespace shardcheck::real {

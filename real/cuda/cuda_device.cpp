@@ -2,8 +2,8 @@
 
 #include <climits>
 
-#include "core/elements.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -5,7 +5,7 @@
 
 #include <functional>
 
-#include "core/matrix_product.hpp"
+#include "core/ops/matrix_product.hpp"
 #include "real/cuda/kernels.hpp"
 #include "real/wire.hpp"
 

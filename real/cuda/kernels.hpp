@@ -9,9 +9,9 @@
 #define R123_CUDA_DEVICE __host__ __device__
 #endif
 
-#include "core/random.hpp"
-#include "core/scalar.hpp"
-#include "core/shape.hpp"
+#include "core/ops/random.hpp"
+#include "core/ops/scalar.hpp"
+#include "core/tensor/shape.hpp"
 
 // The GPU's kernels. Each is a function of an index, and no two indices write the same element, so
 // there are no atomics and results do not depend on the order of threads.

@@ -6,7 +6,7 @@
 #include <map>
 #include <set>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 #include "real/cuda/cuda_device.hpp"
 
 namespace shardcheck::real {

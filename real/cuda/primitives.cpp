@@ -1,9 +1,9 @@
-// Which kernels each primitive needs, and on which views. core/op.hpp says what each computes.
+// Which kernels each primitive needs, and on which views. core/ops/op.hpp says what each computes.
 #include <numeric>
 
-#include "core/elements.hpp"
-#include "core/error.hpp"
-#include "core/refusals.hpp"
+#include "core/base/error.hpp"
+#include "core/ops/refusals.hpp"
+#include "core/tensor/elements.hpp"
 #include "real/cuda/cuda_device.hpp"
 
 namespace shardcheck::real {

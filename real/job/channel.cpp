@@ -14,7 +14,7 @@
 #include <thread>
 #include <utility>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -182,10 +182,10 @@ pid_t Channel::local_peer() const {
 }
 
 void await_input(const std::vector<int>& sockets, double seconds) {
-  std::vector<pollfd> watched;
-  watched.reserve(sockets.size());
-  for (const int socket : sockets) watched.push_back({socket, POLLIN, 0});
-  poll(watched.data(), watched.size(), int(std::ceil(seconds * 1000)));
+  std::vector<pollfd> probed;
+  probed.reserve(sockets.size());
+  for (const int socket : sockets) probed.push_back({socket, POLLIN, 0});
+  poll(probed.data(), probed.size(), int(std::ceil(seconds * 1000)));
 }
 
 Listener::Listener(const std::string& address) : is_local_(address.starts_with('@')) {

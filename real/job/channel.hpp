@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "core/stopwatch.hpp"
+#include "core/base/stopwatch.hpp"
 #include "real/job/parcel.hpp"
 
 namespace shardcheck::real {

@@ -5,8 +5,8 @@
 #include <filesystem>
 #include <random>
 
-#include "core/environment.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
+#include "core/base/platform/environment.hpp"
 #include "real/job/module_path.hpp"
 #include "real/job/protocol.hpp"
 

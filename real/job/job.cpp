@@ -3,8 +3,8 @@
 #include <csignal>
 #include <cstdio>
 
-#include "core/backend.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -4,8 +4,8 @@
 #include <charconv>
 #include <cstdlib>
 
-#include "core/error.hpp"
-#include "core/hash.hpp"
+#include "core/base/error.hpp"
+#include "core/base/hash.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 #include "real/job/processes.hpp"
 
 namespace shardcheck::real {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "core/tensor.hpp"
+#include "core/tensor/tensor.hpp"
 
 namespace shardcheck::real {
 

@@ -13,9 +13,9 @@
 #include <filesystem>
 #include <thread>
 
-#include "core/environment.hpp"
-#include "core/error.hpp"
-#include "core/stopwatch.hpp"
+#include "core/base/error.hpp"
+#include "core/base/platform/environment.hpp"
+#include "core/base/stopwatch.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <map>
 
-#include "core/finding.hpp"
-#include "core/record.hpp"
+#include "core/base/finding.hpp"
+#include "core/comm/record/record.hpp"
 
 namespace shardcheck::real {
 

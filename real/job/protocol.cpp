@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "core/elements.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck::real {
 namespace {

@@ -77,7 +77,7 @@ struct Left {
 };
 
 struct Piece {
-  int watch = 0;
+  int probe = 0;
   int microbatch = 0;
   Tensor values;
 };

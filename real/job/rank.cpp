@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <deque>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 #include "real/job/gathering.hpp"
 #include "real/job/worker.hpp"
 
@@ -27,7 +27,7 @@ class RankProcess {
       : launch_(launch), channel_(join_job(launch, timeout)), timeout_(start_up_seconds(timeout)) {}
 
   [[noreturn]] void serve() {
-    std::thread([this] { watch(); }).detach();
+    std::thread([this] { probe(); }).detach();
     auto worker = std::make_unique<Worker>(launch_, *channel_, cancelled_);
     for (Command command = next(); !std::holds_alternative<command::End>(command); command = next())
       reporting_failure([&] { channel_->send(encode(worker->obey(command))); });
@@ -116,7 +116,7 @@ class RankProcess {
     if (signalled_at_->seconds() > 2) end({128 + signal, false});
   }
 
-  [[noreturn]] void watch() {
+  [[noreturn]] void probe() {
     std::optional<Stopwatch> last_beat;
     for (bool is_open = true;;) {
       await_input({is_open ? channel_->socket() : -1}, std::min(timeout_ / 8, 0.1));

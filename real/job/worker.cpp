@@ -1,9 +1,9 @@
 #include "real/job/worker.hpp"
 
-#include "core/counting_device.hpp"
-#include "core/error.hpp"
-#include "core/host_memory.hpp"
-#include "core/parallel.hpp"
+#include "core/base/error.hpp"
+#include "core/base/parallel.hpp"
+#include "core/base/platform/host_memory.hpp"
+#include "core/ops/counting_device.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -32,7 +32,7 @@ class DryRun final : public Data, public Transport, public Sink {
   void communicate(std::span<Message> messages) override {
     for (Message& message : messages) message.result = device.allocate(*message.result_type);
   }
-  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+  void observe(int /*probe*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
 
   CountingDevice device;
 
@@ -82,20 +82,20 @@ void Worker::load(command::Load& load) {
     wire_->connect(load.new_groups[i], load.tickets[i]);
     groups_.push_back(load.new_groups[i]);
   }
-  whole_ = {};
-  whole_.mesh = load.mesh;
-  whole_.programs.push_back(std::move(load.program));
-  whole_.program_of_rank.assign(load.mesh.rank_count(), 0);
+  programs_ = {};
+  programs_.mesh = load.mesh;
+  programs_.distinct.push_back(std::move(load.program));
+  programs_.program_of_rank.assign(load.mesh.rank_count(), 0);
   in_place_ = load.in_place;
   greet_peers(load.transfers);
   if (!wire_->device()) require_host_memory();
-  executor_.emplace(whole_, launch_.rank);
+  executor_.emplace(programs_, launch_.rank);
 }
 
 // NCCL connects two ranks at their first transfer, and starts no call of a batch until all of its
 // peers are connected. That could hang a right program, so the first transfers are made here.
 void Worker::greet_peers(const std::vector<Group>& transfers) {
-  const Group everyone = carrying_group({Collective::send}, whole_.mesh, launch_.rank);
+  const Group everyone = carrying_group({Collective::send}, programs_.mesh, launch_.rank);
   for (const Group& ends : transfers) {
     if (!contains(ends, launch_.rank)) continue;
     const Tensor token = device().compute(op::Full{}, {}, {DType::float32, {1}});
@@ -110,10 +110,10 @@ void Worker::greet_peers(const std::vector<Group>& transfers) {
 
 // A GPU refuses an allocation, but a host that runs short kills a process, and maybe another's.
 void Worker::require_host_memory() const {
-  Executor executor(whole_, launch_.rank);
-  DryRun dry(executor, whole_.programs[0]);
+  Executor executor(programs_, launch_.rank);
+  DryRun dry(executor, programs_.distinct[0]);
   executor.run_step(dry.device, dry, dry, dry);
-  const double needed = dry.device.peak() * std::min(neighbours_, whole_.mesh.rank_count());
+  const double needed = dry.device.peak() * std::min(neighbours_, programs_.mesh.rank_count());
   if (const auto available = double(available_host_memory()); needed > available) {
     throw Unavailable(text("the ranks on this machine need about {} of memory, and {} is available",
                            byte_size(needed), byte_size(available)));
@@ -122,7 +122,7 @@ void Worker::require_host_memory() const {
 
 void Worker::step(const command::Step& step) {
   FedData data(step.pieces);
-  WireTransport transport(whole_, launch_.rank, *wire_, device(), *this, in_place_);
+  WireTransport transport(programs_, launch_.rank, *wire_, device(), *this, in_place_);
   executor_.value().run_step(device(), transport, data, *this);
   wire_->finish_work();
 }
@@ -134,9 +134,9 @@ void Worker::close() {
   wire_->close();
 }
 
-void Worker::observe(int watch, int microbatch, int /*rank*/, const Tensor& piece) {
+void Worker::observe(int probe, int microbatch, int /*rank*/, const Tensor& piece) {
   if (cancelled_) throw Cancelled();
-  channel_.send(encode(report::Piece{watch, microbatch, piece}));
+  channel_.send(encode(report::Piece{probe, microbatch, piece}));
 }
 
 void Worker::entered(std::vector<IssuedCall> batch) {

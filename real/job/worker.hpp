@@ -26,7 +26,7 @@ class Worker final : private Sink, private CallListener {
   void require_host_memory() const;
   void step(const command::Step& step);
 
-  void observe(int watch, int microbatch, int rank, const Tensor& piece) override;
+  void observe(int probe, int microbatch, int rank, const Tensor& piece) override;
   void entered(std::vector<IssuedCall> batch) override;
   void left(double seconds) override;
 
@@ -40,7 +40,7 @@ class Worker final : private Sink, private CallListener {
   std::unique_ptr<Wire> wire_;
   std::vector<Group> groups_;  // In the order in which they were joined.
 
-  MeshProgram whole_;
+  MeshProgram programs_;
   bool in_place_ = false;
   std::optional<Executor> executor_;  // Its tensors must go before the device does.
 };

@@ -6,8 +6,8 @@
 #include <cstring>
 #include <map>
 
-#include "core/error.hpp"
-#include "core/half.hpp"
+#include "core/base/error.hpp"
+#include "core/tensor/half.hpp"
 #include "real/wire.hpp"
 
 namespace shardcheck::real {

@@ -1,5 +1,5 @@
 // Kernels that lay their operands into a larger result.
-#include "core/elements.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {

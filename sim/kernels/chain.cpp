@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "core/half.hpp"
-#include "core/refusals.hpp"
+#include "core/ops/refusals.hpp"
+#include "core/tensor/half.hpp"
 
 namespace shardcheck {
 namespace {

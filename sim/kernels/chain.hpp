@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "core/elements.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/vector/loops.hpp"
 
 namespace shardcheck {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "core/half.hpp"
-#include "core/matrix_product.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/ops/matrix_product.hpp"
+#include "core/tensor/half.hpp"
 #include "sim/eigen_device.hpp"
 #include "sim/kernels/kernels.hpp"
 

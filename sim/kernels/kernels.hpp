@@ -2,10 +2,10 @@
 
 #include <span>
 
-#include "core/matrix_product.hpp"
+#include "core/ops/matrix_product.hpp"
 #include "sim/kernels/fused.hpp"
 
-// The CPU's kernel for each primitive. core/op.hpp says what each computes.
+// The CPU's kernel for each primitive. core/ops/op.hpp says what each computes.
 namespace shardcheck::kernels {
 
 struct Job {

@@ -1,7 +1,7 @@
-#include "core/elements.hpp"
-#include "core/half.hpp"
-#include "core/parallel.hpp"
-#include "core/refusals.hpp"
+#include "core/base/parallel.hpp"
+#include "core/ops/refusals.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/half.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {

@@ -1,7 +1,7 @@
 #include <algorithm>
 
-#include "core/half.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/tensor/half.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {

@@ -1,9 +1,9 @@
 #include <algorithm>
 
-#include "core/elements.hpp"
-#include "core/half.hpp"
-#include "core/mesh.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/mesh/mesh.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/half.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {

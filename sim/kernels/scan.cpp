@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "core/elements.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {

@@ -6,7 +6,7 @@
 #include <unsupported/Eigen/SpecialFunctions>
 #include <utility>
 
-#include "core/random.hpp"
+#include "core/ops/random.hpp"
 
 #ifdef EIGEN_VECTORIZE_AVX
 #include "sim/vector/packed_product.hpp"

@@ -4,7 +4,7 @@
 #include <type_traits>
 #include <vector>
 
-#include "core/scalar.hpp"
+#include "core/ops/scalar.hpp"
 
 namespace shardcheck {
 

@@ -4,8 +4,8 @@
 
 #include "checker/plan/summary.hpp"
 #include "checker/values/data_feed.hpp"
-#include "core/elements.hpp"
-#include "core/executor.hpp"
+#include "core/program/executor.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/specs.hpp"
 
@@ -41,7 +41,7 @@ class LoneRank final : public Device, public Transport, public Data, public Sink
       message.result = message.call().kind == Collective::send ? message.operand
                                                                : allocate(*message.result_type);
   }
-  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+  void observe(int /*probe*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
 
   int64_t peak = 0;
 

@@ -3,8 +3,8 @@
 
 #include "checker/values/data_feed.hpp"
 #include "checker/values/value_check.hpp"
-#include "core/elements.hpp"
-#include "core/rehearsal.hpp"
+#include "core/program/rehearsal.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/specs.hpp"
 
@@ -16,8 +16,8 @@ namespace {
 
 enum class Mutation : uint8_t { drop, doubling, misdirect };
 
-bool is_held_by(const Watch& watch, const Mesh& mesh, int rank) {
-  return watch.stage_axis < 0 || contains(watch.stages, mesh.coordinate(rank, watch.stage_axis));
+bool is_held_by(const Probe& probe, const Mesh& mesh, int rank) {
+  return probe.stage_axis < 0 || contains(probe.stages, mesh.coordinate(rank, probe.stage_axis));
 }
 
 // What each rank would get if it took its own operand for every member's.
@@ -40,15 +40,15 @@ std::vector<Instruction> without_traffic(const Instruction& call, Program& progr
 }
 
 // Every axis has two ranks, so another axis keeps all shapes.
-MeshProgram mutated(MeshProgram whole, int target, Mutation mutation) {
-  Program& program = whole.programs[0];
+MeshProgram mutated(MeshProgram programs, int target, Mutation mutation) {
+  Program& program = programs.distinct[0];
   const Instruction original = program.instructions[target];
   std::vector<Instruction> replacement{original};
   if (mutation == Mutation::drop) {
-    replacement = without_traffic(original, program, whole.mesh);
+    replacement = without_traffic(original, program, programs.mesh);
   } else if (mutation == Mutation::misdirect) {
     Axes& axes = std::get<Call>(replacement[0].action).axes;
-    axes = {(axes[0] + 1) % whole.mesh.axis_count(), axes[0]};
+    axes = {(axes[0] + 1) % programs.mesh.axis_count(), axes[0]};
     axes.resize(original.call()->kind == Collective::all_reduce ? 1 : original.call()->axes.size());
   } else {
     Call again{Collective::all_reduce, original.call()->axes, {}, original.call()->op};
@@ -64,8 +64,8 @@ MeshProgram mutated(MeshProgram whole, int target, Mutation mutation) {
   }
   program.instructions.insert(program.instructions.end(), replacement.begin(), replacement.end());
   program.schedule = schedule;
-  program.plan_slots(whole.microbatches);
-  return whole;
+  program.plan_slots(programs.microbatches);
+  return programs;
 }
 
 // Every number that any rank reports: a judge of "did a value change" that shares nothing with the
@@ -82,8 +82,8 @@ class Transcript final : public Sink {
     }
   }
 
-  void observe(int watch, int microbatch, int rank, const Tensor& piece) override {
-    pieces_[{step_, watch, microbatch, rank}] = piece;
+  void observe(int probe, int microbatch, int rank, const Tensor& piece) override {
+    pieces_[{step_, probe, microbatch, rank}] = piece;
   }
 
   bool differs_from(const Transcript& other) const {
@@ -105,7 +105,7 @@ class Transcript final : public Sink {
 // The simulator, with one rank's piece of one tensor changed on its way to the checker.
 class Tampering final : public Backend {
  public:
-  Tampering(int watch, int rank) : watch_(watch), rank_(rank) {}
+  Tampering(int probe, int rank) : probe_(probe), rank_(rank) {}
 
   std::string_view name() const override { return "tampering"; }
   std::unique_ptr<Run> start(const MeshProgram& program) override {
@@ -123,16 +123,16 @@ class Tampering final : public Backend {
       run->step(data, *this);
     }
 
-    void observe(int watch, int microbatch, int rank, const Tensor& piece) override {
-      if (watch != owner.watch_ || rank != owner.rank_ || !is_floating(piece.dtype()))
-        return sink->observe(watch, microbatch, rank, piece);
+    void observe(int probe, int microbatch, int rank, const Tensor& piece) override {
+      if (probe != owner.probe_ || rank != owner.rank_ || !is_floating(piece.dtype()))
+        return sink->observe(probe, microbatch, rank, piece);
       std::vector<double> values = values_of<double>(piece);
       for (double& value : values) {
         owner.changed =
             owner.changed || std::fabs(value) > 1e-12;  // Less is the rounding of a zero.
         value *= 1 + 1e-8;
       }
-      sink->observe(watch, microbatch, rank, tensor_of(piece.type(), values));
+      sink->observe(probe, microbatch, rank, tensor_of(piece.type(), values));
     }
 
     Tampering& owner;
@@ -141,7 +141,7 @@ class Tampering final : public Backend {
   };
 
   EigenSimulator simulator_;
-  int watch_;
+  int probe_;
   int rank_;
 };
 
@@ -167,12 +167,12 @@ BOOST_AUTO_TEST_CASE(every_change_to_an_inserted_collective_that_alters_a_value_
                            spec_in("specs/models/llama-4d.yaml", llama)}) {
     Compiled compiled = compile(spec);
     const MeshProgram right = compiled.mesh;
-    BOOST_TEST_REQUIRE(right.programs.size() == 1U);
+    BOOST_TEST_REQUIRE(right.distinct.size() == 1U);
     const Transcript before(compiled, spec.training_steps());
     int altering = 0;
     int calls = 0;
-    for (int target = 0; target < int(right.programs[0].instructions.size()); ++target) {
-      if (!right.programs[0].instructions[target].call()) continue;
+    for (int target = 0; target < int(right.distinct[0].instructions.size()); ++target) {
+      if (!right.distinct[0].instructions[target].call()) continue;
       ++calls;
       for (const Mutation mutation : {Mutation::drop, Mutation::doubling, Mutation::misdirect}) {
         compiled.mesh = mutated(right, target, mutation);
@@ -182,7 +182,7 @@ BOOST_AUTO_TEST_CASE(every_change_to_an_inserted_collective_that_alters_a_value_
         BOOST_TEST(!(ValueCheck{spec, compiled, simulator, simulator}.run().passed()),
                    spec.model[0].location.file->path
                        << ": mutation " << int(mutation) << " of a call for "
-                       << right.origins[right.programs[0].instructions[target].origin].serves);
+                       << right.origins[right.distinct[0].instructions[target].origin].serves);
       }
     }
     BOOST_TEST(altering >= 2 * calls);
@@ -198,20 +198,20 @@ BOOST_AUTO_TEST_CASE(a_relative_error_of_1e_8_in_one_piece_of_any_tensor_is_caug
                            spec_in("specs/models/convnet-dp.yaml",
                                    {"vars.side=4", "vars.width=2", "train.steps=1"})}) {
     const Compiled compiled = compile(spec);
-    const std::vector<Watch>& watches = compiled.mesh.watches;
+    const std::vector<Probe>& probes = compiled.mesh.probes;
     size_t planted = 0;
-    for (int watch = 0; watch < int(watches.size()); ++watch) {
-      int rank = watch % spec.mesh.rank_count();
-      while (!is_held_by(watches[watch], spec.mesh, rank))
+    for (int probe = 0; probe < int(probes.size()); ++probe) {
+      int rank = probe % spec.mesh.rank_count();
+      while (!is_held_by(probes[probe], spec.mesh, rank))
         rank = (rank + 1) % spec.mesh.rank_count();
-      Tampering backend(watch, rank);
+      Tampering backend(probe, rank);
       const ValueOutcome outcome = ValueCheck{spec, compiled, simulator, backend}.run();
-      if (!backend.changed || watches[watch].part == Watch::Part::unknown) continue;
+      if (!backend.changed || probes[probe].part == Probe::Part::unknown) continue;
       ++planted;
-      BOOST_TEST((!outcome.faults.empty() && outcome.faults[0].comparison.watch == &watches[watch]),
-                 spec.model[0].location.file->path << ": " << watches[watch].key());
+      BOOST_TEST((!outcome.faults.empty() && outcome.faults[0].comparison.probe == &probes[probe]),
+                 spec.model[0].location.file->path << ": " << probes[probe].key());
     }
-    BOOST_TEST(planted > watches.size() * 3 / 4);
+    BOOST_TEST(planted > probes.size() * 3 / 4);
   }
 }
 

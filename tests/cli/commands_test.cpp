@@ -1,7 +1,7 @@
 #include <boost/test/unit_test.hpp>
 #include <filesystem>
 
-#include "core/files.hpp"
+#include "core/base/files.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"
 

@@ -1,6 +1,6 @@
 #include <boost/test/unit_test.hpp>
 
-#include "core/files.hpp"
+#include "core/base/files.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"
 

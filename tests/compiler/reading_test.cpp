@@ -1,6 +1,6 @@
 #include <boost/test/unit_test.hpp>
 
-#include "compiler/spec/limits.hpp"
+#include "compiler/syntax/limits.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"
 

@@ -2,10 +2,10 @@
 #include <boost/test/unit_test.hpp>
 
 #include "checker/values/pieces.hpp"
-#include "compiler/partition/lower.hpp"
 #include "compiler/partition/redistribute.hpp"
-#include "core/elements.hpp"
-#include "core/rehearsal.hpp"
+#include "compiler/schedule/lower.hpp"
+#include "core/program/rehearsal.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 
 namespace shardcheck::testing {
@@ -62,8 +62,8 @@ class Shares final : public Data, public Sink {
     return tensor_of(part.type(), values);
   }
 
-  void observe(int watch, int /*microbatch*/, int rank, const Tensor& piece) override {
-    got[watch].of_rank[rank] = piece;
+  void observe(int probe, int /*microbatch*/, int rank, const Tensor& piece) override {
+    got[probe].of_rank[rank] = piece;
   }
 
   std::vector<int> ranks;
@@ -82,7 +82,8 @@ MeshProgram moves_to_all(const Mesh& mesh, const TensorType& type, const Placeme
   const Graph graph(origins, type.dtype);
   SpmdProgram program;
   Emitter emitter(program, graph, mesh, -1, {});
-  const Held start = emitter.emit(action::Feed{0, type.shape, from.shards()}, {}, type, from);
+  const PlacedValue start =
+      emitter.emit(action::Feed{0, type.shape, from.shards()}, {}, type, from);
   for (size_t i = 0; i < targets.size(); ++i)
     emitter.emit_into({}, action::Observe{int(i)}, {redistribute(emitter, start, targets[i], "")});
   return lower(std::move(program), {mesh}, {graph, {}, {0}});
@@ -98,7 +99,7 @@ void check_every_pair(const Mesh& mesh, const Shape& shape,
     const MeshProgram program = moves_to_all(mesh, whole.type(), from, placements);
     BOOST_TEST_REQUIRE(!rehearse_calls(program));
     Shares shares(mesh, whole, from, placements.size());
-    for (const Program& one : program.programs)
+    for (const Program& one : program.distinct)
       shares.ranks.insert(shares.ranks.end(), one.ranks.begin(), one.ranks.end());
     simulator.start(program)->step(shares, shares);
     for (size_t i = 0; i < placements.size(); ++i) {

@@ -1,10 +1,10 @@
 #include <boost/test/unit_test.hpp>
 #include <filesystem>
 
-#include "core/elements.hpp"
-#include "core/error.hpp"
-#include "core/files.hpp"
-#include "core/tensor_file.hpp"
+#include "core/base/error.hpp"
+#include "core/base/files.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/tensor_file.hpp"
 #include "tests/support/program.hpp"
 
 namespace shardcheck::testing {

@@ -2,10 +2,10 @@
 #include <cmath>
 #include <numeric>
 
-#include "core/elements.hpp"
-#include "core/half.hpp"
-#include "core/placement.hpp"
-#include "core/text.hpp"
+#include "core/base/text.hpp"
+#include "core/mesh/placement.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/half.hpp"
 
 namespace shardcheck::testing {
 

@@ -1,7 +1,7 @@
-#include "compiler/spec/document.hpp"
-#include "compiler/spec/settings.hpp"
 #include "compiler/spec/spec.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/document.hpp"
+#include "compiler/syntax/settings.hpp"
+#include "core/base/error.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
   using namespace shardcheck;

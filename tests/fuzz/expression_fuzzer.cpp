@@ -1,6 +1,6 @@
 #include "compiler/compile.hpp"
-#include "compiler/spec/document.hpp"
-#include "core/error.hpp"
+#include "compiler/syntax/document.hpp"
+#include "core/base/error.hpp"
 
 // The bytes are an expression, which is parsed, evaluated, differentiated and placed.
 extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {

@@ -1,6 +1,6 @@
-#include "core/elements.hpp"
-#include "core/error.hpp"
-#include "core/tensor_file.hpp"
+#include "core/base/error.hpp"
+#include "core/tensor/elements.hpp"
+#include "core/tensor/tensor_file.hpp"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* bytes, size_t size) {
   using namespace shardcheck;

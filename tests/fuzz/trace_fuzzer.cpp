@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "checker/commands/trace.hpp"
 #include "checker/report/report.hpp"
-#include "checker/traces/trace.hpp"
 
 namespace {
 

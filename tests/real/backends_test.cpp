@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include "core/files.hpp"
+#include "core/base/files.hpp"
 #include "tests/real/jobs.hpp"
 #include "tests/support/random_spec.hpp"
 

@@ -6,7 +6,7 @@
 #include <nlohmann/json.hpp>
 #include <thread>
 
-#include "core/files.hpp"
+#include "core/base/files.hpp"
 
 namespace shardcheck::testing {
 namespace {

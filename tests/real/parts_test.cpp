@@ -1,8 +1,8 @@
 #include <filesystem>
 #include <map>
 
-#include "checker/check.hpp"
-#include "core/call_log.hpp"
+#include "checker/commands/check.hpp"
+#include "core/program/call_log.hpp"
 #include "real/conform/suspects.hpp"
 #include "real/job/launcher.hpp"
 #include "real/job/progress.hpp"

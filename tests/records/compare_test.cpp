@@ -2,10 +2,10 @@
 #include <cmath>
 #include <filesystem>
 
-#include "checker/records/compare.hpp"
-#include "core/elements.hpp"
-#include "core/files.hpp"
-#include "core/record.hpp"
+#include "checker/commands/compare.hpp"
+#include "core/base/files.hpp"
+#include "core/comm/record/record.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"

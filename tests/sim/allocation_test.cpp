@@ -7,7 +7,7 @@
 #include <new>
 
 #include "checker/values/data_feed.hpp"
-#include "core/parallel.hpp"
+#include "core/base/parallel.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/specs.hpp"
 
@@ -32,7 +32,7 @@ BOOST_AUTO_TEST_SUITE(allocation_tests)
 namespace {
 
 struct Discard final : Sink {
-  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
+  void observe(int /*probe*/, int /*microbatch*/, int /*rank*/, const Tensor& /*piece*/) override {}
 };
 
 // Of a small Llama's training step, once some have gone before.

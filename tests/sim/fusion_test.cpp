@@ -3,9 +3,9 @@
 
 #include "checker/values/comparer.hpp"
 #include "checker/values/data_feed.hpp"
-#include "core/counting_device.hpp"
-#include "core/elements.hpp"
-#include "sim/fusion.hpp"
+#include "core/ops/counting_device.hpp"
+#include "core/tensor/elements.hpp"
+#include "sim/fusion/fusion.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/random_spec.hpp"
 #include "tests/support/specs.hpp"
@@ -36,7 +36,7 @@ struct EveryPiece final : Sink {
     }
   }
 
-  void observe(int /*watch*/, int /*microbatch*/, int /*rank*/, const Tensor& piece) override {
+  void observe(int /*probe*/, int /*microbatch*/, int /*rank*/, const Tensor& piece) override {
     pieces.push_back(dense_as(piece, piece.dtype()));
   }
 
@@ -63,7 +63,7 @@ double rounding_by_fusion(const Spec& spec) {
 int blocked_passes(const Spec& spec) {
   Compiled compiled = compile(spec);
   return int(std::ranges::count_if(
-      fuse(compiled.mesh.programs.back(), compiled.mesh.microbatches),
+      fuse(compiled.mesh.distinct.back(), compiled.mesh.microbatches),
       [](const auto& one) { return std::holds_alternative<Attention>(one.second); }));
 }
 

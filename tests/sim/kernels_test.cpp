@@ -3,9 +3,9 @@
 #include <numeric>
 #include <random>
 
-#include "core/elements.hpp"
-#include "core/parallel.hpp"
-#include "core/random.hpp"
+#include "core/base/parallel.hpp"
+#include "core/ops/random.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/eigen_device.hpp"
 #include "tests/support/specs.hpp"
 

@@ -5,8 +5,8 @@
 #include <cstdlib>
 #include <filesystem>
 
-#include "core/error.hpp"
-#include "core/files.hpp"
+#include "core/base/error.hpp"
+#include "core/base/files.hpp"
 
 namespace shardcheck::testing {
 

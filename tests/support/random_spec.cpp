@@ -5,7 +5,7 @@
 
 #include "compiler/eval/evaluator.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck::testing {
 namespace {

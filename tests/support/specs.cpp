@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "checker/check.hpp"
+#include "checker/commands/check.hpp"
 #include "checker/report/report.hpp"
-#include "core/elements.hpp"
+#include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/program.hpp"
 

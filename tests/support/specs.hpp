@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "checker/result.hpp"
+#include "checker/result/result.hpp"
 #include "compiler/compile.hpp"
-#include "compiler/spec/document.hpp"
-#include "compiler/spec/settings.hpp"
-#include "core/tensor_file.hpp"
+#include "compiler/syntax/document.hpp"
+#include "compiler/syntax/settings.hpp"
+#include "core/tensor/tensor_file.hpp"
 
 // Running specs inside a test. `yaml` may be indented as a whole, and each of `sets` is KEY=VALUE.
 namespace shardcheck::testing {

@@ -1,7 +1,7 @@
 #include "tests/traces/jobs.hpp"
 
-#include "checker/check.hpp"
-#include "checker/traces/trace.hpp"
+#include "checker/commands/check.hpp"
+#include "checker/commands/trace.hpp"
 #include "tests/support/program.hpp"
 
 namespace shardcheck::testing {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "checker/result.hpp"
+#include "checker/result/result.hpp"
 #include "tests/support/specs.hpp"
 
 // What real jobs leave behind, written out in the formats of PyTorch and NCCL.

@@ -1,6 +1,6 @@
 #include <boost/test/unit_test.hpp>
 
-#include "checker/traces/trace.hpp"
+#include "checker/commands/trace.hpp"
 #include "tests/support/program.hpp"
 #include "tests/traces/jobs.hpp"
 

@@ -4,7 +4,7 @@
 
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/elements.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {

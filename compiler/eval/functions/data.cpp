@@ -2,9 +2,9 @@
 
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
-#include "core/outputs.hpp"
-#include "core/tensor_file.hpp"
+#include "core/base/error.hpp"
+#include "core/base/outputs.hpp"
+#include "core/tensor/tensor_file.hpp"
 
 namespace shardcheck {
 namespace {

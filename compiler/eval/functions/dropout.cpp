@@ -1,6 +1,6 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
@@ -22,7 +22,7 @@ Value numbers_of_piece(const Arguments& a, Site& site) {
   if (!site.rank)
     throw InputError(
         "`piece` is for a `local` block: elsewhere the mask is the whole tensor's already");
-  if (site.surroundings->microbatch_count() > 1)
+  if (site.context->microbatch_count() > 1)
     throw InputError("`piece` cannot be used with microbatches");
   const Object::List& dims = a["piece"].list("`piece`");
   Shape whole = a.has("whole") ? a.integers("whole") : x.shape();
@@ -60,8 +60,8 @@ Object dropout(const Arguments& a, Site& site) {
       random_key(a, site, a.has("seed") ? std::optional(a.integer("seed")) : std::nullopt);
   Value numbers = a.has("piece") ? numbers_of_piece(a, site)
                                  : element_numbers(graph, x.shape(), x.shape(), Shape(x.ndim()));
-  if (site.surroundings && !site.rank)
-    numbers = site.surroundings->whole_batch_numbers(x, numbers, random_key(a, site));
+  if (site.context && !site.rank)
+    numbers = site.context->whole_batch_numbers(x, numbers, random_key(a, site));
   const Value drawn = draw({op::Distribution::uniform, key}, {DType::float64, x.shape()},
                            step_number(graph), numbers);
   return x * map(Function::le, {number(graph, p), drawn}) * (p < 1 ? 1 / (1 - p) : 0);

@@ -2,7 +2,7 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/operators.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
@@ -37,13 +37,13 @@ Builtins plain_functions() {
           {"len", "x", length},
           {"collect", "pattern",
            [](A a, Site& site) -> Object {
-             return site.surroundings->collect(a["pattern"].word("the pattern"));
+             return site.context->collect(a["pattern"].word("the pattern"));
            },
            in_steps},
-          {"microbatch", "",
-           [](A, Site& site) -> Object { return site.surroundings->microbatch(); }, in_steps},
+          {"microbatch", "", [](A, Site& site) -> Object { return site.context->microbatch(); },
+           in_steps},
           {"microbatches", "",
-           [](A, Site& site) -> Object { return site.surroundings->microbatch_count(); }, in_steps},
+           [](A, Site& site) -> Object { return site.context->microbatch_count(); }, in_steps},
           {"step", "", [](A, Site& site) -> Object { return step_number(site.graph); }, in_steps}};
 }
 

@@ -1,6 +1,6 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/site.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
@@ -20,7 +20,7 @@ std::vector<int> reduced_dims(const Arguments& a) {
 template <Reduction reduction>
 Object reduced(const Arguments& a, Site& site) {
   const Value x = cast(a.x(), dtype_argument(a, site, a.x().dtype()));
-  return reduce(x, reduction, reduced_dims(a), a.boolean("keepdim", false));
+  return shardcheck::reduce(x, reduction, reduced_dims(a), a.boolean("keepdim", false));
 }
 
 Object argmax(const Arguments& a, Site& /*site*/) {

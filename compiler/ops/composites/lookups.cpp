@@ -1,5 +1,5 @@
 #include "compiler/ops/composites.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

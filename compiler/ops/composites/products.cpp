@@ -3,7 +3,7 @@
 #include <map>
 
 #include "compiler/ops/composites.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

@@ -2,7 +2,7 @@
 #include <cmath>
 
 #include "compiler/ops/composites.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {

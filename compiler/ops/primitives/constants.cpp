@@ -1,7 +1,7 @@
 #include <numeric>
 
 #include "compiler/ops/primitives/rules.hpp"
-#include "core/half.hpp"
+#include "core/tensor/half.hpp"
 
 namespace shardcheck {
 

@@ -2,7 +2,7 @@
 
 #include "compiler/ops/factors.hpp"
 #include "compiler/ops/primitives.hpp"
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 
 // Each primitive's sharding rule and gradient. They are defined beside its shape rule.
 namespace shardcheck::rules {

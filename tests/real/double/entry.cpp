@@ -1,7 +1,7 @@
 // Takes the place of the loader of modules: the CUDA backend is linked in.
 #include <cstdlib>
 
-#include "core/error.hpp"
+#include "core/base/error.hpp"
 #include "real/wire.hpp"
 #include "tests/real/double/machine.hpp"
 

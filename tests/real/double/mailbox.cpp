@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <filesystem>
 
-#include "core/files.hpp"
+#include "core/base/files.hpp"
 
 namespace shardcheck::test_double {
 namespace {

@@ -7,9 +7,9 @@
 #include <random>
 #include <set>
 
-#include "core/call.hpp"
-#include "core/half.hpp"
-#include "core/text.hpp"
+#include "core/base/text.hpp"
+#include "core/comm/call.hpp"
+#include "core/tensor/half.hpp"
 #include "tests/real/double/machine.hpp"
 #include "tests/real/double/mailbox.hpp"
 

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/text.hpp"
+#include "core/base/text.hpp"
 #include "real/cuda/kernels.hpp"
 #include "tests/real/double/machine.hpp"
 

@@ -1,0 +1,287 @@
+#include "checker/commands/check.hpp"
+
+#include <algorithm>
+
+#include "checker/calls/stall.hpp"
+#include "checker/diagnosis/causes.hpp"
+#include "checker/diagnosis/fixes.hpp"
+#include "checker/plan/expectations.hpp"
+#include "checker/plan/summary.hpp"
+#include "checker/values/expected_values.hpp"
+#include "checker/values/memory_guard.hpp"
+#include "checker/values/recorder.hpp"
+#include "core/base/platform/host_memory.hpp"
+#include "core/base/stopwatch.hpp"
+
+namespace shardcheck {
+namespace {
+
+bool needs_float64_run(const Spec& spec, const Compiled& compiled) {
+  return compiled.coarsest_type != DType::float64 && !spec.expect.plain_tolerance;
+}
+
+class SpecCheck {
+ public:
+  SpecCheck(const Spec& spec, const CheckOptions& options, Result& result)
+      : spec_(spec),
+        options_(options),
+        result_(result),
+        backend_(options.backend ? *options.backend : options.simulator),
+        compiled_(compile(spec, {false, options.runs})) {
+    if (!options.save_path.empty()) saver_.emplace(options.saves_mesh);
+  }
+
+  void run() {
+    const std::optional<Finding> stall = find_stall(compiled_);
+    summarise_plan(spec_, compiled_, result_);
+    check_expected_names(spec_, compiled_);
+    std::vector<Finding> of_plan = compiled_.forbidden_calls;
+    std::ranges::move(check_plan_expectations(spec_.expect, result_), std::back_inserter(of_plan));
+    try {
+      find_faults(stall);
+    } catch (const Unavailable& why) {
+      // What was found stands, though the rest could not be checked.
+      if (spec_.expect.fails || (result_.findings.empty() && of_plan.empty())) throw;
+      result_.notes.emplace_back(why.what());
+      saver_.reset();
+    }
+    if (options_.runs && options_.tries_fixes && !result_.findings.empty() && !is_backend_at_fault_)
+      suggest_fix();
+    if (!stall) result_.findings.insert(result_.findings.end(), of_plan.begin(), of_plan.end());
+    if (saver_) write_safetensors(options_.save_path, saver_->contents());
+    give_verdict();
+  }
+
+ private:
+  double available_memory() const {
+    return options_.max_memory.value_or(double(available_host_memory()));
+  }
+
+  void find_faults(const std::optional<Finding>& stall) {
+    if (stall) {
+      result_.findings = {*stall};
+      if (!options_.record_path.empty())
+        result_.notes.emplace_back("nothing is recorded, as the mesh cannot run");
+      save_without_mesh();
+    } else if (options_.runs) {
+      check_values();
+    } else {
+      for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
+    }
+  }
+
+  void save_without_mesh() {
+    if (!saver_) return;
+    if (saver_->from_mesh()) {
+      result_.notes.emplace_back("nothing is saved, as the mesh cannot run");
+      saver_.reset();
+      return;
+    }
+    require_memory(compiled_, options_.simulator, false, available_memory());
+    ValueCheck{spec_, compiled_, options_.simulator, backend_, true, &*saver_}.save_reference();
+  }
+
+  // In float64, rounding and a bug are many orders of magnitude apart, so that run decides.
+  void check_values() {
+    if (!options_.record_path.empty()) recorder_.emplace(compiled_.mesh);
+    try {
+      if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
+      if (result_.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
+      if (recorder_) recorder_->finish();
+    } catch (const RankFailure& failure) {
+      // If bad input has stopped the rank, this throws the error with its line.
+      passes_on_simulator(spec_, compiled_, true);
+      result_.findings.push_back(failure.finding);
+      is_backend_at_fault_ = true;
+      saver_.reset();
+    }
+    if (recorder_) write_record(options_.record_path, recorder_->record());
+    if (std::string machine = backend_.description(); !machine.empty())
+      result_.notes.push_back(std::move(machine));
+  }
+
+  bool passes_on_simulator(const Spec& spec, const Compiled& compiled, bool in_own_types) const {
+    try {
+      require_memory(compiled, options_.simulator, true, available_memory());
+    } catch (const Unavailable&) {
+      return false;
+    }
+    return compiled.defects.empty() &&
+           ValueCheck{spec, compiled, options_.simulator, options_.simulator, in_own_types}
+               .run()
+               .passed();
+  }
+
+  // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
+  void blame_backend() {
+    is_backend_at_fault_ = true;
+    for (Finding& finding : result_.findings) finding.fix.clear();
+    result_.findings[0].fix = text(
+        "The plan passes on the simulator, so the fault is in the machines or their libraries: run "
+        "`shardcheck conform --backend {}` on them.",
+        backend_.name());
+  }
+
+  void check_values_of(const Compiled& compiled, bool in_own_types) {
+    require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
+                   available_memory());
+    ValueCheck check{spec_, compiled, options_.simulator, backend_, in_own_types};
+    if (in_own_types && saver_) check.saver = &*saver_;
+    if (in_own_types && recorder_) check.recorder = &*recorder_;
+    const int runs = needs_float64_run(spec_, compiled_) ? 2 : 1;
+    if (options_.on_progress)
+      check.on_progress = [&](double share) {
+        options_.on_progress((share + (in_own_types ? runs - 1 : 0)) / runs);
+      };
+    std::optional<bool> is_plan_right;
+    if (&backend_ != &options_.simulator) {
+      check.passes_on_simulator = [&] {
+        if (!is_plan_right) is_plan_right = passes_on_simulator(spec_, compiled, in_own_types);
+        return *is_plan_right;
+      };
+    }
+    const ValueOutcome outcome = check.run();
+    if (!outcome.tie_broken_in.empty() && in_own_types) {
+      result_.notes.push_back(
+          text("{} depends on an exact tie, which rounding on the ranks has "
+               "broken; there the plan is right on the simulator",
+               outcome.tie_broken_in));
+    }
+    result_.seconds.reference += outcome.seconds.reference;
+    result_.seconds.mesh += outcome.seconds.mesh;
+    result_.seconds.compare += outcome.seconds.compare;
+    if (!result_.findings.empty()) return;
+    result_.findings = find_causes(check, outcome);
+    if (!result_.findings.empty() && in_own_types && needs_float64_run(spec_, compiled_) &&
+        !outcome.faults.empty()) {
+      result_.findings[0].message +=
+          text("\nIn float64 the plan is right: this shows only in {}.", compiled.coarsest_type);
+    }
+    if (outcome.stray_call) result_.findings.push_back(*outcome.stray_call);
+    if (!result_.findings.empty() && check.passes_on_simulator && check.passes_on_simulator())
+      blame_backend();
+    for (TensorSummary& tensor : result_.tensors) {
+      const auto margin = outcome.margins.find(tensor.name);
+      if (margin == outcome.margins.end()) continue;
+      tensor.error = margin->second.error;
+      tensor.bound = margin->second.bound;
+    }
+  }
+
+  bool passes(const Spec& changed) const {
+    try {
+      const Compiled own = compile(changed);
+      if (find_stall(own) || !own.defects.empty() || !own.forbidden_calls.empty()) return false;
+      return (!needs_float64_run(changed, own) ||
+              passes_on_simulator(changed, compile(changed, {true}), false)) &&
+             passes_on_simulator(changed, own, true);
+    } catch (const InputError&) {
+      return false;
+    } catch (const Unavailable&) {
+      return false;
+    }
+  }
+
+  void suggest_fix() {
+    try_fixes(
+        spec_, compiled_.written_calls, affordable_tries(compiled_.mesh, spec_.training_steps()),
+        [&](const Spec& changed) { return passes(changed); }, result_.findings[0]);
+  }
+
+  void give_verdict() {
+    result_.status = result_.findings.empty() ? Status::pass : Status::fail;
+    const std::optional<ExpectedFailure>& fails = spec_.expect.fails;
+    if (!fails || is_backend_at_fault_) return;
+    result_.failed_as_expected = is_expected_failure(*fails, result_.findings);
+    const bool needs_values =
+        fails->kind == FindingKind::value || fails->kind == FindingKind::replica;
+    if (result_.failed_as_expected) {
+      result_.status = Status::pass;
+    } else if (result_.findings.empty() && needs_values && !options_.runs) {
+      result_.notes.push_back(
+          text("`expect.fails` is a {} finding, which only `run` can check", fails->kind));
+    } else if (result_.findings.empty()) {
+      result_.status = Status::fail;
+      result_.findings.push_back(
+          {fails->kind,
+           text("the spec should fail with a {} finding, but nothing is wrong", fails->kind),
+           fails->location});
+    } else {
+      result_.notes.push_back(text(
+          "{}: the first finding is not the one that `expect.fails` describes", fails->location));
+    }
+  }
+
+  const Spec& spec_;
+  const CheckOptions& options_;
+  Result& result_;
+  Backend& backend_;
+  Compiled compiled_;
+  std::optional<Saver> saver_;
+  std::optional<Recorder> recorder_;
+  bool is_backend_at_fault_ = false;
+};
+
+}  // namespace
+
+std::optional<Finding> find_stall(const Compiled& compiled) {
+  const std::unique_ptr<Stall> stall = rehearse_calls(compiled.mesh);
+  if (compiled.error_after_call && (!stall || !stall->mismatched))
+    throw InputError(*compiled.error_after_call);
+  return stall ? std::optional(explain_stall(compiled.mesh, *stall)) : std::nullopt;
+}
+
+Result result_of_exception(Result so_far) {
+  so_far.status = Status::inconclusive;
+  try {
+    throw;
+  } catch (const InputError& error) {
+    so_far.status = Status::error;
+    so_far.error = error;
+  } catch (const Unavailable& error) {
+    so_far.error = InputError(error.what());
+  } catch (const std::bad_alloc&) {
+    so_far.error = InputError("the machine ran out of memory",
+                              "use `shardcheck plan`, or shrink the model with --set");
+  } catch (const std::exception& error) {
+    so_far.error = InputError(text("internal error: {}", error.what()),
+                              "this is a bug in shardcheck: please report it with the spec");
+  }
+  return so_far;
+}
+
+Result blank_result(const std::string& path, const Settings& settings) {
+  Result result{path};
+  for (const Setting& setting : settings)
+    result.settings.emplace_back(setting.key, to_string(setting.value));
+  return result;
+}
+
+Result check_document(const Yaml& document, const std::string& path, const Settings& settings,
+                      const CheckOptions& options) {
+  const Stopwatch stopwatch;
+  Result result = blank_result(path, settings);
+  if (options.backend) result.backend = options.backend->name();
+  try {
+    std::optional<Spec> spec;
+    std::optional<SpecCheck> check;
+    std::exception_ptr bad_spec;
+    try {
+      result.mesh = spec.emplace(read_spec(with_settings(document, settings))).mesh;
+      check.emplace(*spec, options, result);
+    } catch (const std::exception&) {
+      bad_spec = std::current_exception();
+    }
+    // An earlier run's record must not pass for this one's, even if the spec is bad. It is cleared
+    // only now, when the files that the spec loads are known.
+    if (!options.record_path.empty()) clear_record(options.record_path);
+    if (bad_spec) std::rethrow_exception(bad_spec);
+    check->run();
+  } catch (const std::exception&) {
+    result = result_of_exception(std::move(result));
+  }
+  result.seconds.total = stopwatch.seconds();
+  return result;
+}
+
+}  // namespace shardcheck

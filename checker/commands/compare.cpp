@@ -1,0 +1,151 @@
+#include "checker/commands/compare.hpp"
+
+#include <charconv>
+#include <filesystem>
+
+#include "checker/commands/check.hpp"
+#include "checker/commands/sides.hpp"
+#include "core/base/stopwatch.hpp"
+#include "core/tensor/tensor_file.hpp"
+
+namespace shardcheck {
+namespace {
+
+namespace fs = std::filesystem;
+
+bool is_spec(const std::string& path) {
+  const std::string ending = lower_case(fs::path(path).extension().string());
+  std::error_code ignored;
+  return !fs::is_directory(path, ignored) &&
+         (ending == ".yaml" || ending == ".yml" || ending == ".json");
+}
+
+// A plain file as the record of one rank. An `.npy` file's tensor has an empty name.
+Record record_of_tensor_file(const std::string& path) {
+  Record record{Mesh(), false, false};
+  RankRecord& own = record.ranks[0];
+  own.ended = true;
+  for (const auto& [key, tensor] : read_tensor_file(path).tensors) {
+    RecordedPiece piece{key, tensor};
+    piece.placement = Placement::replicated(tensor.ndim());
+    uint16_t step = 0;
+    const auto [end, failure] = std::from_chars(key.data(), key.data() + key.size(), step);
+    if (failure == std::errc() && key.starts_with(text("{}/", step))) {
+      piece.step = step;
+      piece.name = key.substr(size_t(end - key.data()) + 1);
+    }
+    own.steps = std::max(own.steps, piece.step + 1);
+    own.pieces.push_back(std::move(piece));
+  }
+  return record;
+}
+
+Side read_side(const std::string& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) return {path, read_record(path)};
+  if (path.ends_with(".jsonl"))
+    throw InputError(text("{} is one file of a record", path), "give the folder that holds it");
+  return {path, record_of_tensor_file(path), true};
+}
+
+// An .npy file's tensor stands for the other side's only tensor, or else goes by the file's name.
+void name_lone_tensor(Side& side, const Side* other) {
+  if (!side.is_plain) return;
+  std::vector<RecordedPiece>& pieces = side.record.ranks.at(0).pieces;
+  if (pieces.size() != 1 || !pieces[0].name.empty()) return;
+  pieces[0].name = fs::path(side.name).stem();
+  const std::vector<RecordedTensor> others =
+      other ? recorded_tensors(other->record) : std::vector<RecordedTensor>{};
+  if (others.size() != 1 || others[0].probe.name.empty()) return;
+  pieces[0].name = others[0].probe.name;
+  pieces[0].step = std::get<0>(others[0].id());
+}
+
+Spec read_one_case(const std::string& path, const Settings& pinned, Result& result) {
+  const Yaml document = load_document(path);
+  const Settings settings = only_case(document, pinned, "compare");
+  result.settings = blank_result(path, settings).settings;
+  return read_spec(with_settings(document, settings));
+}
+
+std::string listed(std::vector<std::string> names) {
+  constexpr size_t most_names = 6;
+  const size_t count = names.size();
+  if (count <= most_names) return join(names, ", ");
+  names.resize(most_names);
+  return text("{} and {} more", join(names, ", "), count - most_names);
+}
+
+void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool common_only,
+                  Result& result) {
+  std::vector<std::string> obstacles;
+  for (const Side& side : sides) {
+    if (const std::vector<int> cut = side.record.ranks_cut_short(); !cut.empty())
+      obstacles.push_back(text("{} is cut short, on {}", side.name, rank_ranges(cut)));
+    if (!side.record.partial) continue;
+    result.notes.push_back(text("{} holds {} of {}", side.name,
+                                rank_ranges(side.record.ranks_held()),
+                                side.record.mesh.rank_count()));
+  }
+  const bool is_cut_short = !obstacles.empty();
+  for (const auto& [why, gap] : coverage.gaps) {
+    (gap.matters && !common_only && !is_cut_short ? obstacles : result.notes)
+        .push_back(text("not compared, as {}: {}", why, listed(gap.names)));
+  }
+  std::string hint =
+      obstacles.empty() || is_cut_short ? "" : "To compare only what both hold, add --common.";
+  if (coverage.tensors == 0 && !coverage.has_compared_calls && result.findings.empty()) {
+    obstacles.emplace_back("no tensor and no call could be compared");
+    hint.clear();
+  }
+  result.notes.push_back(text("compared {} and {}", counted(coverage.tensors, "tensor"),
+                              counted(coverage.calls, "call")));
+  if (!result.findings.empty()) {
+    result.status = Status::fail;
+    result.notes.insert(result.notes.begin(), obstacles.begin(), obstacles.end());
+  } else if (!obstacles.empty()) {
+    result.status = Status::inconclusive;
+    result.error = InputError(join(obstacles, "\n"), hint);
+  }
+}
+
+void compare(const std::string& first, const std::string& second, const CompareOptions& options,
+             Result& result) {
+  if (is_spec(second))
+    throw InputError(text("{} is a spec, which can only come first", second),
+                     "write: shardcheck compare SPEC RECORD");
+  if (!is_spec(first) && !options.settings.empty())
+    throw InputError(text("--set is for a spec, and {} is none", first));
+  Coverage coverage;
+  std::vector<Side> sides;
+  if (!is_spec(first)) sides.push_back(read_side(first));
+  sides.push_back(read_side(second));
+  result.mesh = sides.back().record.mesh;
+  if (is_spec(first)) {
+    name_lone_tensor(sides[0], nullptr);
+    compare_with_spec(read_one_case(first, options.settings, result), sides[0], options, coverage,
+                      result);
+  } else {
+    name_lone_tensor(sides[0], &sides[1]);
+    name_lone_tensor(sides[1], &sides[0]);
+    compare_records(sides[0], sides[1], options, coverage, result);
+  }
+  give_verdict(sides, coverage, options.common_only, result);
+}
+
+}  // namespace
+
+Result compare_paths(const std::string& first, const std::string& second,
+                     const CompareOptions& options) {
+  const Stopwatch stopwatch;
+  Result result{text("{} against {}", second, first)};
+  try {
+    compare(first, second, options, result);
+  } catch (const std::exception&) {
+    result = result_of_exception(std::move(result));
+  }
+  result.seconds.compare = result.seconds.total = stopwatch.seconds();
+  return result;
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+
+#include "checker/calls/call_comparison.hpp"
+#include "checker/commands/compare.hpp"
+#include "checker/commands/tensor_comparison.hpp"
+
+// What the two kinds of comparison, with a record and with a spec, have in common.
+namespace shardcheck {
+
+/// A record or a plain file, under the name that the user gave.
+struct Side {
+  std::string name;
+  Record record;
+  bool is_plain = false;
+};
+
+/// What a comparison has covered, and what it has had to leave out.
+struct Coverage {
+  struct Gap {
+    bool matters = false;  ///< With it, a comparison that finds nothing is inconclusive.
+    std::vector<std::string> names;
+  };
+
+  void leave_out(const std::string& name, const std::string& why, bool matters);
+
+  std::map<std::string, Gap> gaps;  ///< By reason.
+  int64_t tensors = 0;
+  int64_t calls = 0;
+  bool has_compared_calls = false;  ///< That both sides make none is a result too.
+};
+
+/// The bound that `--atol` and `--rtol` give, if either is given.
+std::optional<double> given_bound(const CompareOptions& options, double magnitude);
+
+DType coarsest_type(const std::vector<RecordedTensor>& tensors, DType so_far = DType::float64);
+
+/// 0 if no tensor is of a microbatch.
+int microbatch_count(const std::vector<RecordedTensor>& tensors);
+
+/// The calls of the steps from `first` to before `end`.
+std::span<const RecordedCall> calls_of_steps(const RankRecord& own, int first, int end);
+
+void compare_records(const Side& first, const Side& second, const CompareOptions& options,
+                     Coverage& coverage, Result& result);
+void compare_with_spec(const Spec& spec, const Side& second, const CompareOptions& options,
+                       Coverage& coverage, Result& result);
+
+}  // namespace shardcheck

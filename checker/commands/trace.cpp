@@ -1,0 +1,113 @@
+#include "checker/commands/trace.hpp"
+
+#include <algorithm>
+
+#include "checker/calls/against_plan.hpp"
+#include "checker/calls/hang.hpp"
+#include "checker/calls/mismatches.hpp"
+#include "checker/calls/replay.hpp"
+#include "checker/plan/record_classes.hpp"
+
+namespace shardcheck::traces {
+namespace {
+
+constexpr const char* what_to_collect =
+    "Next time, collect every rank's dump: set TORCH_FR_BUFFER_SIZE=2000 and "
+    "TORCH_NCCL_DUMP_ON_TIMEOUT=1. Or collect every rank's log from its start: set "
+    "NCCL_DEBUG=INFO, "
+    "NCCL_DEBUG_SUBSYS=INIT,COLL and NCCL_DEBUG_FILE=nccl.%h.%p.log.";
+
+// After a mismatch, the ranks' waits only follow from it.
+std::vector<Finding> find_faults(Job& job, int64_t& compared) {
+  Matching matching = find_mismatches(job);
+  compared += matching.compared;
+  if (!matching.findings.empty()) return std::move(matching.findings);
+  HangVerdict hang = find_hang(job);
+  if (!hang.doubt.empty()) job.doubts.push_back(std::move(hang.doubt));
+  return hang.finding ? std::vector{std::move(*hang.finding)} : std::vector<Finding>{};
+}
+
+void add_few(std::vector<std::string>& all, const std::vector<std::string>& more) {
+  constexpr size_t most = 8;
+  for (const std::string& one : more) {
+    if (all.size() < most && std::ranges::find(all, one) == all.end()) all.push_back(one);
+  }
+}
+
+}  // namespace
+
+void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
+  // From the most to the least exact. They tell of one job, so the first with a finding speaks.
+  std::vector<Job> jobs;
+  const std::optional<Record>& record = sources.record;
+  if (record) jobs.push_back(job_of_record(*record, Ordering::nccl));
+  if (record) result.recorded_classes = classes_of_record(*record);
+  if (!sources.dumps.empty()) jobs.push_back(job_of_dumps(std::move(sources.dumps)));
+  if (!sources.log.handles.empty()) jobs.push_back(job_of_nccl_lines(sources.log));
+  const size_t jobs_with_every_call = jobs.size();
+  if (!sources.log.watchdog.empty()) jobs.push_back(job_of_watchdog_lines(sources.log));
+
+  int64_t compared = 0;
+  for (Job& job : jobs) {
+    std::vector<Finding> own = find_faults(job, compared);
+    const bool tells_more = !own.empty() && !result.findings.empty() &&
+                            result.findings[0].kind == FindingKind::hang &&
+                            own[0].kind == FindingKind::mismatch;
+    if (result.findings.empty() || tells_more) result.findings = std::move(own);
+  }
+  if (record && !result.findings.empty() && result.findings[0].kind == FindingKind::hang &&
+      !find_hang(job_of_record(*record, Ordering::free)).finding) {
+    result.findings[0].message +=
+        "\nThis hangs under NCCL, which runs a communicator's calls one after another, even "
+        "non-blocking ones. gloo lets it pass.";
+  }
+  std::vector<std::string> doubts;
+  if (plan && jobs_with_every_call > 0) {
+    if (auto finding = hold_against_plan(jobs[0], *plan, !result.findings.empty()))
+      result.findings.push_back(std::move(*finding));
+  } else if (plan) {
+    doubts.emplace_back("the trace lists no calls to hold against the plan");
+  }
+
+  int rank_count = 0;
+  for (const Job& job : jobs) {
+    rank_count = std::max(rank_count, job.rank_count);
+    add_few(doubts, job.doubts);
+    add_few(result.notes, job.notes);
+  }
+  if (!sources.skipped.empty()) {
+    result.notes.push_back(text("skipped {}, such as {}, as neither dump nor log",
+                                counted(int64_t(sources.skipped.size()), "file"),
+                                sources.skipped[0]));
+  }
+  if (plan) {
+    result.mesh = plan->mesh;
+  } else if (record) {
+    result.mesh = record->mesh;
+  } else if (rank_count > 0) {
+    result.mesh = Mesh({"ranks"}, {rank_count});
+  }
+  result.backend = jobs.empty() || jobs[0].library.empty() ? "trace" : jobs[0].library;
+
+  if (!result.findings.empty()) {
+    result.status = Status::fail;
+    result.notes.insert(result.notes.begin(), doubts.begin(), doubts.end());
+    return;
+  }
+  // A record shows every call, so it says something even if it has none, or is held to a plan.
+  const bool may_lack_matches = record && (plan || !record->partial);
+  if (compared == 0 && doubts.empty() && !may_lack_matches) {
+    doubts.emplace_back(jobs.empty() ? "the files hold no dump, NCCL call or watchdog timeout"
+                                     : "no call is seen on two ranks");
+  }
+  if (doubts.empty()) {
+    result.notes.insert(result.notes.begin(),
+                        text("the ranks agree in {}", counted(compared, "call")));
+    return;
+  }
+  result.status = Status::inconclusive;
+  result.error =
+      InputError("no fault shows, but " + join(doubts, "; and "), record ? "" : what_to_collect);
+}
+
+}  // namespace shardcheck::traces

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <tuple>
+
+#include "checker/calls/job.hpp"
+
+namespace shardcheck::traces {
+
+/// The `HOST:PID:TID [DEV]` that NCCL begins a line with, less the thread.
+struct Header {
+  std::string host = {};
+  int64_t pid = 0;
+  int64_t device = 0;
+  bool operator<(const Header& other) const {
+    return std::tie(host, pid, device) < std::tie(other.host, other.pid, other.device);
+  }
+};
+
+/// A call, as NCCL logs it when it is made.
+struct LoggedCall {
+  int64_t moment = 0;  ///< The number of its line, counted over all files.
+  int64_t op_count = 0;
+  uint64_t stream = 0;
+  int peer = -1;
+  int terms = 0;
+  int file = 0;
+  int64_t line = 0;
+};
+
+/// One process's handle on a communicator, from its making to its end.
+struct Handle {
+  Header owner = {};
+  uint64_t address = 0;
+  int64_t size = not_known;
+  std::vector<LoggedCall> calls = {};
+
+  // From Init lines:
+  int64_t index = not_known;  ///< Its rank in the communicator.
+  std::string id = {};
+  int parent = -1;  ///< The handle that it was split from.
+  std::string split = {};
+  bool is_ready = false;
+
+  /// From this moment on, some of its calls may be lost in torn lines or left out.
+  std::optional<int64_t> damaged_from = {};
+
+  bool has_init() const { return index != not_known; }
+};
+
+/// What PyTorch's watchdog says of one rank in one group.
+struct WatchdogLine {
+  int64_t moment = 0;
+  int site = 0;
+  int64_t global_rank = not_known;
+  int64_t group_rank = not_known;
+  std::string group = {};  ///< Empty if the line names none.
+  bool is_world = false;
+  bool is_group_name_local = false;  ///< Other processes may use it for another group.
+
+  int64_t failed = not_known;  ///< The number of the call that timed out; 0 if not given.
+  int terms = 0;
+  int64_t last_enqueued = not_known;
+  int64_t last_completed = not_known;
+};
+
+/// All that a job's logs say about communication.
+struct Log {
+  std::vector<std::string> files;
+  std::vector<Handle> handles;
+  std::vector<WatchdogLine> watchdog;
+  std::vector<int> ranks_heard;  ///< Those with any line of their own, ascending.
+  Numbering<Terms> terms;
+  Numbering<Site> sites;
+
+  bool has_launchers_end = false;  ///< torchrun's last words, which follow all that its ranks say.
+  int64_t torn_calls = 0;
+  std::string late_warning;  ///< NCCL's first warning after the first call, with its place.
+};
+
+/// Reads text line by line, skipping what it does not know. No text is an error.
+class LogReader {
+ public:
+  void begin_file(std::string path);
+  void read_line(std::string_view line);
+  Log finish() &&;
+
+ private:
+  /// A call whose line does not say for sure whose it is.
+  struct Stray {
+    std::optional<Header> nearest;
+    std::optional<uint64_t> address;
+    int64_t size;
+    std::optional<LoggedCall> call;  ///< Null if some field is lost.
+    int64_t moment;
+  };
+
+  void read_calls(std::string_view line);
+  void read_lifetime(std::string_view line);
+  void read_watchdog(std::string_view line);
+  void place(const Stray& stray);
+  int open_handle(const Header& owner, uint64_t address, bool is_new = false);
+
+  Log log_;
+  int64_t line_ = 0;
+  int64_t moment_ = 0;
+  bool has_calls_ = false;
+  std::map<std::tuple<uint64_t, std::string, int64_t>, int> open_;  // By address, host and pid.
+  std::vector<Stray> strays_;
+};
+
+/// The calls that NCCL logged. The job has no groups if none can be matched.
+Job job_of_nccl_lines(const Log& log);
+
+/// The calls that timed out.
+Job job_of_watchdog_lines(const Log& log);
+
+}  // namespace shardcheck::traces

@@ -1,0 +1,182 @@
+#include <algorithm>
+#include <limits>
+
+#include "checker/importers/logs/log.hpp"
+#include "core/base/text.hpp"
+
+namespace shardcheck::traces {
+namespace {
+
+// Older lines have no global rank. A `[rankN]:` below the rank in the group is torchrun's local
+// one.
+int rank_of(const WatchdogLine& line) { return int(std::max(line.global_rank, line.group_rank)); }
+
+// One timeout is told in several lines: the call in one, its group in another, and both again in
+// the exception, which has no global rank.
+std::vector<WatchdogLine> merged(const std::vector<WatchdogLine>& lines) {
+  std::vector<WatchdogLine> all;
+  std::multimap<std::pair<int64_t, int64_t>, size_t> by_call;
+  for (const bool has_global_rank : {true, false}) {
+    for (const WatchdogLine& line : lines) {
+      if ((line.global_rank != not_known) != has_global_rank || rank_of(line) < 0) continue;
+      const std::pair call(line.failed, line.group_rank);
+      auto [known, end] = by_call.equal_range(call);
+      known = std::find_if(known, end, [&](const auto& entry) {
+        const WatchdogLine& other = all[entry.second];
+        return (!has_global_rank || other.global_rank == line.global_rank) &&
+               (line.group.empty() || other.group.empty() || line.group == other.group);
+      });
+      if (known == end) {
+        by_call.emplace(call, all.size());
+        all.push_back(line);
+        continue;
+      }
+      WatchdogLine& kept = all[known->second];
+      if (kept.terms == 0 && line.terms != 0)
+        std::tie(kept.terms, kept.site) = std::pair(line.terms, line.site);
+      if (kept.group.empty()) {
+        kept.group = line.group;
+        kept.is_world = line.is_world;
+        kept.is_group_name_local = line.is_group_name_local;
+      }
+    }
+  }
+  return all;
+}
+
+// A line that names no group joins the one named group that has its sequence number, or else the
+// other such lines with that number.
+void name_groups(std::vector<WatchdogLine>& lines) {
+  std::map<int64_t, std::map<std::string, WatchdogLine>> named;
+  for (const WatchdogLine& line : lines) {
+    if (!line.group.empty()) named[line.failed].try_emplace(line.group, line);
+  }
+  for (WatchdogLine& line : lines) {
+    if (!line.group.empty()) continue;
+    const auto& groups = named[line.failed];
+    line.is_world = groups.size() == 1 && groups.begin()->second.is_world;
+    line.is_group_name_local = groups.size() != 1 || groups.begin()->second.is_group_name_local;
+    if (groups.size() == 1) line.group = groups.begin()->first;
+  }
+}
+
+class WatchdogImporter {
+ public:
+  explicit WatchdogImporter(const Log& log) : log_(log) {
+    job.terms = log.terms;
+    job.sites = log.sites;
+    std::vector<WatchdogLine> lines = merged(log.watchdog);
+    name_groups(lines);
+    std::map<std::pair<std::string, int64_t>, std::vector<WatchdogLine>> by_group;
+    for (const WatchdogLine& line : lines) {
+      by_group[{line.group, line.group.empty() ? line.failed : 0}].push_back(line);
+      job.rank_count = std::max(job.rank_count, rank_of(line) + 1);
+    }
+    for (const auto& [key, own] : by_group) {
+      if (is_one_group(own)) {
+        add_group(own);
+      } else {
+        for (const WatchdogLine& line : own) add_group({line});
+      }
+    }
+    if (job.groups.empty())
+      job.doubts.emplace_back("the watchdog's lines do not show the call that timed out");
+  }
+
+  Job job{"log", "nccl"};
+
+ private:
+  // Two ranks with one number in their group are in two groups, and who is with whom is not known.
+  static bool is_one_group(const std::vector<WatchdogLine>& lines) {
+    std::map<int64_t, int> rank_at;
+    return std::ranges::all_of(lines, [&](const WatchdogLine& line) {
+      return !line.is_group_name_local ||
+             rank_at.try_emplace(line.group_rank, rank_of(line)).first->second == rank_of(line);
+    });
+  }
+
+  void add_group(const std::vector<WatchdogLine>& lines) {
+    std::map<int, Member> members;
+    for (const WatchdogLine& line : lines) {
+      if (line.failed == not_known) continue;
+      Member& member = members.try_emplace(rank_of(line), Member{rank_of(line)}).first->second;
+      if (!member.calls.empty() && member.calls[0].sequence <= line.failed) continue;
+      const int position = int(std::min<int64_t>(line.moment, std::numeric_limits<int>::max()));
+      member.calls = {
+          {line.failed, line.moment, position, line.terms, line.site, Progress::timed_out}};
+      member.begins_late = member.ends_early = true;
+    }
+    if (members.empty()) return;
+    // A rank that has not timed out itself may tell how far it got, when asked for its dump.
+    for (const WatchdogLine& line : lines) {
+      if (line.failed != not_known || line.last_enqueued == not_known) continue;
+      const TracedCall last{
+          line.last_enqueued,
+          line.moment,
+          0,
+          0,
+          line.site,
+          line.last_completed == line.last_enqueued ? Progress::finished : Progress::made};
+      members.try_emplace(rank_of(line), Member{rank_of(line), {last}, true});
+    }
+    Group group{lines[0].group.empty() ? "an unnamed group" : lines[0].group};
+    const int64_t size = size_of_group(lines);
+    const bool has_global_numbers = std::ranges::all_of(
+        lines, [](const WatchdogLine& line) { return rank_of(line) == line.group_rank; });
+    if (lines[0].is_world || (has_global_numbers && size == world_size()))
+      add_silent_ranks(group, members, size);
+    group.is_complete = int64_t(members.size() + group.absent.size()) == size;
+    for (auto& [rank, member] : members) group.members.push_back(std::move(member));
+    job.groups.push_back(std::move(group));
+  }
+
+  // A silent rank is to blame only if the log is whole: it runs to the job's end, or that rank has
+  // some line in it.
+  void add_silent_ranks(Group& group, std::map<int, Member>& members, int64_t size) {
+    const int known_size = int(std::max<int64_t>(size, members.rbegin()->first + 1));
+    std::vector<int> silent;
+    for (int rank = 0; rank < known_size; ++rank) {
+      if (!members.contains(rank)) silent.push_back(rank);
+    }
+    const bool is_whole =
+        silent.size() < members.size() && std::ranges::all_of(silent, [&](int rank) {
+          return log_.has_launchers_end || std::ranges::binary_search(log_.ranks_heard, rank) ||
+                 std::ranges::any_of(log_.handles, [&](const Handle& handle) {
+                   return handle.size == size && handle.index == rank;
+                 });
+        });
+    if (is_whole) {
+      for (const int rank : silent) members.emplace(rank, Member{rank});
+    } else if (!silent.empty()) {
+      job.notes.push_back(
+          text("the log shows no timeout of {} in {}; if it is the whole job's "
+               "log, look there first",
+               rank_ranges(silent), group.name));
+    }
+  }
+
+  int64_t world_size() const {
+    int64_t size = not_known;
+    for (const Handle& handle : log_.handles) size = std::max(size, handle.size);
+    return size;
+  }
+
+  int64_t size_of_group(const std::vector<WatchdogLine>& lines) const {
+    for (const WatchdogLine& line : lines) {
+      const Terms& terms = job.terms[line.terms];
+      const auto [part, whole] = std::minmax(terms.input_count, terms.output_count);
+      const bool shows_size = terms.kind == "all_gather" || terms.kind == "reduce_scatter";
+      if (shows_size && part > 0 && whole > part && whole / part <= most_ranks) return whole / part;
+    }
+    if (!lines[0].is_world) return not_known;
+    return world_size() >= job.rank_count ? world_size() : not_known;
+  }
+
+  const Log& log_;
+};
+
+}  // namespace
+
+Job job_of_watchdog_lines(const Log& log) { return std::move(WatchdogImporter(log).job); }
+
+}  // namespace shardcheck::traces

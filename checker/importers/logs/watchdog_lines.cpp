@@ -1,0 +1,70 @@
+// The part of LogReader that reads what PyTorch's watchdog says.
+#include <algorithm>
+
+#include "checker/importers/logs/fields.hpp"
+#include "checker/importers/logs/log.hpp"
+#include "core/base/text.hpp"
+
+namespace shardcheck::traces {
+namespace {
+
+Terms terms_of_work(std::string_view work) {
+  const std::string_view name = leading_word(after(work, "OpType="));
+  Terms terms{kind_named(name), "", number_after(work, "NumelIn="),
+              number_after(work, "NumelOut=")};
+  // A transfer's number says nothing of its peer, and a batch of transfers has no size.
+  terms.counts_may_differ = has_own_counts(terms.kind) || terms.is_transfer();
+  if (terms.kind == "coalesced" && terms.input_count == 0) terms.input_count = not_known;
+  // An all-to-all of lists gives the sizes of one tensor of each, which need not add up.
+  if (terms.counts_may_differ || terms.input_count == not_known) terms.output_count = not_known;
+  return terms;
+}
+
+// From `ID 0 PG GUID 0(default_pg) Rank 1]`, `0 (default_pg) Rank 7]` or `1 Rank 0]`.
+void read_group(std::string_view tag, WatchdogLine& line) {
+  const std::string_view guid = leading_word(after(tag, "GUID "));
+  const std::string_view name =
+      guid.empty() ? leading_word(tag.starts_with("ID ") ? tag.substr(3) : tag) : guid;
+  const std::string_view description = leading_word(after(tag, "("));
+  line.is_world = name == "0" || description == "default_pg";
+  line.is_group_name_local = guid.empty() && !line.is_world;
+  line.group = line.is_world ? "group 0 (default_pg)" : text("group {}", name);
+  line.group_rank = number_after(tag, "Rank ");
+}
+
+}  // namespace
+
+void LogReader::read_watchdog(std::string_view line) {
+  // Ranks that time out together often write into one line.
+  while (true) {
+    const size_t work = line.find("WorkNCCL(");
+    const size_t mark = std::min(work, line.find("ast enqueued"));
+    if (mark == nowhere) return;
+    const std::string_view before = line.substr(0, mark);
+    line.remove_prefix(mark + 1);
+    WatchdogLine said{moment_, log_.sites.number({log_.files.back(), line_}),
+                      last_rank_prefix(before)};
+    const size_t tag = before.rfind("[PG ");
+    if (mark == work) {
+      if (!has(before, "timeout") && !has(line, "timed out")) continue;
+      // The line may be torn, so a field counts only with its comma.
+      std::string_view fields = line.substr(0, std::min(line.find("Timeout("), line.find('[')));
+      fields = fields.substr(0, fields.rfind(',') + 1);
+      said.failed = std::max<int64_t>(number_after(fields, "SeqNum="), 0);
+      if (said.failed > 0) said.terms = log_.terms.number(terms_of_work(fields));
+      const size_t own = before.rfind("[Rank ");
+      if (tag != nowhere) read_group(before.substr(tag + 4, before.find(']', tag) - tag - 4), said);
+      if (own != nowhere) said.group_rank = number_after(before.substr(own), "[Rank ");
+    } else {
+      if (tag == nowhere) continue;
+      read_group(before.substr(tag + 4, before.find(']', tag) - tag - 4), said);
+      said.failed = number_after_any(before.substr(tag),
+                                     {"at work: ", "at NCCL work: ", "at work sequence id: "});
+      said.last_enqueued = number_after(line, "work: ");
+      said.last_completed = number_after(after(line, "ast completed"), "work: ");
+    }
+    if (said.group_rank < most_ranks) log_.watchdog.push_back(std::move(said));
+  }
+}
+
+}  // namespace shardcheck::traces

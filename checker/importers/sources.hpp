@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "checker/importers/dumps/dump.hpp"
+#include "checker/importers/logs/log.hpp"
+#include "core/comm/record/record.hpp"
+
+namespace shardcheck::traces {
+
+/// All that a job has left behind.
+struct Sources {
+  std::vector<Dump> dumps;
+  Log log;
+  std::optional<Record> record;
+  std::vector<std::string> skipped;  ///< Files in a folder that are neither dumps nor text.
+};
+
+/// Reads files, and the files beneath folders, telling dumps from logs by their first bytes.
+/// A lone folder may also be a record. Throws InputError.
+Sources read_sources(const std::vector<std::string>& paths);
+
+}  // namespace shardcheck::traces

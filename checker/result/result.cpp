@@ -1,0 +1,24 @@
+#include "checker/result/result.hpp"
+
+#include <algorithm>
+#include <array>
+
+namespace shardcheck {
+
+std::string_view to_string(Status status) {
+  return std::array{"pass", "fail", "error", "inconclusive"}.at(size_t(status));
+}
+
+Status overall_status(const std::vector<Result>& results) {
+  for (const Status status : {Status::error, Status::fail, Status::inconclusive}) {
+    if (std::ranges::count(results, status, &Result::status) > 0) return status;
+  }
+  return Status::pass;
+}
+
+std::string op_label(const ListedOp& op, const Result& result) {
+  const std::string_view name = op.name(result.origins);
+  return op.call ? text("{}({})", name, result.mesh.label(op.axes)) : std::string(name);
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,137 @@
+#include "checker/values/recorded_tensors.hpp"
+
+#include <algorithm>
+
+#include "core/base/error.hpp"
+
+namespace shardcheck {
+namespace {
+
+bool all_hold(const Pieces& pieces, const Axes& axes) {
+  return std::ranges::all_of(pieces.mesh->group(pieces.first_holder(), axes),
+                             [&](int rank) { return bool(pieces.of_rank[rank]); });
+}
+
+Probe probe_of(const RecordedPiece& piece, size_t position) {
+  Probe probe{piece.name};
+  if (piece.name.starts_with("grad(")) probe.role = Probe::Role::param_gradient;
+  if (piece.updated) probe.role = Probe::Role::updated;
+  probe.type = {piece.values.dtype(), piece.whole.value_or(piece.values.shape())};
+  probe.placement = piece.placement;
+  probe.per_microbatch = piece.microbatch.has_value();
+  probe.order = piece.order.value_or(int64_t(position));
+  return probe;
+}
+
+void work_out_shape(RecordedTensor& held) {
+  const Pieces& pieces = held.pieces;
+  Shape& shape = held.probe.type.shape;
+  for (size_t dim = 0; dim < shape.size(); ++dim) {
+    const Axes axes = axes_of(held.probe.placement.cuts[dim]);
+    held.has_shape = held.has_shape && all_hold(pieces, axes);
+    if (!held.has_shape) return;
+    shape[dim] = 0;
+    for (const int rank : pieces.mesh->group(pieces.first_holder(), axes))
+      shape[dim] += pieces.of_rank[rank].shape()[dim];
+  }
+}
+
+void survey_holders(RecordedTensor& held) {
+  const Mesh& mesh = *held.pieces.mesh;
+  Probe& probe = held.probe;
+  Axes spread = probe.placement.cut_axes();
+  for (const int axis : probe.placement.partial_axes()) spread.push_back(axis);
+  held.is_whole = all_hold(held.pieces, spread);
+  std::vector<std::vector<int>> coordinates(mesh.axis_count());
+  int holders = 0;
+  for (int rank = 0; rank < mesh.rank_count(); ++rank) {
+    if (!held.pieces.of_rank[rank]) continue;
+    ++holders;
+    for (const int axis : mesh.long_axes())
+      insert_sorted(coordinates[axis], mesh.coordinate(rank, axis));
+  }
+  for (const int axis : mesh.long_axes()) {
+    if (int(coordinates[axis].size()) == mesh.size(axis)) continue;
+    probe.stage_axis = axis;
+    probe.stages = coordinates[axis];
+  }
+  held.is_regular = held.is_whole && holders == probe.holder_count(mesh);
+}
+
+bool blocks_divide(const Probe& probe, const Mesh& mesh) {
+  for (size_t dim = 0; dim < probe.type.shape.size(); ++dim) {
+    const Cuts& cuts = probe.placement.cuts[dim];
+    if (!std::ranges::all_of(cuts, &Cut::is_plain) &&
+        !divides_evenly(probe.type.shape[dim], cuts, mesh))
+      return false;
+  }
+  return true;
+}
+
+void survey(RecordedTensor& held) {
+  if (!held.first->whole) work_out_shape(held);
+  survey_holders(held);
+  held.fits = !held.has_shape || (blocks_divide(held.probe, *held.pieces.mesh) &&
+                                  held.pieces.fit(held.probe.type.shape, held.probe.placement));
+}
+
+}  // namespace
+
+RecordedTensor RecordedTensor::placed(const Placement& placement) const {
+  RecordedTensor held{first, probe, pieces, rounding, precision};
+  held.probe.placement = placement;
+  survey(held);
+  return held;
+}
+
+TensorId RecordedTensor::id() const {
+  return {first->step + (first->updated ? 1 : 0), first->key(), first->microbatch.value_or(-1)};
+}
+
+Tensor RecordedTensor::assembled() const {
+  if (!is_whole || !fits) return {};
+  if (probe.placement == Placement::replicated(probe.type.ndim()))
+    return pieces.of_rank[pieces.first_holder()];
+  const DType type = is_floating(probe.type.dtype) ? DType::float64 : probe.type.dtype;
+  return pieces.assembled({type, probe.type.shape}, probe.placement);
+}
+
+std::vector<RecordedTensor> recorded_tensors(const Record& record) {
+  std::vector<RecordedTensor> all;
+  std::map<std::pair<TensorId, bool>, size_t> known;
+  for (const auto& [rank, own] : record.ranks) {
+    for (const RecordedPiece& piece : own.pieces) {
+      const auto [entry, is_new] =
+          known.try_emplace({RecordedTensor{&piece}.id(), piece.updated}, all.size());
+      if (is_new) {
+        all.push_back({&piece,
+                       probe_of(piece, all.size()),
+                       {&record.mesh, std::vector<Tensor>(record.mesh.rank_count())}});
+      }
+      RecordedTensor& held = all[entry->second];
+      if (piece.whole != held.first->whole || piece.placement != held.first->placement ||
+          piece.unknown_axes != held.first->unknown_axes) {
+        throw InputError(text("ranks {} and {} give `{}` different shapes or placements in step {}",
+                              held.pieces.first_holder(), rank, piece.key(), piece.step));
+      }
+      held.pieces.of_rank[rank] = piece.values;
+      if (piece.values.ndim() != held.first->values.ndim() && !piece.unknown_axes.empty())
+        throw InputError(text("ranks give `{}` different numbers of dims", piece.key()));
+      if (epsilon(piece.precision) > epsilon(held.precision)) held.precision = piece.precision;
+      held.rounding = std::max(held.rounding, piece.rounding);
+    }
+  }
+  for (RecordedTensor& held : all) {
+    if (held.first->unknown_axes.empty()) {
+      survey(held);
+    } else {
+      held.has_shape = held.is_whole = held.is_regular = false;
+    }
+  }
+  std::ranges::stable_sort(all, {}, [](const RecordedTensor& held) {
+    return std::pair(held.first->step, held.probe.order);
+  });
+  return all;
+}
+
+}  // namespace shardcheck

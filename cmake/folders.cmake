@@ -1,0 +1,29 @@
+# Makes the static library shardcheck_LAYER from the folders of the current one, which are listed
+# lowest first; `.` stands for the files that lie directly in it. A folder may include only those
+# before it, which tests/product/test_layers.py checks.
+#
+# Each folder is a target, such as shardcheck_core_base, and is compiled as one translation unit:
+# most of a file's time goes on the templates that it shares with its neighbours. So names that are
+# private to a file must differ within its folder. -DCMAKE_UNITY_BUILD=OFF compiles file by file.
+function(shardcheck_folders layer)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "FOLDERS;USES;EXCLUDE")
+  add_library(shardcheck_${layer} STATIC)
+  target_link_libraries(shardcheck_${layer} PUBLIC shardcheck_headers ${arg_USES})
+  foreach(folder ${arg_FOLDERS})
+    set(found CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${folder}/*.cpp)
+    if(folder STREQUAL ".")
+      set(target shardcheck_${layer}_top)
+      file(GLOB sources ${found})
+    else()
+      set(target shardcheck_${layer}_${folder})
+      file(GLOB_RECURSE sources ${found})
+    endif()
+    list(REMOVE_ITEM sources ${arg_EXCLUDE} "")
+    if(NOT sources)
+      continue()
+    endif()
+    add_library(${target} OBJECT ${sources})
+    target_link_libraries(${target} PRIVATE shardcheck_headers)
+    target_sources(shardcheck_${layer} PRIVATE $<TARGET_OBJECTS:${target}>)
+  endforeach()
+endfunction()

@@ -1,0 +1,124 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/base/location.hpp"
+#include "core/mesh/placement.hpp"
+#include "core/tensor/tensor.hpp"
+
+// What the ranks of a job did. docs/records.md describes the files and the meaning of each field.
+namespace shardcheck {
+
+/// A place in the code that was recorded, which may be on another machine.
+struct SourceLine {
+  std::string file = {};
+  int line = 0;
+};
+
+/// With the line's text if the file can be read here.
+Location locate(const SourceLine& source);
+SourceLine source_of(const Location& location);
+
+/// Global ranks, in the group's order.
+using SharedRanks = std::shared_ptr<const std::vector<int>>;
+
+constexpr int set_up_step = -1;
+
+/// Other programs have more kinds, types and reductions than a spec has, so those are words.
+struct RecordedCall {
+  std::string op;
+  SharedRanks group = {};
+  std::string dtype = {};
+  int64_t count = 0;
+  std::string reduce = {};  ///< Empty unless it reduces.
+  int peer = -1;            ///< The global rank of the root, or of a transfer's other end.
+  Shape send_counts = {};   ///< Empty where each member's part is `count` over their number.
+  Shape recv_counts = {};
+
+  bool batched_with_next = false;
+  bool blocking = true;
+  /// How many later calls a non-blocking one's wait comes after; nothing if it is never awaited.
+  std::optional<int> calls_before_wait = {};
+
+  int step = 0;
+  std::string communicator = {};  ///< The group's name, if it has one.
+  std::string axis = {};          ///< What findings call the group.
+  SourceLine source = {};
+  std::string serves = {};
+  std::string phase = {};
+
+  bool is_transfer() const { return op == "send" || op == "recv"; }
+
+  /// What findings say that it is for.
+  std::string tensor() const;
+
+  /// Empties the lists of counts that say no more than `count` does.
+  void drop_equal_counts();
+};
+
+/// "all_reduce of 12 float32, op=sum, among ranks 0-3"
+std::string to_string(const RecordedCall& call);
+
+/// The same, and then ", for h (train.py:40)" as far as that is known.
+std::string with_origin(const RecordedCall& call);
+
+struct RecordedPiece {
+  std::string name;
+  Tensor values = {};
+  int step = 0;
+  bool updated = false;
+  std::optional<int> microbatch = {};
+  std::string variant = {};
+
+  std::optional<Shape> whole = {};
+  Placement placement = {};
+  std::optional<int64_t> order = {};
+  double rounding = 0;
+  SourceLine source = {};
+
+  Axes unknown_axes = {};  ///< On these, `placement` says nothing.
+  bool is_optional = false;
+  DType precision = DType::float64;
+
+  std::string key() const { return variant.empty() ? name : name + " " + variant; }
+};
+
+struct RankRecord {
+  std::vector<RecordedCall> calls;
+  std::vector<RecordedPiece> pieces;
+  int steps = 0;       ///< Those that began.
+  bool ended = false;  ///< Otherwise it is cut short, and may lack pieces.
+};
+
+struct Record {
+  Mesh mesh;
+  bool partial = false;  ///< Ranks are left out on purpose.
+  bool has_calls = true;
+  std::map<int, RankRecord> ranks = {};
+
+  /// The ranks that should be here in full and are not.
+  std::vector<int> ranks_cut_short() const;
+  std::vector<int> ranks_held() const;
+  int steps() const;
+};
+
+/// Throws InputError for a damaged record, and Unavailable if not even a header is left.
+Record read_record(const std::string& folder);
+
+/// Makes the folder, and removes the record that is in it. Throws InputError, and removes
+/// nothing, if a file is named like a record's but is something else.
+void clear_record(const std::string& folder);
+void write_record(const std::string& folder, const Record& record);
+
+// `ending` is ".jsonl" or ".safetensors".
+std::string rank_file(const std::string& folder, int rank, std::string_view ending);
+std::vector<int> ranks_with_files(const std::string& folder, std::string_view ending);
+
+constexpr const char* record_format = "shardcheck record";
+constexpr int record_version = 1;
+
+}  // namespace shardcheck

@@ -1,0 +1,420 @@
+#include <algorithm>
+#include <charconv>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <numeric>
+#include <set>
+
+#include "core/base/error.hpp"
+#include "core/base/files.hpp"
+#include "core/base/platform/host_memory.hpp"
+#include "core/comm/record/record.hpp"
+#include "core/tensor/tensor_file.hpp"
+
+namespace shardcheck {
+namespace {
+
+namespace fs = std::filesystem;
+using Json = nlohmann::json;
+
+constexpr int64_t most_steps = 1 << 20;
+constexpr int64_t most_lines = 1 << 22;
+constexpr int64_t most_elements = int64_t{1} << 56;
+
+bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+// A value of a line, which says by its key what is wrong with it.
+struct Field {
+  const Json* value;
+  const char* key;
+
+  explicit operator bool() const { return value && !value->is_null(); }
+  Field operator[](const char* inner) const {
+    const auto found = value->find(inner);
+    return {found == value->end() ? nullptr : &*found, inner};
+  }
+
+  const Json& as(bool (Json::*is_right)() const, std::string_view kind) const {
+    if (!*this) throw InputError(text("`{}` is missing", key));
+    if (!(value->*is_right)()) throw InputError(text("`{}` must be {}", key, kind));
+    return *value;
+  }
+  int64_t integer(int64_t least, int64_t most) const {
+    const auto number = as(&Json::is_number_integer, "a whole number").get<int64_t>();
+    if (number < least || number > most)
+      throw InputError(text("`{}` must be from {} to {}, not {}", key, least, most, number));
+    return number;
+  }
+  std::string word() const { return as(&Json::is_string, "a string").get<std::string>(); }
+  std::string word_or(const char* otherwise) const { return *this ? word() : otherwise; }
+  bool flag_or(bool otherwise) const {
+    return *this ? as(&Json::is_boolean, "true or false").get<bool>() : otherwise;
+  }
+  std::vector<Field> items() const {
+    std::vector<Field> all;
+    for (const Json& item : as(&Json::is_array, "a list")) all.push_back({&item, key});
+    return all;
+  }
+  Shape integers(int64_t most) const {
+    Shape all;
+    for (const Field& item : items()) all.push_back(item.integer(0, most));
+    return all;
+  }
+};
+
+Mesh read_mesh(const Field& header) {
+  const int64_t world = header["world"].integer(1, most_ranks);
+  if (!header["mesh"]) return {{"world"}, {int(world)}};
+  std::vector<std::string> names;
+  std::vector<int> sizes;
+  int64_t product = 1;
+  for (const Field& axis : header["mesh"].items()) {
+    const std::vector<Field> pair = axis.items();
+    if (pair.size() != 2 || std::ranges::count(names, pair[0].word()) > 0)
+      throw InputError("`mesh` must be a list of [name, size], with no name twice");
+    names.push_back(pair[0].word());
+    sizes.push_back(int(pair[1].integer(1, most_ranks)));
+    product = std::min(product * sizes.back(), int64_t{2} * most_ranks);
+  }
+  if (product != world)
+    throw InputError(text("the sizes in `mesh` do not multiply to `world`, which is {}", world));
+  return {names, sizes};
+}
+
+void place_on_axis(const std::string& written, int axis, Placement& placement) {
+  const InputError wrong(
+      text("`{}` is no placement of a tensor with {}", written.substr(0, 40),
+           counted(int64_t(placement.cuts.size()), "dim")),
+      "write replicate, shard(DIM), partial(OP), strided(DIM, BLOCKS) or zigzag(DIM)");
+  if (written == "replicate") return;
+  if (written == "partial") return placement.make_partial(axis, Reduction::sum);
+  const size_t open = written.find('(');
+  if (open == std::string::npos || written.back() != ')') throw InputError(wrong);
+  const std::string kind = written.substr(0, open);
+  const std::string inside = written.substr(open + 1, written.size() - open - 2);
+  if (const auto op = parse_reduction(inside); op && kind == "partial")
+    return placement.make_partial(axis, *op);
+  std::vector<int> numbers;
+  for (const std::string& part : split(inside, ',')) {
+    const std::string_view digits = trimmed(part);
+    const auto parsed =
+        std::from_chars(digits.data(), digits.data() + digits.size(), numbers.emplace_back());
+    if (parsed.ec != std::errc() || parsed.ptr != digits.data() + digits.size())
+      throw InputError(wrong);
+  }
+  const auto ndim = int(placement.cuts.size());
+  if (!is_one_of(kind, {"shard", "zigzag", "strided"}) ||
+      numbers.size() != (kind == "strided" ? 2 : 1) || numbers[0] < -ndim || numbers[0] >= ndim)
+    throw InputError(wrong);
+  const int blocks = kind == "strided" ? numbers[1] : kind == "zigzag" ? 2 : 1;
+  if (blocks < 1 || blocks > 65'536) throw InputError(wrong);
+  placement.cuts[(numbers[0] + ndim) % ndim].push_back({axis, blocks, kind == "zigzag"});
+}
+
+Placement read_placement(const Field& line, int ndim, const Mesh& mesh, Axes& unknown) {
+  Placement placement = Placement::replicated(ndim);
+  if (line["divisor"]) placement.divisor = line["divisor"].integer(1, most_elements);
+  if (!line["placement"]) return placement;
+  const Json& by_axis = line["placement"].as(&Json::is_object, "a map from axes to placements");
+  for (auto entry = by_axis.begin(); entry != by_axis.end(); ++entry) mesh.axis_named(entry.key());
+  Axes order;
+  if (line["cut_order"]) {
+    for (const Field& name : line["cut_order"].items())
+      order.push_back(mesh.axis_named(name.word()));
+  }
+  for (int axis = 0; axis < mesh.axis_count(); ++axis) order.push_back(axis);
+  for (const int axis : order) {
+    const Field entry = line["placement"][mesh.name(axis).c_str()];
+    if (entry && entry.word() == "unknown") {
+      if (mesh.size(axis) > 1) insert_sorted(unknown, axis);
+    } else if (entry && placement.is_replicated_on(axis)) {
+      place_on_axis(entry.word(), axis, placement);
+    }
+    if (mesh.size(axis) == 1) placement.replicate(axis);
+  }
+  return placement;
+}
+
+SourceLine read_source(const Field& line) {
+  return {line["file"].word_or(""), line["line"] ? int(line["line"].integer(0, most_lines)) : 0};
+}
+
+std::string canonical_dtype(const std::string& written) {
+  if (const auto known = parse_dtype(written)) return std::string(to_string(*known));
+  return lower_case(written.substr(written.rfind('.') + 1));
+}
+
+// Whether a file is missing, or ends before its header says that it does.
+bool is_cut_short(const std::string& safetensors) {
+  std::error_code failure;
+  const uint64_t size = fs::file_size(safetensors, failure);
+  std::ifstream file(safetensors, std::ios::binary);
+  uint64_t length = 0;
+  if (failure || !file.read(reinterpret_cast<char*>(&length), sizeof length)) return true;
+  if (length > size - sizeof length) return file.peek() == '{' || file.eof();
+  std::string header(length, ' ');
+  file.read(header.data(), std::streamsize(length));
+  for (const Json& entry : Json::parse(header, nullptr, false)) {
+    const auto span = entry.find("data_offsets");
+    if (span != entry.end() && span->is_array() && !span->empty() &&
+        span->back().is_number_unsigned() &&
+        span->back().get<uint64_t>() > size - sizeof length - length)
+      return true;
+  }
+  return false;
+}
+
+using KnownGroups = std::map<std::vector<int>, SharedRanks>;
+
+class RankReader {
+ public:
+  RankReader(const std::string& folder, int rank, Record& record, KnownGroups& known_groups)
+      : folder_(folder), rank_(rank), record_(record), known_groups_(known_groups) {}
+
+  /// Adds the rank to the record, unless its file is cut short within the header.
+  void read() {
+    const std::string path = rank_file(folder_, rank_, ".jsonl");
+    const auto file = std::make_shared<const SourceFile>(
+        SourceFile{path, read_file(path, size_t(available_host_memory() / 8))});
+    const std::string_view all = file->text;
+    const auto line_at = [&](size_t start) {
+      return all.substr(start, all.find('\n', start) - start);
+    };
+    // Only a whole record has its pieces, so its end must be known before they are asked for.
+    std::vector<std::pair<Json, Location>> tensor_lines;
+    for (size_t start = 0; start < all.size(); start += line_at(start).size() + 1) {
+      const std::string_view line = line_at(start);
+      if (trimmed(line).empty()) continue;
+      const Location location{file, start, line.size()};
+      Json parsed = Json::parse(line, nullptr, false);
+      const bool is_torn = start + line.size() == all.size() && !own_.ended;
+      if (parsed.is_discarded() && is_torn) break;
+      if (!parsed.is_object()) throw InputError(location, "this line is no JSON object");
+      at_location(location, [&] {
+        const Field fields{&parsed, ""};
+        if (!has_header_) return read_header(fields);
+        if (own_.ended) throw InputError("there is a line after the `end`");
+        if (fields["event"].word() != "tensor") return read_event(fields);
+        parsed["step"] = std::max(own_.steps - 1, 0);
+        tensor_lines.emplace_back(std::move(parsed), location);
+      });
+    }
+    if (!has_header_) return;
+    // A batch starts only when it ends, so the calls of one that is cut were never made.
+    if (batch_start_) own_.calls.resize(*batch_start_);
+    if (own_.steps == 0) {
+      own_.steps = 1;
+      for (RecordedCall& call : own_.calls) call.step = 0;
+    }
+    if (own_.ended && !tensor_lines.empty()) read_pieces(tensor_lines);
+    record_.ranks[rank_] = std::move(own_);
+  }
+
+ private:
+  int world() const { return record_.mesh.rank_count(); }
+
+  void read_header(const Field& line) {
+    has_header_ = true;
+    if (line["format"].word_or("") != record_format)
+      throw InputError(text("the first line must have \"format\": \"{}\"", record_format));
+    if (const int64_t version = line["version"].integer(0, INT32_MAX); version != record_version) {
+      throw InputError(text("this record is of version {}, and only version {} can be read",
+                            version, record_version));
+    }
+    Record header{read_mesh(line), line["partial"].flag_or(false), line["calls"].flag_or(true)};
+    if (line["rank"].integer(0, header.mesh.rank_count() - 1) != rank_)
+      throw InputError(text("`rank` must be {}, as the file's name says", rank_));
+    if (record_.ranks.empty()) {
+      record_ = std::move(header);
+    } else if (header.mesh != record_.mesh || header.partial != record_.partial ||
+               header.has_calls != record_.has_calls) {
+      throw InputError(text("this header disagrees with rank {}'s", record_.ranks.begin()->first),
+                       "the folder may hold files of two jobs");
+    }
+  }
+
+  void read_event(const Field& line) {
+    const std::string event = line["event"].word();
+    if (event == "call") return read_call(line);
+    if (batch_start_ && is_one_of(event, {"step", "wait", "end", "begin_batch"}))
+      throw InputError(text("`{}` cannot stand inside a batch", event));
+    if (event == "step") {
+      if (line["step"].integer(0, most_steps) != own_.steps)
+        throw InputError(text("steps count up from 0, so this must be step {}", own_.steps));
+      ++own_.steps;
+    } else if (event == "group") {
+      const std::string name = line["name"].word();
+      named_groups_[name] = read_ranks(line["ranks"]);
+      axis_of_group_[name] = line["axis"].word_or(name.c_str());
+    } else if (event == "begin_batch") {
+      batch_start_ = own_.calls.size();
+    } else if (event == "end_batch") {
+      if (!batch_start_) throw InputError("no batch has begun");
+      for (size_t i = *batch_start_; i + 1 < own_.calls.size(); ++i)
+        own_.calls[i].batched_with_next = true;
+      batch_start_.reset();
+    } else if (event == "wait") {
+      const auto found = call_of_id_.find(line["id"].integer(INT64_MIN, INT64_MAX));
+      if (found == call_of_id_.end()) throw InputError("no earlier call has this `id`");
+      std::optional<int>& wait = own_.calls[found->second].calls_before_wait;
+      if (!wait) wait = int(own_.calls.size() - found->second - 1);
+    } else if (event == "end") {
+      own_.ended = true;
+    } else {
+      throw InputError(
+          text("there is no event `{}`", event.substr(0, 40)),
+          "events are step, group, call, begin_batch, end_batch, wait, tensor and end");
+    }
+  }
+
+  SharedRanks read_ranks(const Field& list) {
+    const Shape numbers = list.integers(world() - 1);
+    const std::vector<int> ranks(numbers.begin(), numbers.end());
+    SharedRanks& known = known_groups_[ranks];
+    if (known) return known;
+    if (std::set(ranks.begin(), ranks.end()).size() != ranks.size())
+      throw InputError("a rank is in the group twice");
+    return known = std::make_shared<const std::vector<int>>(ranks);
+  }
+
+  SharedRanks read_group(const Field& group, std::string& name) {
+    if (!group) {
+      SharedRanks& everyone = known_groups_[{-1}];
+      if (everyone) return everyone;
+      std::vector<int> ranks(world());
+      std::iota(ranks.begin(), ranks.end(), 0);
+      return everyone = std::make_shared<const std::vector<int>>(std::move(ranks));
+    }
+    if (!group.value->is_string()) return read_ranks(group);
+    name = group.word();
+    const auto found = named_groups_.find(name);
+    if (found == named_groups_.end())
+      throw InputError(text("no earlier line names the group `{}`", name));
+    return found->second;
+  }
+
+  void read_call(const Field& line) {
+    RecordedCall call{line["op"].word()};
+    const bool has_root = is_one_of(call.op, {"broadcast", "reduce", "gather", "scatter"});
+    if (!has_root && !call.is_transfer() &&
+        !is_one_of(call.op,
+                   {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"}))
+      throw InputError(text("there is no op `{}`", call.op.substr(0, 40)));
+    call.group = read_group(line["group"], call.communicator);
+    if (!call.communicator.empty()) call.axis = axis_of_group_.at(call.communicator);
+    if (!contains(*call.group, rank_))
+      throw InputError(text("rank {} is not in the group of its own call", rank_));
+    if (call.op != "barrier") {
+      call.dtype = canonical_dtype(line["dtype"].word());
+      call.count = line["count"].integer(0, most_elements);
+    }
+    if (is_one_of(call.op, {"all_reduce", "reduce_scatter", "reduce"})) {
+      const std::string written = line["reduce"].word_or("sum");
+      call.reduce = lower_case(written.substr(written.rfind('.') + 1));
+    }
+    if (has_root || call.is_transfer()) {
+      call.peer = int(line[has_root ? "root" : "peer"].integer(0, world() - 1));
+      if (!contains(*call.group, call.peer)) {
+        throw InputError(text("rank {} is not in the call's group", call.peer),
+                         "`root` and `peer` are global ranks");
+      }
+    }
+    const auto counts = [&](const char* key) {
+      Shape all = line[key] ? line[key].integers(most_elements) : Shape{};
+      if (!all.empty() && all.size() != call.group->size())
+        throw InputError(text("`{}` needs a count for each member of the group", key));
+      return all;
+    };
+    call.send_counts = counts("send_counts");
+    call.recv_counts = counts("recv_counts");
+    call.drop_equal_counts();
+    call.blocking = !line["id"];
+    if (!call.blocking) call_of_id_[line["id"].integer(INT64_MIN, INT64_MAX)] = own_.calls.size();
+    call.step = own_.steps == 0 ? set_up_step : own_.steps - 1;
+    call.source = read_source(line);
+    call.serves = line["for"].word_or("");
+    call.phase = line["phase"].word_or("");
+    own_.calls.push_back(std::move(call));
+  }
+
+  RecordedPiece read_piece(const Field& line, const TensorFile& file) const {
+    const auto found = file.tensors.find(line["key"].word());
+    if (found == file.tensors.end())
+      throw InputError(text("rank-{}.safetensors has no key `{}`", rank_, line["key"].word()));
+    RecordedPiece piece{line["name"].word(), found->second,
+                        int(line["step"].integer(0, most_steps)), line["updated"].flag_or(false)};
+    if (line["microbatch"]) piece.microbatch = int(line["microbatch"].integer(0, INT32_MAX - 1));
+    piece.variant = line["variant"].word_or("");
+    if (line["shape"]) check_shape(piece.whole.emplace(line["shape"].integers(most_elements)));
+    piece.placement =
+        read_placement(line, piece.whole ? int(piece.whole->size()) : piece.values.ndim(),
+                       record_.mesh, piece.unknown_axes);
+    piece.is_optional = line["optional"].flag_or(false);
+    if (line["precision"]) {
+      piece.precision = parse_dtype(line["precision"].word()).value_or(DType::int64);
+      if (!is_floating(piece.precision))
+        throw InputError("`precision` must be a floating type, such as float32");
+    }
+    if (line["order"]) piece.order = line["order"].integer(INT64_MIN, INT64_MAX);
+    if (line["rounding"])
+      piece.rounding = line["rounding"].as(&Json::is_number, "a number").get<double>();
+    piece.source = read_source(line);
+    return piece;
+  }
+
+  void read_pieces(const std::vector<std::pair<Json, Location>>& lines) {
+    const std::string path = rank_file(folder_, rank_, ".safetensors");
+    if (is_cut_short(path)) {
+      own_.ended = false;
+      return;
+    }
+    const TensorFile file = read_tensor_file(path);
+    std::set<std::tuple<int, bool, std::string, std::string, int>> seen;
+    for (const std::pair<Json, Location>& line : lines) {
+      RecordedPiece piece = at_location(line.second, [&] {
+        return read_piece({&line.first, ""}, file);
+      });
+      if (!seen.emplace(piece.step, piece.updated, piece.name, piece.variant,
+                        piece.microbatch.value_or(-1))
+               .second) {
+        throw InputError(line.second, text("`{}` is recorded twice in this step", piece.name),
+                         "tell them apart by `microbatch` or `variant`");
+      }
+      own_.pieces.push_back(std::move(piece));
+    }
+  }
+
+  const std::string& folder_;
+  int rank_;
+  Record& record_;
+  KnownGroups& known_groups_;
+  RankRecord own_;
+  bool has_header_ = false;
+  std::optional<size_t> batch_start_;
+  std::map<std::string, SharedRanks> named_groups_;
+  std::map<std::string, std::string> axis_of_group_;
+  std::map<int64_t, size_t> call_of_id_;
+};
+
+}  // namespace
+
+Record read_record(const std::string& folder) {
+  const std::vector<int> ranks = ranks_with_files(folder, ".jsonl");
+  if (ranks.empty() && ranks_with_files(folder, ".safetensors").empty())
+    throw InputError(text("{} is no record: it has no file such as rank-0.jsonl", folder));
+  Record record;
+  KnownGroups known_groups;
+  for (const int rank : ranks) RankReader(folder, rank, record, known_groups).read();
+  if (record.ranks.empty())
+    throw Unavailable(text("the record {} is cut short: no rank has a header", folder));
+  // A file with no header is cut short, even where other ranks are left out on purpose.
+  for (const int rank : ranks) {
+    if (rank < record.mesh.rank_count()) record.ranks.try_emplace(rank);
+  }
+  return record;
+}
+
+}  // namespace shardcheck

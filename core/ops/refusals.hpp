@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "core/ops/scalar.hpp"
+
+namespace shardcheck {
+
+// Values that no device may compute with. Each function throws InputError.
+
+void refuse_ids_out_of_range(std::span<const int64_t> ids, int64_t limit);
+
+constexpr bool divides_integers(Function function) {
+  return function == Function::floor_div || function == Function::mod;
+}
+
+void refuse_zero_divisors(std::span<const int64_t> divisors);
+
+}  // namespace shardcheck

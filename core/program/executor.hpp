@@ -1,0 +1,69 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/program/backend.hpp"
+
+namespace shardcheck {
+
+/// One rank's side of a call.
+struct Message {
+  const Instruction* instruction = nullptr;
+  Tensor operand;  ///< Null for `recv` and `barrier`.
+  const TensorType* result_type = nullptr;
+  Tensor result = {};  ///< For the transport to fill in.
+
+  const Call& call() const { return std::get<Call>(instruction->action); }
+};
+
+/// Carries one rank's calls.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Makes a call, or several grouped ones, and gives each message its result.
+  virtual void communicate(std::span<Message> messages) = 0;
+};
+
+/// Runs one rank's program.
+class Executor {
+ public:
+  Executor(const MeshProgram& programs, int rank);
+
+  /// Runs the next training step to its end.
+  void run_step(Device& device, Transport& transport, Data& data, Sink& sink);
+
+  // The same, an instruction at a time, for a scheduler that steps many ranks.
+
+  void begin_step();
+  bool finished() const { return position_ == program_->schedule.size(); }
+  size_t position() const { return position_; }
+  const Instruction& next() const { return program_->issued(position_); }
+
+  /// Runs the next instruction, which does not communicate.
+  void run_local(Device& device, Data& data, Sink& sink);
+
+  /// The next instruction's call, with those that are grouped with it.
+  RecycledVector<Message> pending_calls() const;
+
+  /// Takes their results and moves past them.
+  void complete_calls(std::span<Message> messages);
+
+ private:
+  Tensor& slot(int reg) {
+    return slots_[program_->registers[reg].slot(program_->schedule[position_].microbatch)];
+  }
+  Tensor evaluate(Device& device, Data& data, Sink& sink);
+  void finish(Tensor result);
+
+  const Mesh* mesh_;
+  const Program* program_;
+  int rank_;
+  int step_ = -1;
+  size_t position_ = 0;
+  std::vector<Tensor> slots_;
+  std::vector<Tensor> operands_;
+};
+
+}  // namespace shardcheck

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/base/location.hpp"
+#include "core/mesh/placement.hpp"
+
+namespace shardcheck {
+
+inline std::string gradient_name(const std::string& name) { return "grad(" + name + ")"; }
+
+/// A named tensor whose pieces the ranks hand to the Sink.
+struct Probe {
+  enum class Role : uint8_t {
+    step,
+    step_gradient,
+    share,              ///< One block's share of a gradient, as it leaves the block.
+    replaced_gradient,  ///< A param's, before a step of `after` replaces it.
+    param_gradient,
+    updated,  ///< A param or other state, at the end of the training step.
+  };
+
+  /// How one microbatch's tensor relates to the whole batch's.
+  enum class Part : uint8_t {
+    whole,    ///< There is only one, or the reference has the same microbatches.
+    rows,     ///< It is some rows of the batch.
+    summand,  ///< The microbatches' tensors add up to it.
+    unknown,  ///< Only its replicas can be checked.
+  };
+
+  std::string name;  ///< `h`, `grad(w)`
+  Role role = Role::step;
+  std::string block = {};  ///< The block that it leaves, if it is a block's value or share.
+  std::string alias = {};  ///< For a share, the block's own name for the tensor.
+  Location location = {};
+
+  TensorType type = {};  ///< Of the whole tensor, or the whole microbatch.
+  Placement placement = {};
+
+  /// With a pipeline, only ranks at these coordinates of `stage_axis` hold it.
+  int stage_axis = -1;
+  std::vector<int> stages = {};
+
+  bool per_microbatch = false;
+  Part part = Part::whole;
+  /// For `rows`: row-major, the whole batch's tensor is `outer` by `batch` by the rest.
+  int64_t outer = 1;
+  int64_t batch = 0;
+  std::shared_ptr<const std::vector<Segments>> rows = {};  ///< Of each microbatch.
+
+  int64_t order = 0;  ///< Of the findings of one training step, the lowest comes first.
+
+  /// The same for the same tensor in the reference and on the mesh.
+  std::string key() const {
+    if (role == Role::share) return name + " as " + alias + " in " + block;
+    return role == Role::replaced_gradient ? name + " before `after`" : name;
+  }
+
+  bool is_gradient() const { return role != Role::step && role != Role::updated; }
+
+  int holder_count(const Mesh& mesh) const {
+    if (stage_axis < 0) return mesh.rank_count();
+    return mesh.rank_count() / mesh.size(stage_axis) * int(stages.size());
+  }
+};
+
+}  // namespace shardcheck
