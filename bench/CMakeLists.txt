@@ -1,3 +1,6 @@
+add_executable(allocations EXCLUDE_FROM_ALL allocations.cpp)
+target_link_libraries(allocations PRIVATE shardcheck_checker shardcheck_sim)
+
 # Built only by bench/run, with the flags of the loops that it times.
 foreach(set avx2 avx512)
   if(TARGET shardcheck_loops_${set})

@@ -1,5 +1,3 @@
-#include <csignal>
-
 #include "checker/commands/check.hpp"
 #include "cli/built_in.hpp"
 #include "cli/compare_command.hpp"
@@ -9,6 +7,7 @@
 #include "cli/trace_command.hpp"
 #include "core/base/files.hpp"
 #include "core/base/parallel.hpp"
+#include "core/base/platform/process.hpp"
 #include "real/job/rank.hpp"
 
 namespace shardcheck {
@@ -33,7 +32,7 @@ void run_command(const Options& options, real::RealBackend* backend, Reporter& r
 
 int main(int argc, char** argv) {
   using namespace shardcheck;
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file sizes is then an error like a full disk.
+  survive_file_size_limit();
   Options options;
   Reporter reporter(options);
   std::unique_ptr<real::RealBackend> backend;

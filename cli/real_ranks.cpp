@@ -1,8 +1,8 @@
 #include "cli/real_ranks.hpp"
 
 #include "checker/commands/check.hpp"
-#include "core/base/platform/environment.hpp"
 #include "core/base/platform/host_memory.hpp"
+#include "core/base/platform/process.hpp"
 #include "core/base/stopwatch.hpp"
 #include "real/conform/conform.hpp"
 #include "real/job/rank.hpp"

@@ -1,20 +1,17 @@
 #include "cli/terminal.hpp"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <chrono>
 
 #include "checker/report/report.hpp"
-#include "core/base/platform/environment.hpp"
+#include "core/base/platform/process.hpp"
 #include "core/base/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
 
-bool is_terminal(std::FILE* stream) {
-  return isatty(fileno(stream)) == 1 && process_variable("TERM") != "dumb";
+bool takes_escape_codes(std::FILE* stream) {
+  return is_terminal(stream) && process_variable("TERM") != "dumb";
 }
 
 std::string coloured(const std::string& words) {
@@ -44,12 +41,12 @@ void put(std::FILE* stream, const std::string& bytes) {
 void Terminal::print(std::FILE* stream, const std::string& words) {
   const std::lock_guard lock(mutex_);
   erase_bar();
-  const bool has_colour = is_terminal(stream) && process_variable("NO_COLOR").empty();
+  const bool has_colour = takes_escape_codes(stream) && process_variable("NO_COLOR").empty();
   put(stream, has_colour ? coloured(printable(words)) : printable(words));
 }
 
 void Terminal::begin_progress() {
-  if (is_terminal(stderr)) drawer_ = std::thread([this] { draw_until_done(); });
+  if (takes_escape_codes(stderr)) drawer_ = std::thread([this] { draw_until_done(); });
 }
 
 void Terminal::set_progress(double fraction, std::string label) {
@@ -76,13 +73,11 @@ void Terminal::draw_until_done() {
   for (std::chrono::milliseconds pause(1000);
        !ended_.wait_for(lock, pause, [&] { return is_done_; });
        pause = std::chrono::milliseconds(100)) {
-    winsize window{};
-    ioctl(fileno(stderr), TIOCGWINSZ, &window);
     const std::string bar =
         text("[{:<{}}] {:.1f} s  {}", std::string(size_t(fraction_ * cells), '#'), cells,
              stopwatch.seconds(), label_.substr(0, label_.find('\n')));
-    put(stderr,
-        "\r" + printable(bar.substr(0, window.ws_col > 1 ? window.ws_col - 1 : 79)) + "\x1b[K");
+    put(stderr, "\r" + printable(bar.substr(0, size_t(terminal_width(stderr).value_or(80)) - 1)) +
+                    "\x1b[K");
     shows_bar_ = true;
   }
 }

@@ -31,7 +31,7 @@ template <class PartFrom>
 Tensor joined(const Message& receiver, int members, Device& device, const PartFrom& part_from) {
   const Call& call = receiver.call();
   const Shape& shape = receiver.result_type->shape;
-  RecycledVector<Tensor> parts(members);
+  SmallVector<Tensor> parts(members);
   for (int from = 0; from < members; ++from) {
     const int64_t length = call.concat_part(shape, members, from).length;
     parts[from] = device.reshape(part_from(from), with_dim(shape, call.concat_dim, length));
@@ -45,12 +45,12 @@ bool gathers_alike(const Message& a, const Message& b) {
 
 }  // namespace
 
-RecycledVector<Tensor> collective_results(Members members, Device& device) {
+SmallVector<Tensor> collective_results(Members members, Device& device) {
   using enum Collective;
   const Call& call = members[0]->call();
   const int count = int(members.size());
   const Tensor total = reduces(call.kind) ? reduced(members, device) : Tensor();
-  RecycledVector<Tensor> results;
+  SmallVector<Tensor> results;
   const auto result_for = [&](const Message& own, int index) {
     switch (call.kind) {
       case all_reduce: return Tensor(total);

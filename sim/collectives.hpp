@@ -8,6 +8,6 @@ namespace shardcheck {
 
 /// Each member's result of a call whose messages agree. They are in the group's order, or a send
 /// and then its receive. Members that get the same values get the same handle.
-RecycledVector<Tensor> collective_results(std::span<const Message* const> members, Device& device);
+SmallVector<Tensor> collective_results(std::span<const Message* const> members, Device& device);
 
 }  // namespace shardcheck

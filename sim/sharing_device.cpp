@@ -15,27 +15,18 @@ SharingDevice::Work SharingDevice::work_of(const Op& op, std::span<const Tensor>
 
 Tensor SharingDevice::compute(const Op& op, std::span<const Tensor> operands,
                               const TensorType& type) {
-  size_t hash = hash_of(op);
-  for (const Tensor& operand : operands) hash = mix_hash(hash, size_t(operand.identity()));
-  for (size_t at = bucket(hash); at != 0; at = known_[at - 1].next_in_bucket) {
-    const Work& work = known_[at - 1];
-    if (work.hash == hash && std::ranges::equal(work.operands, operands) && ops_[work.op] == op &&
+  uint64_t hash = mix_hash(hash_of(op), uint64_t(type.count()));
+  for (const Tensor& operand : operands) hash = mix_hash(hash, uintptr_t(operand.identity()));
+  // Other work with the same hash moves on to the next key.
+  for (auto found = known_.find(hash); found != known_.end(); found = known_.find(++hash)) {
+    const Work& work = found->second;
+    if (std::ranges::equal(work.operands, operands) && ops_[work.op] == op &&
         work.result.type() == type) {
       return work.result;
     }
   }
   Tensor result = Device::compute(op, operands, type);
-  Work& work = known_.emplace_back(work_of(op, operands, result));
-  work.hash = hash;
-  work.next_in_bucket = bucket(hash);
-  bucket(hash) = known_.size();
-  if (known_.size() > 2 * buckets_.size()) {
-    buckets_.assign(4 * known_.size(), 0);
-    for (size_t i = 0; i < known_.size(); ++i) {
-      known_[i].next_in_bucket = bucket(known_[i].hash);
-      bucket(known_[i].hash) = i + 1;
-    }
-  }
+  known_.emplace(hash, work_of(op, operands, result));
   return result;
 }
 
@@ -58,7 +49,6 @@ void SharingDevice::flush() {
     parallel_ranges(jobs, 1 + least_task_elements / elements, run);
   }
   queued_.clear();
-  for (const Work& work : known_) bucket(work.hash) = 0;
   known_.clear();
   ops_.clear();
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_map.hpp>
 #include <vector>
 
 #include "core/ops/device.hpp"
@@ -21,20 +22,16 @@ class SharingDevice final : public Device {
  private:
   struct Work {
     size_t op = 0;  // In `ops_`.
-    RecycledVector<Tensor> operands;
+    SmallVector<Tensor> operands;
     Tensor result;
-    size_t hash = 0;
-    size_t next_in_bucket = 0;
   };
 
   Work work_of(const Op& op, std::span<const Tensor> operands, const Tensor& result);
-  size_t& bucket(size_t hash) { return buckets_[hash % buckets_.size()]; }
 
   Device& device_;
   std::vector<Op> ops_;  // Copying one may allocate, so ranks with the same op share a copy.
-  std::vector<Work> known_;
+  boost::unordered_flat_map<uint64_t, Work> known_;  // By a hash of the op, operands and size.
   std::vector<Work> queued_;
-  std::vector<size_t> buckets_ = std::vector<size_t>(4096);  // An index into `known_`, plus 1.
 };
 
 }  // namespace shardcheck

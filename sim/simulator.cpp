@@ -1,25 +1,18 @@
 #include "sim/simulator.hpp"
 
 #include <algorithm>
-#include <map>
+#include <boost/container/flat_map.hpp>
 #include <numeric>
-#include <unordered_map>
 
 #include "core/base/error.hpp"
-#include "core/comm/matcher.hpp"
 #include "core/ops/counting_device.hpp"
 #include "core/program/executor.hpp"
-#include "sim/collectives.hpp"
+#include "sim/exchange.hpp"
 #include "sim/fusion/fusion.hpp"
 #include "sim/sharing_device.hpp"
 
 namespace shardcheck {
 namespace {
-
-using Ranks = RecycledVector<int>;
-
-template <class Key, class Value>
-using RecycledMap = std::map<Key, Value, std::less<>, Recycling<std::pair<const Key, Value>>>;
 
 // Gives the CPU what has been folded into the instruction being run, if anything has.
 struct FusingDevice final : Device {
@@ -43,16 +36,15 @@ class Simulation final : public Run {
       : origins_(programs.origins),
         programs_{programs.mesh, programs.distinct, programs.program_of_rank, {}, {}},
         fusions_(programs.distinct.size()),
-        device_(device),
         fusing_(device, dynamic_cast<EigenDevice*>(&device)),
         sharing_(fusing_),
-        pending_(programs.mesh.rank_count()) {
+        exchange_(programs_, device) {
     // Any other device is there to look at each primitive.
     if (fusing_.cpu || dynamic_cast<CountingDevice*>(&device)) {
       for (size_t i = 0; i < fusions_.size(); ++i)
         fusions_[i] = fuse(programs_.distinct[i], programs.microbatches);
     }
-    executors_.reserve(pending_.size());
+    executors_.reserve(size_t(programs.mesh.rank_count()));
     for (int rank = 0; rank < programs.mesh.rank_count(); ++rank)
       executors_.emplace_back(programs_, rank);
   }
@@ -62,27 +54,17 @@ class Simulation final : public Run {
     std::iota(ready.begin(), ready.end(), 0);
     for (Executor& executor : executors_) executor.begin_step();
     while (!ready.empty()) {
-      RecycledMap<std::pair<int, size_t>, Ranks> cohorts;
+      boost::container::flat_map<std::pair<int, size_t>, Ranks> cohorts;
       for (const int rank : ready) {
         cohorts[{programs_.program_of_rank[rank], executors_[rank].position()}].push_back(rank);
       }
       for (const auto& [place, ranks] : cohorts) run_to_next_call(ranks, data, sink);
-      ready = make_calls(ready);
+      ready = exchange_.make_calls(ready, executors_);
     }
     ensure(std::ranges::all_of(executors_, &Executor::finished), "the simulated ranks hang");
   }
 
  private:
-  struct Pending {
-    RecycledVector<Message> messages;
-    size_t unmatched = 0;
-  };
-
-  struct Outcome {
-    RecycledVector<Tensor> operands;  // Kept alive, since their addresses are the key.
-    RecycledVector<Tensor> results;
-  };
-
   void run_to_next_call(const Ranks& ranks, Data& data, Sink& sink) {
     const Executor& leader = executors_[ranks.front()];
     const int program = programs_.program_of_rank[ranks.front()];
@@ -98,74 +80,13 @@ class Simulation final : public Run {
     }
   }
 
-  // Returns the ranks that may go on.
-  Ranks make_calls(const Ranks& ranks) {
-    Ranks released;
-    for (const int rank : ranks) {
-      if (executors_[rank].finished()) continue;
-      Pending& own = pending_[rank];
-      own.messages = executors_[rank].pending_calls();
-      own.unmatched = own.messages.size();
-      for (size_t i = 0; i < own.messages.size(); ++i) {
-        const Message& message = own.messages[i];
-        auto [entry, added] = signatures_.try_emplace(message.instruction);
-        if (added)
-          entry->second = programs_.program(rank).signature(*message.instruction, programs_.mesh);
-        std::optional<Meeting> meeting =
-            matcher_.post(matcher_.posting(programs_.mesh, rank, message.call(), entry->second, i));
-        if (meeting) deliver(*meeting, released);
-      }
-    }
-    outcomes_.clear();
-    std::sort(released.begin(), released.end());
-    for (const int rank : released) {
-      executors_[rank].complete_calls(pending_[rank].messages);
-      pending_[rank].messages.clear();
-    }
-    return released;
-  }
-
-  Message& message_of(const Posting& posting) {
-    return pending_[posting.rank].messages[posting.position];
-  }
-
-  void deliver(Meeting& meeting, Ranks& released) {
-    ensure(!find_disagreement(meeting), "simulated calls disagree");
-    if (const Call& call = message_of(meeting[0]).call();
-        call.axes.size() > 1 && !is_transfer(call.kind)) {
-      std::ranges::sort(meeting, {}, [&](const Posting& posting) {
-        return programs_.mesh.index_in_group(posting.rank, call.axes);
-      });
-    }
-    RecycledVector<const Message*> members;
-    RecycledVector<const void*> key;
-    for (const Posting& posting : meeting) {
-      members.push_back(&message_of(posting));
-      key.insert(key.end(), {members.back()->instruction, members.back()->operand.identity()});
-    }
-    Outcome& outcome = outcomes_[key];
-    if (outcome.results.empty()) {
-      outcome.results = collective_results(members, device_);
-      for (const Message* member : members) outcome.operands.push_back(member->operand);
-    }
-    for (size_t i = 0; i < meeting.size(); ++i) {
-      message_of(meeting[i]).result = outcome.results[i];
-      if (--pending_[meeting[i].rank].unmatched == 0) released.push_back(meeting[i].rank);
-    }
-  }
-
   const std::vector<Origin>& origins_;
   MeshProgram programs_;
   std::vector<Fusions> fusions_;
-  Device& device_;
   FusingDevice fusing_;
   SharingDevice sharing_;
-  std::vector<Pending> pending_;
   std::vector<Executor> executors_;
-  Matcher matcher_;
-  std::unordered_map<const Instruction*, Signature> signatures_;
-  // Groups that bring the same share one.
-  RecycledMap<RecycledVector<const void*>, Outcome> outcomes_;
+  Exchange exchange_;
 };
 
 }  // namespace

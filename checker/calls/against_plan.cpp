@@ -7,6 +7,7 @@
 
 #include "checker/calls/wording.hpp"
 #include "core/base/text.hpp"
+#include "core/program/call_log.hpp"
 
 namespace shardcheck::traces {
 namespace {
@@ -35,7 +36,8 @@ Lanes planned_lanes(const MeshProgram& plan, int rank) {
     const Instruction& instruction = program.issued(position);
     const Call* call = instruction.call();
     if (!call || call->group_size(mesh) == 1) continue;
-    PlannedCall planned{program.signature(instruction, mesh), call->group_size(mesh), &instruction};
+    PlannedCall planned{signature_of(program, instruction, mesh), call->group_size(mesh),
+                        &instruction};
     if (call->kind == Collective::broadcast || call->kind == Collective::reduce)
       planned.global_root = call->members(mesh, rank).at(call->peer);
     const auto add_transfer = [&](Collective kind, int peer) {

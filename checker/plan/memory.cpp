@@ -59,7 +59,7 @@ Memory planned_memory(const MeshProgram& programs, int rank, std::vector<double>
     const Instruction& next = executor.next();
     around.result = next.result == no_register ? nullptr : &program.registers[next.result];
     if (next.call()) {
-      RecycledVector<Message> messages = executor.pending_calls();
+      SmallVector<Message> messages = executor.pending_calls();
       for (Message& message : messages) {
         message.result = message.call().kind == Collective::send
                              ? message.operand

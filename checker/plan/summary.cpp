@@ -7,6 +7,7 @@
 
 #include "core/base/hash.hpp"
 #include "core/base/parallel.hpp"
+#include "core/program/call_log.hpp"
 
 namespace shardcheck {
 namespace {
@@ -27,7 +28,7 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
       summary.ops.push_back({instruction.origin});
     const Call* call = instruction.call();
     if (!call) continue;
-    const Signature signature = program.signature(instruction, programs.mesh);
+    const Signature signature = signature_of(program, instruction, programs.mesh);
     summary.bytes_sent += bytes_sent(signature, call->group_size(programs.mesh));
     if (!in_bucket) {
       summary.ops.push_back({instruction.origin, call->kind, call->axes, 0, call->written,

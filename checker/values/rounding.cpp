@@ -30,7 +30,7 @@ bool rounds(const Op& op, std::span<const Tensor> operands, const Tensor& result
 class NudgingDevice final : public Device {
  public:
   NudgingDevice(Device& device, double epsilon, int seed, bool breaks_ties)
-      : device_(device), epsilon_(epsilon), seed_(size_t(seed) + 1), breaks_ties_(breaks_ties) {}
+      : device_(device), epsilon_(epsilon), seed_(uint64_t(seed) + 1), breaks_ties_(breaks_ties) {}
 
   Tensor allocate(const TensorType& type) override { return device_.allocate(type); }
 
@@ -65,14 +65,14 @@ class NudgingDevice final : public Device {
   double nudged(double value, int64_t place) const {
     constexpr double units = 4;
     if (std::fabs(value) * epsilon_ * units < 1 && value == double(int64_t(value))) return value;
-    const size_t noise =
-        mix_hash(mix_hash(mix_hash(size_t(place), seed_), same_bits<uint64_t>(value)), seed_);
+    const uint64_t noise =
+        mix_hash(mix_hash(mix_hash(uint64_t(place), seed_), same_bits<uint64_t>(value)), seed_);
     return value * (1 + units * epsilon_ * double(int64_t(noise)) * 0x1p-63);
   }
 
   Device& device_;
   double epsilon_;
-  size_t seed_;
+  uint64_t seed_;
   bool breaks_ties_;
 };
 

@@ -7,6 +7,7 @@
 #include "compiler/ops/composites.hpp"
 #include "compiler/syntax/limits.hpp"
 #include "core/base/error.hpp"
+#include "core/base/platform/portable.hpp"
 
 namespace shardcheck {
 namespace {
@@ -46,9 +47,9 @@ const std::map<std::string, Operator>& binary_operators() {
 int64_t whole_arithmetic(Function function, int64_t a, int64_t b) {
   int64_t result = 0;
   if (function == F::pow && std::pow(std::fabs(double(a)), double(b)) >= 0x1p63) refuse_overflow();
-  if ((function == F::add && __builtin_add_overflow(a, b, &result)) ||
-      (function == F::sub && __builtin_sub_overflow(a, b, &result)) ||
-      (function == F::mul && __builtin_mul_overflow(a, b, &result)) ||
+  if ((function == F::add && add_overflows(a, b, result)) ||
+      (function == F::sub && subtract_overflows(a, b, result)) ||
+      (function == F::mul && multiply_overflows(a, b, result)) ||
       (function == F::floor_div && a == INT64_MIN && b == -1)) {
     refuse_overflow();
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/expand/blocks.hpp"
+#include "core/base/platform/portable.hpp"
 
 namespace shardcheck {
 namespace {
@@ -210,7 +211,7 @@ Value ModelBuilder::add_param(int number) {
   }
   note(param, {name.name, variable.in_use});
   params_.push_back({name, param});
-  if (__builtin_add_overflow(out_.parameter_count, source.type.count(), &out_.parameter_count)) {
+  if (add_overflows(out_.parameter_count, source.type.count(), out_.parameter_count)) {
     throw InputError(name.location, "the number of parameters overflows");
   }
   return param;

@@ -1,50 +1,34 @@
+#include <utf8.h>
+
+#include <algorithm>
+
 #include "compiler/syntax/yaml.hpp"
 #include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
 
-void append_utf8(std::string& utf8, char32_t code) {
-  const int extra = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  utf8 += char(extra == 0 ? code : (0xFF80U >> extra) | (code >> (6 * extra)));
-  for (int i = extra; i-- > 0;) utf8 += char(0x80 | ((code >> (6 * i)) & 0x3F));
-}
-
-// A broken surrogate pair or a last odd byte becomes a NUL, which is then refused.
+// What cannot be decoded ends the text with a NUL, which is then refused at its line.
 std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](size_t at) -> char32_t {
-    if (at + 1 >= bytes.size()) return 0;
-    return uint8_t(bytes[at + (big_endian ? 0 : 1)]) << 8 |
-           uint8_t(bytes[at + (big_endian ? 1 : 0)]);
-  };
-  std::string utf8;
-  for (size_t at = 2; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10 | (unit(at) & 0x3FF));
-    } else if ((code & 0xF800) == 0xD800) {
-      code = 0;
-    }
-    append_utf8(utf8, code);
+  std::u16string units;
+  for (size_t at = 2; at + 1 < bytes.size(); at += 2) {
+    units += char16_t(uint8_t(bytes[at + (big_endian ? 0 : 1)]) << 8 |
+                      uint8_t(bytes[at + (big_endian ? 1 : 0)]));
   }
-  return utf8;
+  std::string decoded;
+  try {
+    utf8::utf16to8(units.begin(), units.end(), std::back_inserter(decoded));
+  } catch (const utf8::exception&) {
+    return decoded + '\0';
+  }
+  return bytes.size() % 2 == 0 ? decoded : decoded + '\0';
 }
 
 // The offset of the first byte that is not UTF-8 text, or the size.
 size_t text_length(std::string_view bytes) {
-  size_t at = 0;
-  while (at < bytes.size()) {
-    const auto lead = uint8_t(bytes[at]);
-    if (lead < ' ' && lead != '\n' && lead != '\t') return at;
-    if (lead >= 0x80 && (lead < 0xC2 || lead > 0xF4)) return at;
-    const size_t length = lead < 0x80 ? 1 : lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
-    for (size_t i = 1; i < length; ++i) {
-      if (at + i >= bytes.size() || (uint8_t(bytes[at + i]) & 0xC0) != 0x80) return at;
-    }
-    at += length;
-  }
-  return at;
+  const auto is_control = [](uint8_t byte) { return byte < ' ' && byte != '\n' && byte != '\t'; };
+  return size_t(utf8::find_invalid(bytes.begin(), std::ranges::find_if(bytes, is_control)) -
+                bytes.begin());
 }
 
 }  // namespace

@@ -1,7 +1,5 @@
 #include "core/base/files.hpp"
 
-#include <unistd.h>
-
 #include <array>
 #include <cerrno>
 #include <cstring>
@@ -9,6 +7,7 @@
 #include <memory>
 
 #include "core/base/error.hpp"
+#include "core/base/platform/process.hpp"
 
 namespace shardcheck {
 
@@ -37,8 +36,8 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_
     file_ = std::fopen(path_.c_str(), "wb");
   } else {
     // Renaming over a link would replace the link, and not the file that it names.
-    if (const fs::path real = fs::canonical(path_, ignored); !real.empty()) target_ = real;
-    temporary_ = text("{}.{}.partial", target_, getpid());
+    if (const fs::path real = fs::canonical(path_, ignored); !real.empty()) target_ = real.string();
+    temporary_ = text("{}.{}.partial", target_, process_id());
     file_ = std::fopen(temporary_.c_str(), "wb");
   }
   if (!file_) fail();

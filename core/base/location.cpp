@@ -1,5 +1,7 @@
 #include "core/base/location.hpp"
 
+#include <utf8.h>
+
 #include <algorithm>
 
 #include "core/base/text.hpp"
@@ -7,10 +9,19 @@
 namespace shardcheck {
 namespace {
 
-bool continues_character(char byte) { return (static_cast<unsigned char>(byte) & 0xC0) == 0x80; }
+size_t characters(std::string_view bytes) {
+  const std::string valid = valid_utf8(bytes);
+  return size_t(utf8::distance(valid.begin(), valid.end()));
+}
 
-size_t characters(std::string_view utf8) {
-  return utf8.size() - size_t(std::count_if(utf8.begin(), utf8.end(), continues_character));
+// Whether a cut here would split a character. Logs may hold bytes that are no character at all.
+bool is_inside_character(std::string_view line, size_t at) {
+  constexpr size_t longest = 4;
+  const size_t from = at - std::min(at, longest - 1);
+  const std::string_view before = line.substr(from, at - from);
+  const std::string_view after = line.substr(at, longest - 1);
+  return valid_utf8(before) + valid_utf8(after) !=
+         valid_utf8(line.substr(from, before.size() + after.size()));
 }
 
 }  // namespace
@@ -44,8 +55,8 @@ std::string Location::excerpt(bool underline) const {
   const size_t at = std::min(offset - line_start(), whole.size());
   size_t first = whole.size() > widest && at > widest / 2 ? at - widest / 2 : 0;
   size_t end = std::min(whole.size(), first + widest);
-  while (first > 0 && continues_character(whole[first])) --first;
-  while (end < whole.size() && continues_character(whole[end])) ++end;
+  while (first > 0 && is_inside_character(whole, first)) --first;
+  while (end < whole.size() && is_inside_character(whole, end)) ++end;
   const std::string lead = first > 0 ? "..." : "";
   std::string visible = lead + std::string(whole.substr(first, end - first));
   if (end < whole.size()) visible += "...";

@@ -1,7 +1,5 @@
 #include "core/base/parallel.hpp"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -11,18 +9,12 @@
 #include <thread>
 #include <vector>
 
-#include "core/base/recycling.hpp"
+#include "core/base/platform/process.hpp"
 
 namespace shardcheck {
 namespace {
 
 thread_local bool in_task = false;
-
-int core_count() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-  return std::max(1, int(std::thread::hardware_concurrency()));
-}
 
 struct Loop {
   Loop(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs)
@@ -73,7 +65,7 @@ class Pool {
   // The caller works too, and waits for tasks rather than for helpers: one that wakes late finds
   // nothing left and delays nobody.
   void run(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs) {
-    const auto loop = std::allocate_shared<Loop>(Recycling<Loop>(), count, task, of_jobs);
+    const auto loop = std::make_shared<Loop>(count, task, of_jobs);
     announce([&] { open_.push_back(loop); });
     loop->work();
     if (of_jobs) help_until([&] { return loop->finished == count; });
@@ -140,7 +132,7 @@ void set_thread_count(int threads) {
 }
 
 int thread_count() {
-  static const int cores = core_count();
+  static const int cores = usable_cores();
   return chosen_threads > 0 ? chosen_threads : cores;
 }
 

@@ -3,6 +3,7 @@
 #include "core/base/text.hpp"
 
 #include <fmt/format.h>
+#include <utf8.h>
 
 #include <algorithm>
 #include <array>
@@ -56,6 +57,15 @@ std::vector<std::string> split(std::string_view whole, char separator) {
     }
   }
   return parts;
+}
+
+std::string valid_utf8(std::string_view bytes) {
+  // utfcpp throws where a sequence is cut off by the end, so the end is put further on.
+  const std::string padded = std::string(bytes) + ' ';
+  std::string valid;
+  utf8::replace_invalid(padded.begin(), padded.end(), std::back_inserter(valid));
+  valid.pop_back();
+  return valid;
 }
 
 std::string as_shell_word(const std::string& word) {
@@ -145,11 +155,6 @@ bool matches(std::string_view pattern, std::string_view name) {
     }
   }
   return reached.back() != 0;
-}
-
-bool matches_any(const std::vector<std::string>& patterns, std::string_view name) {
-  return std::any_of(patterns.begin(), patterns.end(),
-                     [&](const std::string& pattern) { return matches(pattern, name); });
 }
 
 std::string suggestion(std::string_view word, const std::vector<std::string>& known) {

@@ -44,6 +44,9 @@ std::vector<std::string> split(std::string_view whole, char separator);
 std::string lower_case(std::string_view word);
 std::string_view trimmed(std::string_view word);
 
+/// With U+FFFD in place of whatever is not UTF-8.
+std::string valid_utf8(std::string_view bytes);
+
 /// Quoted, unless a shell would take it as it is.
 std::string as_shell_word(const std::string& word);
 
@@ -61,7 +64,6 @@ std::optional<double> byte_unit(std::string_view unit);
 
 /// In `pattern`, `*` matches within one dotted part of `name` and `**` across parts.
 bool matches(std::string_view pattern, std::string_view name);
-bool matches_any(const std::vector<std::string>& patterns, std::string_view name);
 
 /// "did you mean `x`?" for the known word nearest to `word`; empty if none is near.
 std::string suggestion(std::string_view word, const std::vector<std::string>& known);

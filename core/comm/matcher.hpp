@@ -21,7 +21,7 @@ struct Posting {
 };
 
 /// Calls that match: a collective's in the order of its group, or a send and then its receive.
-using Meeting = RecycledVector<Posting>;
+using Meeting = SmallVector<Posting>;
 
 /// Pairs calls as NCCL does: by their order within a group, or between a sender and a receiver.
 class Matcher {

@@ -57,7 +57,7 @@ Tensor Device::take(const Tensor& tensor, int dim, const Segments& segments) {
     return compute_from(op::Slice{dim, interval.start}, tensor, typed(interval.length));
   };
   if (segments.size() <= 1) return slice(segments.empty() ? Interval{} : segments.front());
-  RecycledVector<Tensor> parts;
+  SmallVector<Tensor> parts;
   for (const Interval& interval : segments) parts.push_back(slice(interval));
   return compute(op::Concat{dim}, parts, typed(total_length(segments)));
 }

@@ -8,7 +8,7 @@
 namespace shardcheck {
 namespace {
 
-using Labels = RecycledVector<int>;
+using Labels = SmallVector<int>;
 
 int position(std::span<const int> labels, int label) {
   return int(std::find(labels.begin(), labels.end(), label) - labels.begin());

@@ -18,7 +18,7 @@ RecordedCall CallLogger::describe(const Instruction& instruction, int rank) {
   using enum Collective;
   const Program& program = programs_.program(rank);
   const Call& call = *instruction.call();
-  const Signature signature = program.signature(instruction, programs_.mesh);
+  const Signature signature = signature_of(program, instruction, programs_.mesh);
   const std::vector<int> members = call.members(programs_.mesh, rank);
   const auto size = int(members.size());
   SharedRanks& group = groups_[members];
@@ -76,6 +76,13 @@ std::vector<RecordedCall> CallLogger::planned(int rank, int step) {
   }
   add_waits(calls);
   return calls;
+}
+
+Signature signature_of(const Program& program, const Instruction& instruction,
+                       const Mesh& mesh) const {
+  const int operand = instruction.operands.empty() ? instruction.result : instruction.operands[0];
+  return signature_of(std::get<Call>(instruction.action), program.registers[operand].type,
+                      program.registers[instruction.result].type, mesh);
 }
 
 void add_waits(std::vector<RecordedCall>& calls) {

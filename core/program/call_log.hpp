@@ -8,6 +8,9 @@
 
 namespace shardcheck {
 
+/// For an instruction that communicates.
+Signature signature_of(const Program& program, const Instruction& instruction, const Mesh& mesh);
+
 /// Writes down a program's calls as a record has them.
 class CallLogger {
  public:

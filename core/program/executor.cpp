@@ -13,7 +13,7 @@ Executor::Executor(const MeshProgram& programs, int rank)
 void Executor::run_step(Device& device, Transport& transport, Data& data, Sink& sink) {
   for (begin_step(); !finished();) {
     if (next().call()) {
-      RecycledVector<Message> messages = pending_calls();
+      SmallVector<Message> messages = pending_calls();
       transport.communicate(messages);
       complete_calls(messages);
     } else {
@@ -74,8 +74,8 @@ Tensor Executor::evaluate(Device& device, Data& data, Sink& sink) {
       next().action);
 }
 
-RecycledVector<Message> Executor::pending_calls() const {
-  RecycledVector<Message> messages;
+SmallVector<Message> Executor::pending_calls() const {
+  SmallVector<Message> messages;
   for (size_t position = position_;; ++position) {
     const Instruction& instruction = program_->issued(position);
     Tensor operand;

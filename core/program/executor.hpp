@@ -45,7 +45,7 @@ class Executor {
   void run_local(Device& device, Data& data, Sink& sink);
 
   /// The next instruction's call, with those that are grouped with it.
-  RecycledVector<Message> pending_calls() const;
+  SmallVector<Message> pending_calls() const;
 
   /// Takes their results and moves past them.
   void complete_calls(std::span<Message> messages);

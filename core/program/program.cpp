@@ -9,12 +9,6 @@ std::string_view to_string(Phase phase) {
   return names.at(size_t(phase));
 }
 
-Signature Program::signature(const Instruction& instruction, const Mesh& mesh) const {
-  const int operand = instruction.operands.empty() ? instruction.result : instruction.operands[0];
-  return signature_of(std::get<Call>(instruction.action), registers[operand].type,
-                      registers[instruction.result].type, mesh);
-}
-
 void Program::plan_slots(int microbatches) {
   slot_count = 0;
   for (Register& reg : registers) {

@@ -142,9 +142,6 @@ struct Program {
     return instructions[schedule[position].instruction];
   }
 
-  /// For an instruction that communicates.
-  Signature signature(const Instruction& instruction, const Mesh& mesh) const;
-
   /// Gives registers their slots, and frees each after its last use. Call it after any change.
   void plan_slots(int microbatches);
 };

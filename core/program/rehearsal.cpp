@@ -3,6 +3,8 @@
 #include <map>
 #include <numeric>
 
+#include "core/program/call_log.hpp"
+
 namespace shardcheck {
 namespace {
 
@@ -21,7 +23,7 @@ Script script_of(const Program& program, const Mesh& mesh, std::deque<Signature>
     const Instruction& instruction = program.issued(position);
     if (!instruction.call()) continue;
     const Signature*& signature = known[program.schedule[position].instruction];
-    if (!signature) signature = &signatures.emplace_back(program.signature(instruction, mesh));
+    if (!signature) signature = &signatures.emplace_back(signature_of(program, instruction, mesh));
     script.push_back({instruction.call(), signature, position});
   }
   return script;

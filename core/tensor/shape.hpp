@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "core/base/recycling.hpp"
+#include "core/base/small_vector.hpp"
 #include "core/tensor/dtype.hpp"
 
 namespace shardcheck {
 
-using Shape = RecycledVector<int64_t>;
+using Shape = SmallVector<int64_t>;
 
 /// "[2, 3]"
 std::string to_string(const Shape& shape);
@@ -61,7 +61,7 @@ struct Interval {
 Interval chunk_of(int64_t size, int64_t parts, int64_t index);
 
 /// Indices along one dim, in the order in which a piece holds them.
-using Segments = RecycledVector<Interval>;
+using Segments = SmallVector<Interval, 1>;
 
 int64_t total_length(const Segments& segments);
 
@@ -72,7 +72,7 @@ void append(Segments& segments, Interval next);
 Segments select(const Segments& segments, const Segments& positions);
 
 /// The part of a whole tensor that a piece holds: segments for each dim.
-using Region = RecycledVector<Segments>;
+using Region = SmallVector<Segments>;
 
 Region whole_region(const Shape& shape);
 

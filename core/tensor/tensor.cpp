@@ -8,8 +8,8 @@ namespace shardcheck {
 Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> storage) {
   Shape strides = dense_strides(type.shape);
   const int64_t count = type.count();
-  view_ = std::allocate_shared<View>(Recycling<View>(), View{std::move(type), std::move(strides),
-                                                             std::move(storage), 0, count, true});
+  view_ = std::make_shared<View>(
+      View{std::move(type), std::move(strides), std::move(storage), 0, count, true});
 }
 
 Tensor Tensor::allocate(TensorType type) {
@@ -25,13 +25,12 @@ Tensor Tensor::view(Shape shape, Shape strides, int64_t offset) const {
     count *= shape[dim];
   }
   Tensor result;
-  result.view_ =
-      std::allocate_shared<View>(Recycling<View>(), View{{dtype(), std::move(shape)},
-                                                         std::move(strides),
-                                                         view_->storage,
-                                                         count == 0 ? 0 : view_->offset + offset,
-                                                         count,
-                                                         dense || count == 0});
+  result.view_ = std::make_shared<View>(View{{dtype(), std::move(shape)},
+                                             std::move(strides),
+                                             view_->storage,
+                                             count == 0 ? 0 : view_->offset + offset,
+                                             count,
+                                             dense || count == 0});
   return result;
 }
 

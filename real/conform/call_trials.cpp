@@ -36,7 +36,7 @@ Tensor operand_values(const CallTrial& trial, const TensorType& type, int number
   constexpr int exact = 256;
   const bool sits_out = reduces(trial.kind) && (index + number) % members >= exact;
   const int limit = reduces(trial.kind) ? std::max(exact / members, 1) : exact;
-  return patterned(type, mix_hash(size_t(number), size_t(rank) << 20), sits_out ? 0 : limit);
+  return patterned(type, mix_hash(uint64_t(number), uint64_t(rank) << 20), sits_out ? 0 : limit);
 }
 
 void add_member(Script& script, const CallTrial& trial, const Group& group, int index, int number,

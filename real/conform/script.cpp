@@ -94,9 +94,9 @@ ScriptOutcome Script::run(RealBackend& backend, Simulator& simulator, bool in_pl
 
 Tensor patterned(const TensorType& type, uint64_t seed, int64_t limit) {
   std::vector<int64_t> values(type.count());
-  const size_t start = mix_hash(mix_hash(1, seed), seed);
+  const uint64_t start = mix_hash(mix_hash(1, seed), seed);
   for (size_t i = 0; i < values.size(); ++i) {
-    const size_t noise = mix_hash(mix_hash(start, i), start) >> 8;
+    const uint64_t noise = mix_hash(mix_hash(start, i), start) >> 8;
     values[i] = type.dtype == DType::boolean ? int64_t(noise % 2)
                                              : int64_t(noise % size_t(2 * limit + 1)) - limit;
   }

@@ -6,7 +6,7 @@
 #include <random>
 
 #include "core/base/error.hpp"
-#include "core/base/platform/environment.hpp"
+#include "core/base/platform/process.hpp"
 #include "real/job/module_path.hpp"
 #include "real/job/protocol.hpp"
 

@@ -14,7 +14,7 @@
 #include <thread>
 
 #include "core/base/error.hpp"
-#include "core/base/platform/environment.hpp"
+#include "core/base/platform/process.hpp"
 #include "core/base/stopwatch.hpp"
 
 namespace shardcheck::real {

@@ -2,6 +2,7 @@
 // struct are found by the compiler: one that is added to a program cannot be forgotten here.
 #include "real/job/protocol.hpp"
 
+#include <boost/pfr/core.hpp>
 #include <cstdlib>
 #include <cstring>
 
@@ -10,52 +11,10 @@
 namespace shardcheck::real {
 namespace {
 
-struct AnyField {
-  template <class T>
-  operator T() const {  // NOLINT(google-explicit-constructor): it stands for any initialiser.
-    std::abort();
-  }
+template <class T>
+concept Sequence = requires(T items) {
+  items.emplace_back();
 };
-
-template <class T, class... Fields>
-constexpr size_t field_count() {
-  if constexpr (requires { T{Fields{}..., AnyField{}}; }) {
-    return field_count<T, Fields..., AnyField>();
-  } else {
-    return sizeof...(Fields);
-  }
-}
-
-template <class T, class Visit>
-void visit_fields(T& whole, Visit& visit) {
-  constexpr size_t count = field_count<std::remove_const_t<T>>();
-  const auto each = [&](auto&... fields) { (visit(fields), ...); };
-  // NOLINTNEXTLINE(bugprone-macro-parentheses): the arguments are names.
-#define SHARDCHECK_FIELDS(n, ...) \
-  if constexpr (count == n) {     \
-    auto& [__VA_ARGS__] = whole;  \
-    each(__VA_ARGS__);            \
-  }
-  static_assert(count >= 1 && count <= 17);
-  SHARDCHECK_FIELDS(1, a)
-  SHARDCHECK_FIELDS(2, a, b)
-  SHARDCHECK_FIELDS(3, a, b, c)
-  SHARDCHECK_FIELDS(4, a, b, c, d)
-  SHARDCHECK_FIELDS(5, a, b, c, d, e)
-  SHARDCHECK_FIELDS(6, a, b, c, d, e, f)
-  SHARDCHECK_FIELDS(7, a, b, c, d, e, f, g)
-  SHARDCHECK_FIELDS(8, a, b, c, d, e, f, g, h)
-  SHARDCHECK_FIELDS(9, a, b, c, d, e, f, g, h, i)
-  SHARDCHECK_FIELDS(10, a, b, c, d, e, f, g, h, i, j)
-  SHARDCHECK_FIELDS(11, a, b, c, d, e, f, g, h, i, j, k)
-  SHARDCHECK_FIELDS(12, a, b, c, d, e, f, g, h, i, j, k, l)
-  SHARDCHECK_FIELDS(13, a, b, c, d, e, f, g, h, i, j, k, l, m)
-  SHARDCHECK_FIELDS(14, a, b, c, d, e, f, g, h, i, j, k, l, m, n)
-  SHARDCHECK_FIELDS(15, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o)
-  SHARDCHECK_FIELDS(16, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p)
-  SHARDCHECK_FIELDS(17, a, b, c, d, e, f, g, h, i, j, k, l, m, n, o, p, q)
-#undef SHARDCHECK_FIELDS
-}
 
 class Writer {
  public:
@@ -64,14 +23,20 @@ class Writer {
     if constexpr (std::is_trivially_copyable_v<T>) {
       parcel.fields.append(reinterpret_cast<const char*>(&value), sizeof value);
     } else {
-      visit_fields(value, *this);
+      boost::pfr::for_each_field(value, [this](auto& field) { (*this)(field); });
     }
   }
 
-  template <class T, class Allocator>
-  void operator()(const std::vector<T, Allocator>& items) {
+  template <Sequence Items>
+  void operator()(const Items& items) {
     (*this)(items.size());
-    for (const T& item : items) (*this)(item);
+    for (const auto& item : items) (*this)(item);
+  }
+
+  template <class T>
+  void operator()(const std::optional<T>& maybe) {
+    (*this)(maybe.has_value());
+    if (maybe) (*this)(*maybe);
   }
 
   template <class... Kinds>
@@ -121,13 +86,18 @@ class Reader {
     if constexpr (std::is_trivially_copyable_v<T>) {
       std::memcpy(static_cast<void*>(&value), take(sizeof value).data(), sizeof value);
     } else {
-      visit_fields(value, *this);
+      boost::pfr::for_each_field(value, [this](auto& field) { (*this)(field); });
     }
   }
 
-  template <class T, class Allocator>
-  void operator()(std::vector<T, Allocator>& items) {
+  template <Sequence Items>
+  void operator()(Items& items) {
     for (auto count = read<size_t>(); count > 0; --count) (*this)(items.emplace_back());
+  }
+
+  template <class T>
+  void operator()(std::optional<T>& maybe) {
+    if (read<bool>()) (*this)(maybe.emplace());
   }
 
   template <class... Kinds>

@@ -125,7 +125,7 @@ class BlockedAttention {
   MatrixStack v_;
   Tensor mask_;
   int64_t heads_;
-  RecycledVector<Block> blocks_;
+  SmallVector<Block> blocks_;
 };
 
 template <class T>

@@ -40,7 +40,7 @@ class ChainCursor {
   const Loops& loops_;
   std::span<const Chain::Link> links_;
   DType compute_;
-  RecycledVector<ElementCursor> leaves_;
+  SmallVector<ElementCursor> leaves_;
 };
 
 constexpr int64_t padded_count(int64_t count) {

@@ -60,7 +60,7 @@ void gather_from_chain(const op::Gather& gather, const Job& job) {
         {job.loops, std::array{leaf.broadcast_to(chain.shape), job.operands.back()}, picked});
     return picked;
   };
-  RecycledVector<Tensor> leaves;
+  SmallVector<Tensor> leaves;
   for (const Tensor& leaf : job.operands.first(job.operands.size() - 1))
     leaves.push_back(picked_from(leaf));
   const Tensor values = Tensor::allocate(job.result.type());

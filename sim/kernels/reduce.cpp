@@ -16,7 +16,7 @@ using Total = std::conditional_t<std::is_integral_v<T>, int64_t, double>;
 // `cursor` walks the kept dims and then the reduced ones.
 template <class T>
 void reduce_rows(const Loops& loops, Reduction reduction, const ChainCursor& cursor, int64_t length,
-                 RecycledVector<Total<T>>& totals) {
+                 SmallVector<Total<T>, 64>& totals) {
   const auto rows = int64_t(totals.size());
   if (length <= tile_size) {
     const int64_t rows_in_tile = tile_size / length;
@@ -34,7 +34,7 @@ void reduce_rows(const Loops& loops, Reduction reduction, const ChainCursor& cur
   }
   const Function merge = merging_function(reduction);
   const int64_t spans = (length + grain - 1) / grain;
-  RecycledVector<Total<T>> partial(rows * spans, neutral_element<Total<T>>(reduction));
+  SmallVector<Total<T>, 64> partial(rows * spans, neutral_element<Total<T>>(reduction));
   parallel_ranges(
       rows * spans, std::max<int64_t>(1, grain / length), [&](int64_t begin, int64_t end) {
         Tile<T> spare;
@@ -55,7 +55,7 @@ void reduce_rows(const Loops& loops, Reduction reduction, const ChainCursor& cur
 // `cursor` walks the reduced dims and then the kept ones.
 template <class T>
 void reduce_columns(const Loops& loops, Reduction reduction, const ChainCursor& cursor,
-                    int64_t rows, RecycledVector<T>& totals) {
+                    int64_t rows, SmallVector<T, 64>& totals) {
   const auto columns = int64_t(totals.size());
   const auto reduce_range = [&](int64_t first, int64_t end) {
     const int64_t count = end - first;
@@ -96,12 +96,12 @@ void run(const op::Reduce& reduce, const Job& job) {
   // A chain's value is added up as it would be if it had been stored.
   const Tensor x = chain ? Tensor({chain->compute, chain->shape}, nullptr) : job.operands[0];
   const bool by_columns = keeps_innermost(x, reduce.dims) && job.result.count() >= loop_width;
-  RecycledVector<int> order;
+  SmallVector<int> order;
   for (int dim = 0; dim < x.ndim(); ++dim) {
     if (!contains(reduce.dims, dim)) order.push_back(dim);
   }
   order.insert(by_columns ? order.begin() : order.end(), reduce.dims.begin(), reduce.dims.end());
-  RecycledVector<Tensor> leaves;
+  SmallVector<Tensor> leaves;
   for (const Tensor& leaf : job.operands)
     leaves.push_back(leaf.broadcast_to(x.shape()).permuted(order));
   const ChainCursor cursor(job.loops, chain ? chain->links : std::span<const Chain::Link>(),
@@ -109,8 +109,8 @@ void run(const op::Reduce& reduce, const Job& job) {
   const int64_t terms = x.count() / job.result.count();
   with_arithmetic_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    RecycledVector<Total<T>> totals(job.result.count(),
-                                    neutral_element<Total<T>>(reduce.reduction));
+    SmallVector<Total<T>, 64> totals(job.result.count(),
+                                     neutral_element<Total<T>>(reduce.reduction));
     if (x.count() > 0 && by_columns) {
       reduce_columns(job.loops, reduce.reduction, cursor, terms, totals);
     } else if (x.count() > 0) {

@@ -13,7 +13,7 @@ namespace {
 // and as much of it is kept as the result holds.
 template <class In, class Out, class Transform>
 void transform_rows(const Job& job, int dim, const Transform& transform) {
-  RecycledVector<int> order(job.result.ndim());
+  SmallVector<int> order(job.result.ndim());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
   const ElementCursor from(job.operands[0].permuted(order));
@@ -21,8 +21,8 @@ void transform_rows(const Job& job, int dim, const Transform& transform) {
   const int64_t length = job.operands[0].shape()[dim];
   const int64_t kept = job.result.shape()[dim];
   parallel_ranges(job.result.count() / kept, 1 + grain / length, [&](int64_t begin, int64_t end) {
-    RecycledVector<In> spare(length);
-    RecycledVector<Out> results(length);
+    SmallVector<In, 64> spare(length);
+    SmallVector<Out, 64> results(length);
     for (int64_t row = begin; row < end; ++row) {
       transform(from.read(row * length, length, spare.data()), length, results.data());
       to.write(row * kept, kept, results.data());

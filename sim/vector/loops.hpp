@@ -4,6 +4,7 @@
 #include <type_traits>
 #include <vector>
 
+#include "core/base/platform/portable.hpp"
 #include "core/ops/scalar.hpp"
 
 namespace shardcheck {
@@ -19,10 +20,10 @@ struct Matrix {
   bool row_major;
 
   // Always inlined, or the linker might keep a copy with instructions that this processor lacks.
-  [[gnu::always_inline]] Matrix from(int64_t row, int64_t column) const {
+  SHARDCHECK_ALWAYS_INLINE Matrix from(int64_t row, int64_t column) const {
     return {data + (row_major ? row * stride + column : column * stride + row), stride, row_major};
   }
-  [[gnu::always_inline]] Matrix transposed() const { return {data, stride, !row_major}; }
+  SHARDCHECK_ALWAYS_INLINE Matrix transposed() const { return {data, stride, !row_major}; }
 };
 
 /// The sizes of a product whose result is `rows` by `columns`.
@@ -34,7 +35,7 @@ struct Product {
 };
 
 /// The room that a row of `length` elements needs in the softmax loops.
-[[gnu::always_inline]] constexpr int64_t softmax_room(int64_t length) {
+SHARDCHECK_ALWAYS_INLINE constexpr int64_t softmax_room(int64_t length) {
   return (length + 2 * loop_width - 1) / (2 * loop_width) * (2 * loop_width);
 }
 

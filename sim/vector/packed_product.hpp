@@ -2,6 +2,7 @@
 #pragma once
 
 #include <Eigen/Core>
+#include <cstring>
 
 #include "sim/vector/loops.hpp"
 
@@ -78,10 +79,9 @@ class PackedProduct {
         // The rows are too short, and too far apart, for the processor to see them coming.
         const T* ahead = from.from(least(rows_done + 8, rows - 1), 0).data;
         for (int64_t column = 0; column < columns; column += 64 / sizeof(T))
-          __builtin_prefetch(ahead + column);
+          prefetch_to_read(ahead + column);
         for (int64_t column = 0; column < whole_columns; column += run)
-          __builtin_memcpy(place(rows_done, column), from.from(rows_done, column).data,
-                           sizeof(T) * run);
+          std::memcpy(place(rows_done, column), from.from(rows_done, column).data, sizeof(T) * run);
       }
     } else if constexpr (run == width) {
       rows_done = rows / width * width;
@@ -128,8 +128,8 @@ class PackedProduct {
 
   // Inlined, it shares the registers with its callers, and reloads the rows' addresses each term.
   template <int Step, int Packets>
-  [[gnu::noinline]] static void multiply_tile(const Block& tile, const T* const* left,
-                                              const T* right) {
+  SHARDCHECK_NEVER_INLINE static void multiply_tile(const Block& tile, const T* const* left,
+                                                    const T* right) {
     using namespace Eigen::internal;
     if constexpr (Packets > 1) {
       if (tile.columns <= int64_t{Packets - 1} * width)
@@ -141,7 +141,7 @@ class PackedProduct {
 #pragma GCC unroll 8
       for (int j = 0; j < Packets; ++j) {
         sums[i][j] = pset1<Packet>(T(0));
-        __builtin_prefetch(tile.c.data + least(i, tile.rows - 1) * tile.c.stride + j * width, 1);
+        prefetch_to_write(tile.c.data + least(i, tile.rows - 1) * tile.c.stride + j * width);
       }
     }
     for (int64_t term = 0; term < tile.terms; ++term, right += tile_columns) {

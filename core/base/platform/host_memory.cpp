@@ -9,7 +9,7 @@
 #include <fstream>
 #include <string>
 
-#include "core/base/recycling.hpp"
+#include "core/base/platform/block_pool.hpp"
 
 #ifdef __GLIBC__
 #include <malloc.h>
@@ -66,11 +66,10 @@ std::shared_ptr<std::byte> allocate_host(size_t bytes) {
   // Padding is much quicker than an aligned allocation, but would hide overruns from a sanitizer.
   static Heap heap;
   const size_t padded = bytes + alignment - 1;
-  auto* const block = static_cast<std::byte*>(take_block(padded));
+  auto* const block = static_cast<std::byte*>(block_pool::take_block(padded));
   heap.note_growth();
   return {block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment) % alignment,
-          [block, padded](std::byte* /*aligned*/) { return_block(block, padded); },
-          Recycling<std::byte>()};
+          [block, padded](std::byte* /*aligned*/) { block_pool::return_block(block, padded); }};
 #endif
 }
 

@@ -1,18 +1,13 @@
-#include "core/base/recycling.hpp"
+#include "core/base/platform/block_pool.hpp"
 
 #include <array>
 #include <new>
 #include <utility>
 
-namespace shardcheck {
+namespace shardcheck::block_pool {
 namespace {
 
-// A sanitizer must see each block's own size and lifetime.
-#ifdef __SANITIZE_ADDRESS__
-constexpr size_t largest_block = 0;
-#else
 constexpr size_t largest_block = size_t{64} << 10;
-#endif
 
 // A kept block serves only its own size, so the rest go back to the heap, which can merge them.
 constexpr size_t most_bytes_kept = size_t{16} << 20;
@@ -81,4 +76,4 @@ void return_block(void* block, size_t bytes) noexcept {
   shelves.first[size.index] = new (block) Kept{shelves.first[size.index]};
 }
 
-}  // namespace shardcheck
+}  // namespace shardcheck::block_pool
