@@ -35,14 +35,14 @@ Result conform_backend(real::RealBackend& backend, const Options& options,
       throw Unavailable(text("there is too little memory for --bytes {}", options.bytes));
     EigenSimulator simulator;
     real::Conformance outcome = real::conform(backend, simulator, {ranks, int64_t(bytes)}, print);
-    result.findings = std::move(outcome.findings);
-    result.notes = std::move(outcome.notes);
+    result.verdict.findings = std::move(outcome.findings);
+    result.verdict.notes = std::move(outcome.notes);
   } catch (const RankFailure& failure) {
-    result.findings.push_back(failure.finding);
+    result.verdict.findings.push_back(failure.finding);
   } catch (const std::exception&) {
     result = result_of_exception(std::move(result));
   }
-  if (!result.findings.empty()) result.status = Status::fail;
+  if (!result.verdict.findings.empty()) result.verdict.status = Status::fail;
   result.seconds.total = stopwatch.seconds();
   return result;
 }

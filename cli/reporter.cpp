@@ -61,20 +61,22 @@ void Reporter::begin() {
 }
 
 void Reporter::add(Result result) {
-  if (snapshot_ && options_.updates_snapshot && result.status == Status::pass)
+  if (snapshot_ && options_.updates_snapshot && result.verdict.status == Status::pass)
     snapshot_->update(result);
-  if (snapshot_ && (!options_.updates_snapshot || result.status == Status::pass))
+  if (snapshot_ && (!options_.updates_snapshot || result.verdict.status == Status::pass))
     snapshot_->check(result);
-  if (!options_.is_quiet || result.status != Status::pass)
-    terminal_.print(result.status == Status::error ? stderr : for_people(), verdict_text(result));
-  if (options_.command == "plan" && !result.error && !options_.is_quiet && !snapshot_)
+  if (!options_.is_quiet || result.verdict.status != Status::pass)
+    terminal_.print(result.verdict.status == Status::error ? stderr : for_people(),
+                    verdict_text(result));
+  if (options_.command == "plan" && !result.verdict.error && !options_.is_quiet && !snapshot_)
     terminal_.print(for_people(), plan_text(result, options_.in_full));
   if (options_.annotates) terminal_.print(for_people(), github_annotations(result));
-  results_.push_back(files().empty() ? Result{{}, {}, {}, result.status} : std::move(result));
+  results_.push_back(files().empty() ? Result{.spec = {}, .verdict = {status_of(result)}}
+                                     : std::move(result));
 }
 
 void Reporter::add_failure(Result failure) {
-  terminal_.print(stderr, failure.error.value().report() + "\n");
+  terminal_.print(stderr, failure.verdict.error.value().report() + "\n");
   if (options_.annotates) terminal_.print(for_people(), github_annotations(failure));
   results_.push_back(std::move(failure));
 }

@@ -28,7 +28,7 @@ class CaseRunner {
                        double(std::min(cases_.size(), size_t(thread_count())));
     parallel_jobs(int64_t(cases_.size()), [&](int64_t number) {
       if (!cases_[number].document) return;
-      if (Result result = result_of(number, check); result.status != Status::inconclusive)
+      if (Result result = result_of(number, check); result.verdict.status != Status::inconclusive)
         finish(number, std::move(result));
     });
   }

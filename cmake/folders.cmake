@@ -1,3 +1,17 @@
+# The headers that nearly every file reads, compiled once.
+set(SHARDCHECK_COMMON_HEADERS <algorithm> <array> <cmath> <deque> <filesystem> <functional> <map>
+  <memory> <mutex> <numeric> <optional> <set> <span> <string> <unordered_map> <variant> <vector>
+  <boost/container/small_vector.hpp> <fmt/core.h>)
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/empty.cpp CONTENT "")
+add_library(shardcheck_precompiled OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+target_link_libraries(shardcheck_precompiled PRIVATE shardcheck_headers)
+target_precompile_headers(shardcheck_precompiled PRIVATE ${SHARDCHECK_COMMON_HEADERS})
+
+# Gives some files of the current folder flags of their own, which rule out the precompiled header.
+function(shardcheck_compile_with options)
+  set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options}" SKIP_PRECOMPILE_HEADERS ON)
+endfunction()
+
 # Makes the static library shardcheck_LAYER from the folders of the current one, which are listed
 # lowest first; `.` stands for the files that lie directly in it. A folder may include only those
 # before it, which tests/product/test_layers.py checks.
@@ -24,6 +38,7 @@ function(shardcheck_folders layer)
     endif()
     add_library(${target} OBJECT ${sources})
     target_link_libraries(${target} PRIVATE shardcheck_headers)
+    target_precompile_headers(${target} REUSE_FROM shardcheck_precompiled)
     target_sources(shardcheck_${layer} PRIVATE $<TARGET_OBJECTS:${target}>)
   endforeach()
 endfunction()

@@ -1,3 +1,3 @@
 shardcheck_folders(core FOLDERS base tensor mesh ops comm program)
-set_source_files_properties(tensor/elements.cpp PROPERTIES COMPILE_OPTIONS -O3)
-set_source_files_properties(base/text.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)  # It holds fmt.
+shardcheck_compile_with(-O3 tensor/elements.cpp)
+shardcheck_compile_with(-DFMT_HEADER_ONLY base/text.cpp)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/base/error.hpp"
 #include "core/program/call_log.hpp"
 #include "sim/collectives.hpp"
 
@@ -18,7 +19,7 @@ Ranks Exchange::make_calls(const Ranks& ranks, std::span<Executor> executors) {
       const Message& message = own.messages[i];
       auto [entry, added] = signatures_.try_emplace(message.instruction);
       if (added)
-        entry->second = programs_.program(rank).signature(*message.instruction, programs_.mesh);
+        entry->second = signature_of(programs_.program(rank), *message.instruction, programs_.mesh);
       std::optional<Meeting> meeting =
           matcher_.post(matcher_.posting(programs_.mesh, rank, message.call(), entry->second, i));
       if (meeting) deliver(*meeting, released);

@@ -1,7 +1,13 @@
-find_package(Boost REQUIRED COMPONENTS unit_test_framework)
+find_package(Boost 1.81 REQUIRED COMPONENTS unit_test_framework)
 
 # Tests are many and spend their time in the libraries, so they are compiled for a quick build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+add_library(shardcheck_test_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
+target_link_libraries(shardcheck_test_headers PUBLIC shardcheck_headers Boost::unit_test_framework)
+target_compile_definitions(shardcheck_test_headers PUBLIC BOOST_TEST_DYN_LINK)
+target_precompile_headers(shardcheck_test_headers PRIVATE
+  ${SHARDCHECK_COMMON_HEADERS} <boost/test/unit_test.hpp> <boost/test/data/test_case.hpp>)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(shardcheck_test_support OBJECT ${support_sources})
@@ -9,6 +15,12 @@ target_link_libraries(shardcheck_test_support PUBLIC
   shardcheck_checker shardcheck_sim Boost::unit_test_framework nlohmann_json::nlohmann_json)
 target_compile_definitions(shardcheck_test_support PUBLIC BOOST_TEST_DYN_LINK PRIVATE
   SHARDCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SHARDCHECK_PROGRAM="$<TARGET_FILE:shardcheck>")
+
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# An executable is compiled with -fPIE, and could not use a header that was compiled with -fPIC.
+get_directory_property(test_options COMPILE_OPTIONS)
+list(APPEND test_options -fPIC)
 
 # One program, test_FOLDER, from the tests of one source folder.
 function(shardcheck_tests folder)
@@ -18,6 +30,8 @@ function(shardcheck_tests folder)
   # The linker keeps the first copy of a template, which should not be a test's unoptimised one.
   target_link_options(test_${folder} PRIVATE
     "LINKER:--whole-archive,$<TARGET_FILE:shardcheck_core>,$<TARGET_FILE:shardcheck_compiler>,--no-whole-archive")
+  target_precompile_headers(test_${folder} REUSE_FROM shardcheck_test_headers)
+  set_target_properties(test_${folder} PROPERTIES COMPILE_OPTIONS "${test_options}")
   add_dependencies(test_${folder} shardcheck)
   add_test(NAME ${folder} COMMAND test_${folder} --report_level=short)
 endfunction()

@@ -107,8 +107,8 @@ class PlanCheck {
                                  rank_ranges({unproven_.begin(), unproven_.end()})));
     }
     if (!first_) return std::nullopt;
-    first_->ranks = ranks_of_message_[first_->message];
-    first_->message = text("on {}, {}", rank_ranges(first_->ranks), first_->message);
+    first_->ranks = ranks_of_message_[first_->message()];
+    first_->headline = text("on {}, {}", rank_ranges(first_->ranks), first_->message());
     return first_;
   }
 
@@ -247,7 +247,7 @@ class PlanCheck {
     if (planned.empty() && end == calls.size()) return;
     if (planned.empty()) {
       Finding finding = finding_about(job_, *seen.group, *calls[end], FindingKind::sequence);
-      finding.message =
+      finding.headline =
           text("the job makes {} among ranks that make no call together in the plan: {}",
                terms(end), seen.group->name);
       return report(rank, calls[end]->moment, std::move(finding));
@@ -290,7 +290,7 @@ class PlanCheck {
   }
 
   void report(int rank, int64_t moment, Finding finding) {
-    insert_sorted(ranks_of_message_[finding.message], rank);
+    insert_sorted(ranks_of_message_[finding.message()], rank);
     if (first_ && first_moment_ <= moment) return;
     first_ = std::move(finding);
     first_moment_ = moment;

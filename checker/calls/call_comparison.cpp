@@ -4,6 +4,7 @@
 #include <tuple>
 
 #include "core/base/text.hpp"
+#include "core/program/call_log.hpp"
 
 namespace shardcheck {
 namespace {
@@ -133,7 +134,7 @@ void CallComparison::add_rank(int rank, std::span<const RecordedCall> wanted_cal
   if (earliest_ && earliest_place_ <= std::pair(call.step, at)) return;
   earliest_place_ = {call.step, at};
   Finding finding{FindingKind::sequence};
-  finding.message =
+  finding.headline =
       text("rank {} {}: its call {}, {}\n  {}: {}\n  {}: {}", rank, edit, at + 1,
            call.step == set_up_step ? "before the first step" : text("in step {}", call.step),
            wanted_name_, listed(wanted, at), made_name_, listed(made, at));
@@ -149,8 +150,18 @@ std::optional<Finding> CallComparison::finding() const {
   if (!finding) return finding;
   finding->ranks = differing_;
   if (differing_.size() > 1)
-    finding->message += text("\nThe calls of {} differ.", rank_ranges(differing_));
+    finding->headline += text("\nThe calls of {} differ.", rank_ranges(differing_));
   return finding;
+}
+
+std::optional<Finding> find_stray_call(const MeshProgram& programs, const Run& run, int step) {
+  CallLogger logger(programs);
+  CallComparison calls("the plan", "the rank", false);
+  for (int rank = 0; rank < programs.mesh.rank_count(); ++rank) {
+    if (const auto* issued = run.issued_calls(rank))
+      calls.add_rank(rank, logger.planned(rank, step), *issued);
+  }
+  return calls.finding();
 }
 
 }  // namespace shardcheck

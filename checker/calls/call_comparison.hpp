@@ -5,6 +5,7 @@
 
 #include "core/base/finding.hpp"
 #include "core/comm/record/record.hpp"
+#include "core/program/backend.hpp"
 
 namespace shardcheck {
 
@@ -36,5 +37,8 @@ class CallComparison {
   std::vector<int> differing_;
   int64_t calls_compared_ = 0;
 };
+
+/// The first call that a real rank made in this training step and the plan lacks.
+std::optional<Finding> find_stray_call(const MeshProgram& programs, const Run& run, int step);
 
 }  // namespace shardcheck

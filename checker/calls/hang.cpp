@@ -91,7 +91,7 @@ class HangReader {
     for (const Wait& wait : graph_.waits) {
       if (&wait != &first) add(wait);
     }
-    finding.message = headline + rank_lines(words, "waits in", "wait in");
+    finding.headline = headline + rank_lines(words, "waits in", "wait in");
     return finding;
   }
 
@@ -128,7 +128,7 @@ class HangReader {
                               : terms(*deserted).kind.empty() ? "call"
                                                               : terms(*deserted).kind));
     finding.ranks = listed(idle);
-    finding.message += last_calls(finding.ranks);
+    finding.headline += last_calls(finding.ranks);
     finding.fix = job_.source == "record"
                       ? "Make the call on every rank that takes part, whatever its data."
                       : "See what it did after its last call: it took another branch, ran out of "
@@ -146,7 +146,7 @@ class HangReader {
         about(deserted, text("{} a call that {}", ranks_that(listed(few), "makes", "make"),
                              ranks_that(idle, "never makes", "never make")));
     finding.ranks = listed(few);
-    finding.message += last_calls(idle);
+    finding.headline += last_calls(idle);
     finding.fix = "Make the call on every rank of the group, or on none.";
     return finding;
   }
@@ -193,8 +193,8 @@ class HangReader {
     finding.ranks = listed(ranks);
     if (stray != links.end()) {
       finding.ranks = strays;
-      finding.message += text("\nOnly {} from the order of earlier calls.",
-                              ranks_that(strays, "departs", "depart"));
+      finding.headline += text("\nOnly {} from the order of earlier calls.",
+                               ranks_that(strays, "departs", "depart"));
     }
     const bool all_transfers = std::ranges::all_of(
         links, [&](const Link& link) { return terms(graph_.waits[link.wait]).is_transfer(); });
@@ -266,7 +266,7 @@ class HangReader {
     const Group& group = *stuck->example.group;
     if (!group.is_complete || !group.absent.empty()) {
       Finding finding = about(*stuck, text("{} never ends", name(*stuck)));
-      finding.message += text(
+      finding.headline += text(
           "\nThe ranks shown are the ones that wait. The cause may be a member that the {}s do not "
           "show{}, so no rank is blamed.",
           job_.source, group.absent.empty() ? "" : ", such as " + rank_ranges(group.absent));
@@ -284,7 +284,7 @@ class HangReader {
     Finding finding =
         about(*stuck, text("every member makes {}, and still it does not end", name(*stuck)));
     if (members_at(*stuck, Progress::timed_out).empty())
-      finding.message += "\nIf the job was running well when dumped, the call was only under way.";
+      finding.headline += "\nIf the job was running well when dumped, the call was only under way.";
     finding.fix =
         "Check that the ranks give it one root, reduction and set of splits, which the "
         "trace may not show; then the network and the GPUs.";

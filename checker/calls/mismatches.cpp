@@ -83,7 +83,7 @@ class GroupMatcher {
 
   Finding about(const Arrival& blamed, std::string_view term) const {
     Finding finding = finding_about(job_, group_, *blamed.call, FindingKind::mismatch);
-    finding.message =
+    finding.headline =
         text("the ranks disagree in {} at {}", term, call_name(group_, blamed.call->sequence));
     return finding;
   }
@@ -121,9 +121,9 @@ class GroupMatcher {
     std::vector<Arrival> fewest_first;
     for (const auto& camp : camps)
       fewest_first.insert(fewest_first.end(), camp.begin(), camp.end());
-    finding.message += call_lines(fewest_first);
+    finding.headline += call_lines(fewest_first);
     if (camps.back().size() == camps[camps.size() - 2].size()) {
-      finding.message += "\nNo side is in the majority, so no rank is blamed.";
+      finding.headline += "\nNo side is in the majority, so no rank is blamed.";
       return finding;
     }
     fewest_first.resize(fewest_first.size() - camps.back().size());
@@ -166,7 +166,7 @@ class GroupMatcher {
 
   Finding unequal(const Arrival& blamed, const std::string& evidence) const {
     Finding finding = about(blamed, "count");
-    finding.message += call_lines(arrivals_) + "\n" + evidence;
+    finding.headline += call_lines(arrivals_) + "\n" + evidence;
     finding.fix = "Make each rank's output splits what the others' input splits give it.";
     return finding;
   }

@@ -128,7 +128,7 @@ class Replay {
 
   void add_rank(int number, const RankRecord& own) {
     Rank& rank = ranks_[number];
-    rank.is_cut_short = !own.ended;
+    rank.is_cut_short = !own.end.finished();
     rank.calls.reserve(own.calls.size());
     int batch = 0;
     for (const RecordedCall& recorded : own.calls) {

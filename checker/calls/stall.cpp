@@ -5,6 +5,7 @@
 #include <set>
 
 #include "checker/result/evidence.hpp"
+#include "compiler/compile.hpp"
 #include "core/base/text.hpp"
 
 namespace shardcheck {
@@ -37,13 +38,13 @@ class StallReader {
     std::ranges::sort(finding.ranks);
     const auto [term, fix] =
         difference(*meeting[pair.first].signature, *meeting[pair.second].signature, pair.in_parts);
-    finding.message = text("matching calls over {} disagree in {}", finding.axis, term);
+    finding.headline = text("matching calls over {} disagree in {}", finding.axis, term);
     if (pair.in_parts) {
-      finding.message +=
+      finding.headline +=
           text("\nWhat rank {0} sends to rank {1} is not what rank {1} expects from rank {0}.",
                meeting[pair.first].rank, meeting[pair.second].rank);
     }
-    finding.message += lines(alike(meeting, &StallReader::pending), "call");
+    finding.headline += lines(alike(meeting, &StallReader::pending), "call");
     const bool is_skipped =
         term == std::string_view("kind") && origin(blamed).phase == Phase::backward;
     finding.fix = is_skipped ? keep_in_backward : fix;
@@ -78,7 +79,7 @@ class StallReader {
     }
     Finding finding = deserted ? desertion(*deserted, {gone.begin(), gone.end()})
                                : cycle(first_of, waiting[0], absent_from);
-    finding.message += lines(alike(waiting, &StallReader::pending), "wait");
+    finding.headline += lines(alike(waiting, &StallReader::pending), "wait");
     return finding;
   }
 
@@ -169,7 +170,7 @@ class StallReader {
     finding.ranks = gone;
     finding.evidence = std::make_shared<Evidence>(
         Evidence{{}, {{rank_ranges({posting.rank}), pending(posting)}, {rank_ranges(gone)}}});
-    finding.message =
+    finding.headline =
         text("{} over {} waits for ever: {} never {} the matching call", posting.signature->kind,
              finding.axis, rank_ranges(gone), gone.size() == 1 ? "makes" : "make");
     finding.fix = origin(posting).phase == Phase::backward ? keep_in_backward
@@ -196,7 +197,7 @@ class StallReader {
     for (size_t i = 0; i < std::min(path.size(), most_lines); ++i)
       links.push_back(std::to_string(path[i]));
     if (path.size() > most_lines) links.push_back(text("... ({} ranks)", path.size()));
-    finding.message =
+    finding.headline =
         text("ranks wait for each other in a cycle: {} -> {}", join(links, " -> "), rank);
     const bool all_transfers = std::ranges::all_of(
         path, [&](int one) { return is_transfer(first_of[one]->signature->kind); });
@@ -221,6 +222,13 @@ class StallReader {
 Finding explain_stall(const MeshProgram& programs, const Stall& stall) {
   const StallReader reader(programs, stall);
   return stall.mismatched ? reader.mismatch(*stall.mismatched) : reader.hang();
+}
+
+std::optional<Finding> find_stall(const Compiled& compiled) {
+  const std::unique_ptr<Stall> stall = rehearse_calls(compiled.mesh);
+  if (compiled.error_after_call && (!stall || !stall->mismatched))
+    throw InputError(*compiled.error_after_call);
+  return stall ? std::optional(explain_stall(compiled.mesh, *stall)) : std::nullopt;
 }
 
 }  // namespace shardcheck

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "checker/calls/call_comparison.hpp"
 #include "checker/calls/stall.hpp"
 #include "checker/diagnosis/causes.hpp"
 #include "checker/diagnosis/fixes.hpp"
@@ -41,13 +42,16 @@ class SpecCheck {
       find_faults(stall);
     } catch (const Unavailable& why) {
       // What was found stands, though the rest could not be checked.
-      if (spec_.expect.fails || (result_.findings.empty() && of_plan.empty())) throw;
-      result_.notes.emplace_back(why.what());
+      if (spec_.expect.fails || (result_.verdict.findings.empty() && of_plan.empty())) throw;
+      result_.verdict.notes.emplace_back(why.what());
       saver_.reset();
     }
-    if (options_.runs && options_.tries_fixes && !result_.findings.empty() && !is_backend_at_fault_)
+    if (options_.runs && options_.tries_fixes && !result_.verdict.findings.empty() &&
+        !is_backend_at_fault_)
       suggest_fix();
-    if (!stall) result_.findings.insert(result_.findings.end(), of_plan.begin(), of_plan.end());
+    if (!stall)
+      result_.verdict.findings.insert(result_.verdict.findings.end(), of_plan.begin(),
+                                      of_plan.end());
     if (saver_) write_safetensors(options_.save_path, saver_->contents());
     give_verdict();
   }
@@ -59,21 +63,22 @@ class SpecCheck {
 
   void find_faults(const std::optional<Finding>& stall) {
     if (stall) {
-      result_.findings = {*stall};
+      result_.verdict.findings = {*stall};
       if (!options_.record_path.empty())
-        result_.notes.emplace_back("nothing is recorded, as the mesh cannot run");
+        result_.verdict.notes.emplace_back("nothing is recorded, as the mesh cannot run");
       save_without_mesh();
     } else if (options_.runs) {
       check_values();
     } else {
-      for (const Defect& defect : compiled_.defects) result_.findings.push_back(defect.finding);
+      for (const Defect& defect : compiled_.defects)
+        result_.verdict.findings.push_back(defect.finding);
     }
   }
 
   void save_without_mesh() {
     if (!saver_) return;
     if (saver_->from_mesh()) {
-      result_.notes.emplace_back("nothing is saved, as the mesh cannot run");
+      result_.verdict.notes.emplace_back("nothing is saved, as the mesh cannot run");
       saver_.reset();
       return;
     }
@@ -86,18 +91,18 @@ class SpecCheck {
     if (!options_.record_path.empty()) recorder_.emplace(compiled_.mesh);
     try {
       if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
-      if (result_.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
+      if (result_.verdict.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
       if (recorder_) recorder_->finish();
     } catch (const RankFailure& failure) {
       // If bad input has stopped the rank, this throws the error with its line.
       passes_on_simulator(spec_, compiled_, true);
-      result_.findings.push_back(failure.finding);
+      result_.verdict.findings.push_back(failure.finding);
       is_backend_at_fault_ = true;
       saver_.reset();
     }
     if (recorder_) write_record(options_.record_path, recorder_->record());
     if (std::string machine = backend_.description(); !machine.empty())
-      result_.notes.push_back(std::move(machine));
+      result_.verdict.notes.push_back(std::move(machine));
   }
 
   bool passes_on_simulator(const Spec& spec, const Compiled& compiled, bool in_own_types) const {
@@ -115,8 +120,8 @@ class SpecCheck {
   // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
   void blame_backend() {
     is_backend_at_fault_ = true;
-    for (Finding& finding : result_.findings) finding.fix.clear();
-    result_.findings[0].fix = text(
+    for (Finding& finding : result_.verdict.findings) finding.fix.clear();
+    result_.verdict.findings[0].fix = text(
         "The plan passes on the simulator, so the fault is in the machines or their libraries: run "
         "`shardcheck conform --backend {}` on them.",
         backend_.name());
@@ -133,6 +138,9 @@ class SpecCheck {
       check.on_progress = [&](double share) {
         options_.on_progress((share + (in_own_types ? runs - 1 : 0)) / runs);
       };
+    check.check_calls = [&](const Run& run, int step) {
+      return find_stray_call(compiled.mesh, run, step);
+    };
     std::optional<bool> is_plan_right;
     if (&backend_ != &options_.simulator) {
       check.passes_on_simulator = [&] {
@@ -141,31 +149,28 @@ class SpecCheck {
       };
     }
     const ValueOutcome outcome = check.run();
-    if (!outcome.tie_broken_in.empty() && in_own_types) {
-      result_.notes.push_back(
+    if (outcome.tie_broken_in && in_own_types) {
+      result_.verdict.notes.push_back(
           text("{} depends on an exact tie, which rounding on the ranks has "
                "broken; there the plan is right on the simulator",
-               outcome.tie_broken_in));
+               *outcome.tie_broken_in));
     }
     result_.seconds.reference += outcome.seconds.reference;
     result_.seconds.mesh += outcome.seconds.mesh;
     result_.seconds.compare += outcome.seconds.compare;
-    if (!result_.findings.empty()) return;
-    result_.findings = find_causes(check, outcome);
-    if (!result_.findings.empty() && in_own_types && needs_float64_run(spec_, compiled_) &&
+    if (!result_.verdict.findings.empty()) return;
+    result_.verdict.findings = find_causes(check, outcome);
+    if (!result_.verdict.findings.empty() && in_own_types && needs_float64_run(spec_, compiled_) &&
         !outcome.faults.empty()) {
-      result_.findings[0].message +=
-          text("\nIn float64 the plan is right: this shows only in {}.", compiled.coarsest_type);
+      result_.verdict.findings[0].details.push_back(
+          text("In float64 the plan is right: this shows only in {}.", compiled.coarsest_type));
     }
-    if (outcome.stray_call) result_.findings.push_back(*outcome.stray_call);
-    if (!result_.findings.empty() && check.passes_on_simulator && check.passes_on_simulator())
+    if (outcome.stray_call) result_.verdict.findings.push_back(*outcome.stray_call);
+    if (!result_.verdict.findings.empty() && check.passes_on_simulator &&
+        check.passes_on_simulator())
       blame_backend();
-    for (TensorSummary& tensor : result_.tensors) {
-      const auto margin = outcome.margins.find(tensor.name);
-      if (margin == outcome.margins.end()) continue;
-      tensor.error = margin->second.error;
-      tensor.bound = margin->second.bound;
-    }
+    for (const auto& [tensor, margin] : outcome.values.margins)
+      result_.values.margins[tensor] = margin;
   }
 
   bool passes(const Spec& changed) const {
@@ -185,29 +190,29 @@ class SpecCheck {
   void suggest_fix() {
     try_fixes(
         spec_, compiled_.written_calls, affordable_tries(compiled_.mesh, spec_.training_steps()),
-        [&](const Spec& changed) { return passes(changed); }, result_.findings[0]);
+        [&](const Spec& changed) { return passes(changed); }, result_.verdict.findings[0]);
   }
 
   void give_verdict() {
-    result_.status = result_.findings.empty() ? Status::pass : Status::fail;
+    result_.verdict.status = result_.verdict.findings.empty() ? Status::pass : Status::fail;
     const std::optional<ExpectedFailure>& fails = spec_.expect.fails;
     if (!fails || is_backend_at_fault_) return;
-    result_.failed_as_expected = is_expected_failure(*fails, result_.findings);
+    result_.verdict.failed_as_expected = is_expected_failure(*fails, result_.verdict.findings);
     const bool needs_values =
         fails->kind == FindingKind::value || fails->kind == FindingKind::replica;
-    if (result_.failed_as_expected) {
-      result_.status = Status::pass;
-    } else if (result_.findings.empty() && needs_values && !options_.runs) {
-      result_.notes.push_back(
+    if (result_.verdict.failed_as_expected) {
+      result_.verdict.status = Status::pass;
+    } else if (result_.verdict.findings.empty() && needs_values && !options_.runs) {
+      result_.verdict.notes.push_back(
           text("`expect.fails` is a {} finding, which only `run` can check", fails->kind));
-    } else if (result_.findings.empty()) {
-      result_.status = Status::fail;
-      result_.findings.push_back(
+    } else if (result_.verdict.findings.empty()) {
+      result_.verdict.status = Status::fail;
+      result_.verdict.findings.push_back(
           {fails->kind,
            text("the spec should fail with a {} finding, but nothing is wrong", fails->kind),
            fails->location});
     } else {
-      result_.notes.push_back(text(
+      result_.verdict.notes.push_back(text(
           "{}: the first finding is not the one that `expect.fails` describes", fails->location));
     }
   }
@@ -224,28 +229,22 @@ class SpecCheck {
 
 }  // namespace
 
-std::optional<Finding> find_stall(const Compiled& compiled) {
-  const std::unique_ptr<Stall> stall = rehearse_calls(compiled.mesh);
-  if (compiled.error_after_call && (!stall || !stall->mismatched))
-    throw InputError(*compiled.error_after_call);
-  return stall ? std::optional(explain_stall(compiled.mesh, *stall)) : std::nullopt;
-}
-
 Result result_of_exception(Result so_far) {
-  so_far.status = Status::inconclusive;
+  so_far.verdict.status = Status::inconclusive;
   try {
     throw;
   } catch (const InputError& error) {
-    so_far.status = Status::error;
-    so_far.error = error;
+    so_far.verdict.status = Status::error;
+    so_far.verdict.error = error;
   } catch (const Unavailable& error) {
-    so_far.error = InputError(error.what());
+    so_far.verdict.error = InputError(error.what());
   } catch (const std::bad_alloc&) {
-    so_far.error = InputError("the machine ran out of memory",
-                              "use `shardcheck plan`, or shrink the model with --set");
+    so_far.verdict.error = InputError("the machine ran out of memory",
+                                      "use `shardcheck plan`, or shrink the model with --set");
   } catch (const std::exception& error) {
-    so_far.error = InputError(text("internal error: {}", error.what()),
-                              "this is a bug in shardcheck: please report it with the spec");
+    so_far.verdict.error =
+        InputError(text("internal error: {}", error.what()),
+                   "this is a bug in shardcheck: please report it with the spec");
   }
   return so_far;
 }

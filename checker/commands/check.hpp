@@ -23,11 +23,6 @@ struct CheckOptions {
   std::function<void(double)> on_progress = {};  ///< Told what share of the values is checked.
 };
 
-struct Compiled;
-
-/// The hang or mismatch of a plan's calls. Throws the spec's error, if that is what stops them.
-std::optional<Finding> find_stall(const Compiled& compiled);
-
 /// A result that only names the case.
 Result blank_result(const std::string& path, const Settings& settings);
 

@@ -24,15 +24,15 @@ bool is_spec(const std::string& path) {
 Record record_of_tensor_file(const std::string& path) {
   Record record{Mesh(), false, false};
   RankRecord& own = record.ranks[0];
-  own.ended = true;
+  own.end.how = RankEnd::How::finished;
   for (const auto& [key, tensor] : read_tensor_file(path).tensors) {
-    RecordedPiece piece{key, tensor};
+    RecordedPiece piece{parse_tensor_id(key), tensor};
     piece.placement = Placement::replicated(tensor.ndim());
     uint16_t step = 0;
     const auto [end, failure] = std::from_chars(key.data(), key.data() + key.size(), step);
     if (failure == std::errc() && key.starts_with(text("{}/", step))) {
       piece.step = step;
-      piece.name = key.substr(size_t(end - key.data()) + 1);
+      piece.id = parse_tensor_id(key.substr(size_t(end - key.data()) + 1));
     }
     own.steps = std::max(own.steps, piece.step + 1);
     own.pieces.push_back(std::move(piece));
@@ -52,13 +52,13 @@ Side read_side(const std::string& path) {
 void name_lone_tensor(Side& side, const Side* other) {
   if (!side.is_plain) return;
   std::vector<RecordedPiece>& pieces = side.record.ranks.at(0).pieces;
-  if (pieces.size() != 1 || !pieces[0].name.empty()) return;
-  pieces[0].name = fs::path(side.name).stem();
+  if (pieces.size() != 1 || pieces[0].id != TensorId()) return;
+  pieces[0].id = parse_tensor_id(fs::path(side.name).stem().string());
   const std::vector<RecordedTensor> others =
       other ? recorded_tensors(other->record) : std::vector<RecordedTensor>{};
-  if (others.size() != 1 || others[0].probe.name.empty()) return;
-  pieces[0].name = others[0].probe.name;
-  pieces[0].step = std::get<0>(others[0].id());
+  if (others.size() != 1 || others[0].probe.tensor == TensorId()) return;
+  pieces[0].id = others[0].probe.tensor;
+  pieces[0].step = others[0].step_of_use();
 }
 
 Spec read_one_case(const std::string& path, const Settings& pinned, Result& result) {
@@ -79,33 +79,40 @@ std::string listed(std::vector<std::string> names) {
 void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool common_only,
                   Result& result) {
   std::vector<std::string> obstacles;
+  std::vector<std::string> unrecorded;
   for (const Side& side : sides) {
     if (const std::vector<int> cut = side.record.ranks_cut_short(); !cut.empty())
       obstacles.push_back(text("{} is cut short, on {}", side.name, rank_ranges(cut)));
+    for (const auto& [rank, own] : side.record.ranks) {
+      for (const std::string& what : own.end.unrecorded) {
+        if (std::ranges::count(unrecorded, what) == 0) unrecorded.push_back(what);
+      }
+    }
     if (!side.record.partial) continue;
-    result.notes.push_back(text("{} holds {} of {}", side.name,
-                                rank_ranges(side.record.ranks_held()),
-                                side.record.mesh.rank_count()));
+    result.verdict.notes.push_back(text("{} holds {} of {}", side.name,
+                                        rank_ranges(side.record.ranks_held()),
+                                        side.record.mesh.rank_count()));
   }
   const bool is_cut_short = !obstacles.empty();
   for (const auto& [why, gap] : coverage.gaps) {
-    (gap.matters && !common_only && !is_cut_short ? obstacles : result.notes)
+    (gap.matters && !common_only && !is_cut_short ? obstacles : result.verdict.notes)
         .push_back(text("not compared, as {}: {}", why, listed(gap.names)));
   }
   std::string hint =
       obstacles.empty() || is_cut_short ? "" : "To compare only what both hold, add --common.";
-  if (coverage.tensors == 0 && !coverage.has_compared_calls && result.findings.empty()) {
+  obstacles.insert(obstacles.end(), unrecorded.begin(), unrecorded.end());
+  if (coverage.tensors == 0 && !coverage.has_compared_calls && result.verdict.findings.empty()) {
     obstacles.emplace_back("no tensor and no call could be compared");
     hint.clear();
   }
-  result.notes.push_back(text("compared {} and {}", counted(coverage.tensors, "tensor"),
-                              counted(coverage.calls, "call")));
-  if (!result.findings.empty()) {
-    result.status = Status::fail;
-    result.notes.insert(result.notes.begin(), obstacles.begin(), obstacles.end());
+  result.verdict.notes.push_back(text("compared {} and {}", counted(coverage.tensors, "tensor"),
+                                      counted(coverage.calls, "call")));
+  if (!result.verdict.findings.empty()) {
+    result.verdict.status = Status::fail;
+    result.verdict.notes.insert(result.verdict.notes.begin(), obstacles.begin(), obstacles.end());
   } else if (!obstacles.empty()) {
-    result.status = Status::inconclusive;
-    result.error = InputError(join(obstacles, "\n"), hint);
+    result.verdict.status = Status::inconclusive;
+    result.verdict.error = InputError(join(obstacles, "\n"), hint);
   }
 }
 

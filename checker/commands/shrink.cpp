@@ -48,7 +48,7 @@ bool is_same_finding(const Finding& a, const Finding& b) {
   // A size of 1 often makes some other fault, such as the mean of nothing.
   return a.kind == b.kind && a.is_finite == b.is_finite &&
          a.factor.has_value() == b.factor.has_value() && a.axis == b.axis &&
-         a.location == b.location && a.tensor.starts_with("grad(") == b.tensor.starts_with("grad(");
+         a.location == b.location && a.tensor.is_gradient() == b.tensor.is_gradient();
 }
 
 Settings with_setting(Settings settings, const std::string& key, int64_t value) {
@@ -61,12 +61,13 @@ Settings with_setting(Settings settings, const std::string& key, int64_t value) 
 
 void shrink(const Yaml& document, const Settings& settings, const CheckOptions& options,
             Result& result) {
-  if (result.findings.empty()) return;
+  if (result.verdict.findings.empty()) return;
   CheckOptions quick{options.simulator, nullptr, options.runs, options.max_memory};
   quick.tries_fixes = false;
   const auto still_shows = [&](const Settings& tried) {
     const Result smaller = check_document(document, result.spec, tried, quick);
-    return !smaller.findings.empty() && is_same_finding(smaller.findings[0], result.findings[0]);
+    return !smaller.verdict.findings.empty() &&
+           is_same_finding(smaller.verdict.findings[0], result.verdict.findings[0]);
   };
   Settings best = settings;
   std::vector<Knob> knobs = knobs_of(with_settings(document, settings), result.mesh);
@@ -85,9 +86,9 @@ void shrink(const Yaml& document, const Settings& settings, const CheckOptions& 
   std::vector<std::string> flags;
   for (const Setting& setting : best)
     flags.push_back("--set " + as_shell_word(text("{}={}", setting.key, setting.value)));
-  result.notes.push_back(has_shrunk
-                             ? "the smallest case with the same finding is\n  " + join(flags, " ")
-                             : "no smaller mesh or `vars` gives the same finding");
+  result.verdict.notes.push_back(has_shrunk ? "the smallest case with the same finding is\n  " +
+                                                  join(flags, " ")
+                                            : "no smaller mesh or `vars` gives the same finding");
 }
 
 }  // namespace shardcheck

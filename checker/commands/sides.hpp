@@ -2,9 +2,8 @@
 
 #include <map>
 
-#include "checker/calls/call_comparison.hpp"
 #include "checker/commands/compare.hpp"
-#include "checker/commands/tensor_comparison.hpp"
+#include "checker/diagnosis/record_findings.hpp"
 
 // What the two kinds of comparison, with a record and with a spec, have in common.
 namespace shardcheck {
@@ -31,17 +30,16 @@ struct Coverage {
   bool has_compared_calls = false;  ///< That both sides make none is a result too.
 };
 
-/// The bound that `--atol` and `--rtol` give, if either is given.
-std::optional<double> given_bound(const CompareOptions& options, double magnitude);
-
 DType coarsest_type(const std::vector<RecordedTensor>& tensors, DType so_far = DType::float64);
 
 /// 0 if no tensor is of a microbatch.
 int microbatch_count(const std::vector<RecordedTensor>& tensors);
 
-/// The calls of the steps from `first` to before `end`.
-std::span<const RecordedCall> calls_of_steps(const RankRecord& own, int first, int end);
+// Holding the second side's calls against the first's, or against a plan.
+void compare_calls(const Side& first, const Side& second, Coverage& coverage, Result& result);
+void compare_calls(const MeshProgram& plan, const Side& second, Coverage& coverage, Result& result);
 
+// The same for both tensors and calls.
 void compare_records(const Side& first, const Side& second, const CompareOptions& options,
                      Coverage& coverage, Result& result);
 void compare_with_spec(const Spec& spec, const Side& second, const CompareOptions& options,

@@ -41,7 +41,7 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   std::vector<Job> jobs;
   const std::optional<Record>& record = sources.record;
   if (record) jobs.push_back(job_of_record(*record, Ordering::nccl));
-  if (record) result.recorded_classes = classes_of_record(*record);
+  if (record) result.plan.recorded_classes = classes_of_record(*record);
   if (!sources.dumps.empty()) jobs.push_back(job_of_dumps(std::move(sources.dumps)));
   if (!sources.log.handles.empty()) jobs.push_back(job_of_nccl_lines(sources.log));
   const size_t jobs_with_every_call = jobs.size();
@@ -50,21 +50,22 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   int64_t compared = 0;
   for (Job& job : jobs) {
     std::vector<Finding> own = find_faults(job, compared);
-    const bool tells_more = !own.empty() && !result.findings.empty() &&
-                            result.findings[0].kind == FindingKind::hang &&
+    const bool tells_more = !own.empty() && !result.verdict.findings.empty() &&
+                            result.verdict.findings[0].kind == FindingKind::hang &&
                             own[0].kind == FindingKind::mismatch;
-    if (result.findings.empty() || tells_more) result.findings = std::move(own);
+    if (result.verdict.findings.empty() || tells_more) result.verdict.findings = std::move(own);
   }
-  if (record && !result.findings.empty() && result.findings[0].kind == FindingKind::hang &&
+  if (record && !result.verdict.findings.empty() &&
+      result.verdict.findings[0].kind == FindingKind::hang &&
       !find_hang(job_of_record(*record, Ordering::free)).finding) {
-    result.findings[0].message +=
+    result.verdict.findings[0].headline +=
         "\nThis hangs under NCCL, which runs a communicator's calls one after another, even "
         "non-blocking ones. gloo lets it pass.";
   }
   std::vector<std::string> doubts;
   if (plan && jobs_with_every_call > 0) {
-    if (auto finding = hold_against_plan(jobs[0], *plan, !result.findings.empty()))
-      result.findings.push_back(std::move(*finding));
+    if (auto finding = hold_against_plan(jobs[0], *plan, !result.verdict.findings.empty()))
+      result.verdict.findings.push_back(std::move(*finding));
   } else if (plan) {
     doubts.emplace_back("the trace lists no calls to hold against the plan");
   }
@@ -73,12 +74,12 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   for (const Job& job : jobs) {
     rank_count = std::max(rank_count, job.rank_count);
     add_few(doubts, job.doubts);
-    add_few(result.notes, job.notes);
+    add_few(result.verdict.notes, job.notes);
   }
   if (!sources.skipped.empty()) {
-    result.notes.push_back(text("skipped {}, such as {}, as neither dump nor log",
-                                counted(int64_t(sources.skipped.size()), "file"),
-                                sources.skipped[0]));
+    result.verdict.notes.push_back(text("skipped {}, such as {}, as neither dump nor log",
+                                        counted(int64_t(sources.skipped.size()), "file"),
+                                        sources.skipped[0]));
   }
   if (plan) {
     result.mesh = plan->mesh;
@@ -89,9 +90,9 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   }
   result.backend = jobs.empty() || jobs[0].library.empty() ? "trace" : jobs[0].library;
 
-  if (!result.findings.empty()) {
-    result.status = Status::fail;
-    result.notes.insert(result.notes.begin(), doubts.begin(), doubts.end());
+  if (!result.verdict.findings.empty()) {
+    result.verdict.status = Status::fail;
+    result.verdict.notes.insert(result.verdict.notes.begin(), doubts.begin(), doubts.end());
     return;
   }
   // A record shows every call, so it says something even if it has none, or is held to a plan.
@@ -101,12 +102,12 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
                                      : "no call is seen on two ranks");
   }
   if (doubts.empty()) {
-    result.notes.insert(result.notes.begin(),
-                        text("the ranks agree in {}", counted(compared, "call")));
+    result.verdict.notes.insert(result.verdict.notes.begin(),
+                                text("the ranks agree in {}", counted(compared, "call")));
     return;
   }
-  result.status = Status::inconclusive;
-  result.error =
+  result.verdict.status = Status::inconclusive;
+  result.verdict.error =
       InputError("no fault shows, but " + join(doubts, "; and "), record ? "" : what_to_collect);
 }
 

@@ -1,69 +1,62 @@
-// Holds a record against a spec's reference and plan.
+// Holds a record against a spec's reference and plan: finds what each of its tensors should be,
+// and puts the two before the judge.
 #include <algorithm>
 #include <cmath>
 
-#include "checker/commands/check.hpp"
+#include "checker/calls/stall.hpp"
 #include "checker/commands/sides.hpp"
-#include "checker/values/expected_values.hpp"
+#include "checker/values/judge.hpp"
 #include "checker/values/memory_guard.hpp"
 #include "checker/values/recorder.hpp"
-#include "checker/values/rounding.hpp"
 #include "core/base/platform/host_memory.hpp"
 #include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
 
-const Probe* probe_with_key(const MeshProgram& program, const std::string& key) {
-  const auto found = std::ranges::find(program.probes, key, &Probe::key);
+const Probe* probe_with_id(const MeshProgram& program, TensorId id) {
+  id.microbatch.reset();
+  const auto found = std::ranges::find(program.probes, id, &Probe::id);
   return found == program.probes.end() ? nullptr : &*found;
 }
 
-class SpecPair {
+class SpecMatching {
  public:
-  SpecPair(const Spec& spec, const Side& side, const CompareOptions& options, Coverage& coverage,
-           Result& result)
+  SpecMatching(const Spec& spec, const Side& side, const CompareOptions& options,
+               Coverage& coverage, Result& result)
       : spec_(spec),
         side_(side),
         options_(options),
         coverage_(coverage),
         result_(result),
         held_(recorded_tensors(side.record)),
-        compiled_(compile(spec, {false, !held_.empty()})),
-        log_(result, false) {}
+        compiled_(compile(spec, {.for_running = !held_.empty()})),
+        findings_(result, false) {}
 
   void run() {
     if (const std::optional<Finding> stall = find_stall(compiled_))
-      return result_.findings.push_back(*stall);
+      return result_.verdict.findings.push_back(*stall);
     if (!held_.empty()) compare_tensors();
-    if (!side_.is_plain) compare_calls();
+    if (!side_.is_plain) compare_calls(compiled_.mesh, side_, coverage_, result_);
   }
 
  private:
-  // A trial, with the key of the reference's tensor by which its rounding is measured.
-  struct Suspect {
-    TensorTrial trial;
-    const Probe* probe;
-    std::string key;
-    double given = HUGE_VAL;
-    int64_t order = 0;
-  };
-
   std::optional<size_t> source_of(const RecordedTensor& held) const {
-    const auto found = std::ranges::find(compiled_.sources, held.first->key(), &DataSource::name);
-    if (found == compiled_.sources.end() || held.first->microbatch) return std::nullopt;
+    const auto found =
+        std::ranges::find(compiled_.sources, with_variant(held.first->id), &DataSource::name);
+    if (found == compiled_.sources.end() || held.first->id.microbatch) return std::nullopt;
     return found - compiled_.sources.begin();
   }
 
   const Probe* probe_of(const RecordedTensor& held) const {
-    const Probe* probe = probe_with_key(compiled_.reference, held.first->key());
-    return probe ? probe : probe_with_key(compiled_.mesh, held.first->key());
+    const Probe* probe = probe_with_id(compiled_.reference, held.id());
+    return probe ? probe : probe_with_id(compiled_.mesh, held.id());
   }
 
   // Whether it is what the job started from, rather than what it computed.
   bool is_data(const RecordedTensor& held) const {
     const std::optional<size_t> source = source_of(held);
-    return source && (compiled_.sources[*source].is_input || std::get<0>(held.id()) == 0);
+    return source && (compiled_.sources[*source].is_input || held.step_of_use() == 0);
   }
 
   // A param at the start of a step is what the step before has made.
@@ -93,7 +86,7 @@ class SpecPair {
       if (!given.contains({0, i})) own.push_back(compiled_.sources[i].name);
     }
     if (!own.empty()) {
-      result_.notes.push_back(
+      result_.verdict.notes.push_back(
           text("{} lacks {} of the spec, such as `{}`, so the spec's own are used", side_.name,
                counted(int64_t(own.size()), "input or param"), own[0]));
     }
@@ -106,62 +99,79 @@ class SpecPair {
     const bool simulates_mesh =
         side_.record.mesh == spec_.mesh && microbatch_count(held_) == compiled_.mesh.microbatches;
     require_memory(compiled_, simulator, simulates_mesh, double(available_host_memory()));
-    coarsest_ = coarsest_type(held_, compiled_.coarsest_type);
-    if (coarsest_ != compiled_.coarsest_type) {
-      result_.notes.push_back(text("{0} is in {1}: with --set dtype={1}, the spec rounds alike",
-                                   side_.name, coarsest_));
+    const DType coarsest = coarsest_type(held_, compiled_.coarsest_type);
+    if (coarsest != compiled_.coarsest_type) {
+      result_.verdict.notes.push_back(
+          text("{0} is in {1}: with --set dtype={1}, the spec rounds alike", side_.name, coarsest));
     }
     std::map<int, std::vector<const RecordedTensor*>> by_step;
     for (const RecordedTensor& held : held_) by_step[step_of(held)].push_back(&held);
     DataFeed feed(compiled_, simulator, simulator.device());
     feed.replace(given_data());
     NudgedRuns runs(compiled_, simulator, feed);
+    const Judge judge({.coarsest = coarsest,
+                       .nudged_runs = &runs,
+                       .expect = &spec_.expect,
+                       .atol = options_.atol,
+                       .rtol = options_.rtol});
     const std::unique_ptr<Run> reference = simulator.start(compiled_.reference);
     const std::unique_ptr<Run> mesh = simulates_mesh ? simulator.start(compiled_.mesh) : nullptr;
-    for (int step = 0; step <= by_step.rbegin()->first && result_.findings.empty(); ++step) {
+    for (int step = 0; step <= by_step.rbegin()->first && result_.verdict.findings.empty();
+         ++step) {
       Data data(feed.next());
       Collector collector(compiled_.reference);
       reference->step(data, collector);
-      const std::map<TensorId, Tensor> in_microbatches =
-          mesh ? simulate_step(*mesh, data) : std::map<TensorId, Tensor>{};
-      std::vector<Suspect> suspects;
-      for (const RecordedTensor* held : by_step[step])
-        add_suspect(*held, data, collector.tensors, in_microbatches, suspects);
-      widen_bounds(suspects, runs, collector.tensors, step);
-      std::ranges::stable_sort(suspects, {}, [](const Suspect& one) { return one.order; });
-      for (Suspect& suspect : suspects) {
-        suspect.trial.bound = std::min(suspect.trial.bound, suspect.given);
-        log_.add(suspect.trial, suspect.probe);
+      const WholeTensors in_microbatches = mesh ? simulate_step(*mesh, data) : WholeTensors{};
+      std::vector<const RecordedTensor*> compared;
+      std::vector<Ruling> rulings;
+      for (const RecordedTensor* held : by_step[step]) {
+        if (auto comparison = comparison_of(*held, data, collector.tensors, in_microbatches)) {
+          compared.push_back(held);
+          rulings.push_back(judge.rule(std::move(*comparison)));
+        }
       }
+      judge.reconsider(rulings, step);
+      add_in_order(compared, rulings);
     }
-    coverage_.tensors = log_.compared();
+    coverage_.tensors = findings_.compared();
   }
 
-  // The step's tensors of single microbatches, all under step 0.
-  std::map<TensorId, Tensor> simulate_step(Run& mesh, Data& data) const {
+  // What the job started from comes first, and then the rest as the spec computes them.
+  void add_in_order(const std::vector<const RecordedTensor*>& compared,
+                    const std::vector<Ruling>& rulings) {
+    std::vector<std::tuple<int64_t, size_t, const Probe*>> places;
+    for (size_t i = 0; i < compared.size(); ++i) {
+      const Probe* probe = probe_of(*compared[i]);
+      places.emplace_back(is_data(*compared[i]) || !probe ? INT64_MIN : recorded_order(*probe), i,
+                          probe);
+    }
+    std::ranges::sort(places);
+    for (const auto& [order, i, probe] : places) findings_.add(*compared[i], rulings[i], probe);
+  }
+
+  // The step's tensors of single microbatches.
+  WholeTensors simulate_step(Run& mesh, Data& data) const {
     Recorder recorder(compiled_.mesh);
     recorder.begin_step({}, {});
     mesh.step(data, recorder);
-    std::map<TensorId, Tensor> tensors;
+    WholeTensors tensors;
     for (const RecordedTensor& held : recorded_tensors(recorder.record())) {
-      if (held.first->microbatch) tensors[held.id()] = held.assembled();
+      if (held.first->id.microbatch) tensors[held.id()] = held.assembled();
     }
     return tensors;
   }
 
   Tensor expected_for(const RecordedTensor& held, const Probe* probe, const Data& data,
-                      const WholeTensors& reference,
-                      const std::map<TensorId, Tensor>& in_microbatches) const {
-    const std::string key = held.first->key();
-    if (const std::optional<int> microbatch = held.first->microbatch) {
-      const auto found = in_microbatches.find({0, key, *microbatch});
+                      const WholeTensors& reference, const WholeTensors& in_microbatches) const {
+    if (held.id().microbatch) {
+      const auto found = in_microbatches.find(held.id());
       return found == in_microbatches.end() ? Tensor() : found->second;
     }
     // State that a hand-written update keeps has no counterpart on one device.
     if (probe && probe->part == Probe::Part::unknown) return {};
-    if (const auto found = reference.find(key); found != reference.end()) {
+    if (const auto found = reference.find(held.id()); found != reference.end()) {
       const bool is_initial =
-          probe && probe->role == Probe::Role::updated && std::get<0>(held.id()) == 0;
+          probe && probe->role == Probe::Role::updated && held.step_of_use() == 0;
       return is_initial ? Tensor() : found->second;
     }
     // A param that the spec never updates, and a gradient that nothing reaches.
@@ -170,84 +180,32 @@ class SpecPair {
                                                                    : Tensor();
   }
 
-  void add_suspect(const RecordedTensor& held, const Data& data, const WholeTensors& reference,
-                   const std::map<TensorId, Tensor>& in_microbatches,
-                   std::vector<Suspect>& suspects) {
+  std::optional<Comparison> comparison_of(const RecordedTensor& held, const Data& data,
+                                          const WholeTensors& reference,
+                                          const WholeTensors& in_microbatches) {
     const Probe* probe = probe_of(held);
     const Tensor expected =
         is_data(held) ? Tensor() : expected_for(held, probe, data, reference, in_microbatches);
     if (!expected && !is_data(held)) {
-      const bool is_known = probe != nullptr;
       coverage_.leave_out(
-          held.first->key(),
-          is_known ? "the reference has no counterpart" : "the spec has no such tensors",
-          !is_known && !held.is_optional());
+          with_variant(held.id()),
+          probe ? "the reference has no counterpart" : "the spec has no such tensors",
+          !probe && !held.is_optional());
     }
-    const std::string key =
-        probe ? key_of(*probe, held.first->microbatch.value_or(0)) : held.first->key();
-    Suspect suspect{TensorTrial(held, expected), probe, key};
-    TensorTrial& trial = suspect.trial;
-    if (!trial.is_measured() || !held.is_whole) {
-      coverage_.leave_out(held.probe.name, "the pieces that are here do not make a whole",
+    std::optional<Comparison> comparison = compare_recorded(held, expected);
+    if (!comparison || !held.is_whole) {
+      coverage_.leave_out(to_string(held.id()), "the pieces that are here do not make a whole",
                           !side_.record.partial && (expected || !held.is_optional()));
     }
-    if (!trial.is_measured()) return;
-    suspect.order = is_data(held) || !probe ? INT64_MIN : recorded_order(*probe);
-    const auto whole = reference.find(key);
-    const double size = held.first->microbatch && whole != reference.end()
-                            ? worse(trial.magnitude(), magnitude(whole->second))
-                            : trial.magnitude();
-    trial.bound = is_floating(held.probe.type.dtype) ? rounding_floor(coarsest_) * size : 0;
-    trial.bound = std::max(trial.bound, held.rounding);
-    const Tolerance* which = nullptr;
-    const std::optional<double> given = given_bound(options_, size);
-    suspect.given = given.value_or(tightest_tolerance(spec_.expect, held.probe.name, size, which));
-    if (given || spec_.expect.plain_tolerance) trial.bound = HUGE_VAL;
-    suspects.push_back(std::move(suspect));
-  }
-
-  static void widen_bounds(std::vector<Suspect>& suspects, NudgedRuns& runs,
-                           const WholeTensors& reference, int step) {
-    const auto may_be_rounding = [](const Suspect& suspect) {
-      return !suspect.trial.holds() && std::isfinite(suspect.trial.error());
-    };
-    for (int sample = 0;
-         sample < runs.most_samples() && std::ranges::any_of(suspects, may_be_rounding); ++sample) {
-      const WholeTensors nudged = runs.tensors(sample, step);
-      for (Suspect& suspect : suspects) {
-        const auto moved = nudged.find(suspect.key);
-        if (moved == nudged.end()) continue;
-        const double movement = distance(moved->second, reference.at(suspect.key)).error;
-        if (std::isfinite(movement))
-          suspect.trial.bound = std::max(suspect.trial.bound, NudgedRuns::margin * movement);
-      }
+    if (!comparison || !probe) return comparison;
+    comparison->reference_id = probe->reference_id(comparison->microbatch);
+    if (const auto whole = reference.find(comparison->reference_id); whole != reference.end()) {
+      comparison->whole_expected = whole->second;
+      // A microbatch is held to the rounding of the whole batch's tensor.
+      double& size = comparison->distance.magnitude;
+      if (held.id().microbatch) size = worse(size, magnitude(whole->second));
     }
-  }
-
-  void compare_calls() {
-    const Record& record = side_.record;
-    if (!record.has_calls) return;
-    if (record.mesh.rank_count() != spec_.mesh.rank_count()) {
-      return coverage_.leave_out(
-          "the calls",
-          text("the spec's mesh has {}, and the record {}",
-               counted(spec_.mesh.rank_count(), "rank"), record.mesh.rank_count()),
-          false);
-    }
-    CallLogger logger(compiled_.mesh);
-    CallComparison calls("the plan", side_.name, true);
-    for (const auto& [rank, own] : record.ranks) {
-      std::vector<RecordedCall> planned;
-      for (int step = 0; step < record.steps(); ++step)
-        std::ranges::move(logger.planned(rank, step), std::back_inserter(planned));
-      if (!calls_of_steps(own, set_up_step, 0).empty())
-        coverage_.leave_out("the calls before the first step", "a plan has none", false);
-      calls.add_rank(rank, planned, calls_of_steps(own, 0, record.steps()), !own.ended);
-    }
-    coverage_.has_compared_calls = true;
-    coverage_.calls = calls.calls_compared();
-    if (std::optional<Finding> finding = calls.finding())
-      result_.findings.push_back(std::move(*finding));
+    return comparison;
   }
 
   const Spec& spec_;
@@ -257,15 +215,14 @@ class SpecPair {
   Result& result_;
   std::vector<RecordedTensor> held_;
   Compiled compiled_;
-  TrialLog log_;
-  DType coarsest_ = DType::float64;
+  RecordFindings findings_;
 };
 
 }  // namespace
 
 void compare_with_spec(const Spec& spec, const Side& second, const CompareOptions& options,
                        Coverage& coverage, Result& result) {
-  SpecPair(spec, second, options, coverage, result).run();
+  SpecMatching(spec, second, options, coverage, result).run();
 }
 
 }  // namespace shardcheck

@@ -15,11 +15,11 @@ struct Cause {
   int64_t order;
   Finding finding;
   std::vector<bool> downstream = {};
-  std::set<std::string> consequences = {};
+  std::set<TensorId> consequences = {};
 };
 
 // These run the spec again, so they are for the first finding only.
-void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding& finding) {
+void look_closer(const ValueCheck& check, const Ruling& fault, int step, Finding& finding) {
   const Comparison& comparison = fault.comparison;
   const bool reference_is_finite =
       !comparison.expected || std::isfinite(comparison.distance.magnitude);
@@ -28,22 +28,23 @@ void look_closer(const ValueCheck& check, const Fault& fault, int step, Finding&
         reference_is_finite ? check.compiled.mesh : check.compiled.reference;
     if (const auto alert = first_non_finite(check.compiled, program, step, check.simulator);
         alert && alert->location) {
-      finding.message +=
-          text("\nIt begins in `{}` or its gradient: {}.{}", alert->location.source().substr(0, 80),
-               alert->what(), shown(alert->location));
+      finding.details.push_back(text("It begins in `{}` or its gradient: {}.{}",
+                                     alert->location.source().substr(0, 80), alert->what(),
+                                     shown(alert->location)));
       finding.fix = alert->hint;
     }
     return;
   }
   const Probe& probe = *comparison.probe;
-  if (probe.block.empty() || probe.role == Probe::Role::share || step > 0 || fault.tolerance)
+  if (probe.block.empty() || probe.role == Probe::Role::share || step > 0 ||
+      fault.is_by_tolerance())
     return;
   if (const std::optional<Definition> stray =
           first_stray_step(check.spec, probe, check.simulator)) {
-    finding.message += text(
-        "\nThe first step whose pieces do not make up one device's tensor, under any placement, is "
+    finding.details.push_back(text(
+        "The first step whose pieces do not make up one device's tensor, under any placement, is "
         "`{}`:{}",
-        stray->name, shown(stray->location));
+        stray->name, shown(stray->location)));
     if (finding.fix.empty()) finding.fix = advice_for(*stray);
   }
 }
@@ -72,17 +73,17 @@ std::vector<Finding> find_causes(const ValueCheck& check, const ValueOutcome& ou
   constexpr size_t most_diagnosed = 20;
   const Compiled& compiled = check.compiled;
   const std::vector<Probe>& probes = compiled.mesh.probes;
-  const auto downstream_of = [&](const std::string& key) {
+  const auto downstream_of = [&](const TensorId& id) {
     std::vector<int> sources;
     for (size_t i = 0; i < probes.size(); ++i) {
-      if (probes[i].key() == key) sources.push_back(int(i));
+      if (probes[i].id() == id) sources.push_back(int(i));
     }
     return compiled.dependence.downstream_of(sources);
   };
   std::vector<Cause> causes;
   for (const Defect& defect : compiled.defects)
-    causes.push_back({defect.order, defect.finding, downstream_of(defect.probe_key)});
-  for (const Fault& fault : outcome.faults) {
+    causes.push_back({defect.order, defect.finding, downstream_of(defect.probe)});
+  for (const Ruling& fault : outcome.faults) {
     const Probe& probe = *fault.comparison.probe;
     const auto on_mesh =
         std::ranges::find_if(probes, [&](const Probe& one) { return &one == &probe; });
@@ -93,14 +94,14 @@ std::vector<Finding> find_causes(const ValueCheck& check, const ValueOutcome& ou
               cause.downstream[on_mesh - probes.begin()]);
     });
     if (earlier != causes.end()) {
-      if (probe.name != earlier->finding.tensor) earlier->consequences.insert(probe.name);
+      if (probe.tensor != earlier->finding.tensor) earlier->consequences.insert(probe.tensor);
       continue;
     }
     Finding finding = diagnose_pieces(fault, outcome.step);
     if (causes.empty()) look_closer(check, fault, outcome.step, finding);
-    if (finding.fix.empty() && !probe.block.empty() && !fault.tolerance)
+    if (finding.fix.empty() && !probe.block.empty() && !fault.is_by_tolerance())
       finding.fix = general_advice(probe);
-    causes.push_back({probe.order, std::move(finding), downstream_of(probe.key())});
+    causes.push_back({probe.order, std::move(finding), downstream_of(probe.id())});
   }
   for (const auto& [order, finding] : outcome.unmet_values) causes.push_back({order, finding});
   std::ranges::stable_sort(causes, {}, &Cause::order);

@@ -102,7 +102,7 @@ std::vector<Candidate> added_calls(const Spec& spec, const Finding& cause) {
           candidates.push_back(
               wrapping(step.block.get(), index, function, spec.mesh.name(axis) + rest));
         };
-        if (cause.tensor.starts_with("grad(")) {
+        if (cause.tensor.is_gradient()) {
           add("identity", ", backward=all_reduce");
           continue;
         }

@@ -100,7 +100,7 @@ std::optional<Definition> first_stray_step(const Spec& spec, const Probe& value,
   InnerSink inner(spec.mesh, compiled.inner_steps.size());
   simulator.start(compiled.mesh)->step(data, inner);
   for (size_t i = 0; i < inner.steps.size(); ++i) {
-    const auto expected = whole.tensors.find(compiled.inner_steps[i].name);
+    const auto expected = whole.tensors.find({compiled.inner_steps[i].name});
     const Pieces& pieces = inner.steps[i];
     const auto holders =
         std::ranges::count_if(pieces.of_rank, [](const Tensor& piece) { return bool(piece); });

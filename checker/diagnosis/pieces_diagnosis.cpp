@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/result/evidence.hpp"
+#include "checker/diagnosis/heat_map.hpp"
 #include "core/tensor/elements.hpp"
 
 namespace shardcheck {
@@ -34,7 +34,7 @@ std::optional<double> simple_ratio(double factor, int largest_term) {
 
 class Diagnosis {
  public:
-  Diagnosis(const Fault& fault, int step)
+  Diagnosis(const Ruling& fault, int step)
       : fault_(fault),
         comparison_(fault.comparison),
         probe_(*comparison_.probe),
@@ -42,15 +42,15 @@ class Diagnosis {
         mesh_(*pieces_.mesh),
         claim_(probe_.placement),
         expected_(comparison_.expected),
-        finding_{FindingKind::value, "", probe_.location, probe_.name, step} {}
+        finding_{FindingKind::value, "", probe_.location, probe_.tensor, step} {}
 
   Finding run() {
-    for (int axis = 0; axis < mesh_.axis_count(); ++axis) {
-      if (!(comparison_.replica_gaps[axis] <= fault_.bound)) differing_.push_back(axis);
+    for (int axis = 0; axis < int(comparison_.replica_gaps.size()); ++axis) {
+      if (!(comparison_.replica_gaps[axis] <= fault_.bound())) differing_.push_back(axis);
     }
     if (comparison_.has_wrong_shape()) {
-      finding_.message = text("{} has the shape {}, but the reference's has {}", subject(),
-                              probe_.type.shape, expected_.shape());
+      finding_.headline = text("{} has the shape {}, but the reference's has {}", subject(),
+                               probe_.type.shape, expected_.shape());
     } else if (!std::isfinite(comparison_.distance.error) ||
                !std::isfinite(comparison_.distance.magnitude)) {
       explain_not_finite();
@@ -76,12 +76,13 @@ class Diagnosis {
     }
     const Tensor whole = copy.assembled({DType::float64, expected_.shape()}, claim_);
     finding_.evidence =
-        std::make_shared<Evidence>(Evidence{heat_map(whole, expected_, fault_.bound)});
+        std::make_shared<Evidence>(Evidence{heat_map(whole, expected_, fault_.bound())});
   }
 
   std::string subject() const {
-    const std::string name =
-        probe_.role == Probe::Role::updated ? "the updated " + probe_.name : probe_.name;
+    const std::string name = probe_.role == Probe::Role::updated
+                                 ? text("the updated {}", probe_.tensor)
+                                 : to_string(probe_.tensor);
     const std::string part = probe_.per_microbatch && probe_.part != Probe::Part::summand
                                  ? text(" of microbatch {}", comparison_.microbatch)
                                  : "";
@@ -90,13 +91,13 @@ class Diagnosis {
   }
 
   void say(const std::string& detail, std::string fix = {}) {
-    finding_.message += "\n" + detail;
+    finding_.details.push_back(detail);
     if (!fix.empty()) finding_.fix = std::move(fix);
   }
 
   bool is_right_as(const Placement& placement) const {
     return pieces_.fit(expected_.shape(), placement) &&
-           pieces_.distance_from(expected_, placement).error <= fault_.bound;
+           pieces_.distance_from(expected_, placement).error <= fault_.bound();
   }
 
   Placement with_partial(const Axes& axes, Reduction op) const {
@@ -128,7 +129,7 @@ class Diagnosis {
         const Tensor part =
             take_region(expected_, piece_region(expected_.shape(), claim_, mesh_, rank));
         wrong = distance(pieces_.reduced(rank, claim_), part, 1 / double(claim_.divisor)).error <=
-                        fault_.bound
+                        fault_.bound()
                     ? 0
                     : 1;
       }
@@ -138,19 +139,20 @@ class Diagnosis {
 
   void explain_not_finite() {
     const bool on_one_device = expected_ && !std::isfinite(comparison_.distance.magnitude);
-    finding_.message =
+    finding_.headline =
         text("{} is not finite{}", subject(), on_one_device ? ", on one device too" : "");
     finding_.is_finite = false;
     finding_.ranks =
         holders_where([&](int rank) { return !std::isfinite(magnitude(pieces_.of_rank[rank])); });
     if (!on_one_device && !finding_.ranks.empty())
-      finding_.message += ", on " + rank_ranges(finding_.ranks);
+      finding_.headline += ", on " + rank_ranges(finding_.ranks);
   }
 
   void explain_replicas() {
     finding_.kind = FindingKind::replica;
     finding_.axis = mesh_.name(differing_[0]);
-    finding_.message = text("{} differs between ranks that should hold the same values", subject());
+    finding_.headline =
+        text("{} differs between ranks that should hold the same values", subject());
     finding_.ranks = expected_ ? wrong_ranks() : std::vector<int>{};
     const std::vector<int> holders = holders_where([](int) { return true; });
     const std::string over = mesh_.label(differing_);
@@ -176,7 +178,7 @@ class Diagnosis {
              comparison_.largest_gap()),
         text("Some value in `{}` is each rank's own where all {} ranks should agree on it: "
              "all_reduce or all_gather it, in one order on every rank.",
-             probe_.block.empty() ? probe_.name : probe_.block, over));
+             probe_.block.empty() ? to_string(probe_.tensor) : probe_.block, over));
   }
 
   std::string missing_reduction(Reduction op) const {
@@ -202,10 +204,11 @@ class Diagnosis {
   }
 
   void explain_value() {
-    finding_.message =
+    finding_.headline =
         text("{} differs from the reference by {:.3g}, where {} {:.3g}", subject(),
              comparison_.distance.error,
-             fault_.tolerance ? "`expect.tolerance` allows" : "rounding explains", fault_.bound);
+             fault_.is_by_tolerance() ? "`expect.tolerance` allows" : "rounding explains",
+             fault_.bound());
     finding_.ranks = wrong_ranks();
     got_ = values_of<double>(pieces_.assembled({DType::float64, expected_.shape()}, claim_));
     wanted_ = values_of<double>(expected_);
@@ -241,7 +244,7 @@ class Diagnosis {
         got_.size() == 1 ? simple_ratio(cross / square, std::max(64, mesh_.rank_count()))
                          : std::stod(text("{:.9g}", cross / square));
     if (!factor) return factor;
-    const double slack = fault_.bound * std::max(1.0, std::fabs(*factor)) +
+    const double slack = fault_.bound() * std::max(1.0, std::fabs(*factor)) +
                          (got_.size() == 1 ? 0 : 1e-8 * std::fabs(*factor) * size);
     for (size_t i = 0; i < got_.size(); ++i) {
       if (std::fabs(got_[i] - *factor * wanted_[i]) > slack) return std::nullopt;
@@ -254,14 +257,14 @@ class Diagnosis {
     if (!finding_.factor) return false;
     const double factor = *finding_.factor;
     if (factor == 0) {
-      finding_.message = text("{} is all zeros, but the reference's is not", subject());
+      finding_.headline = text("{} is all zeros, but the reference's is not", subject());
       if (probe_.is_gradient())
         say("No gradient reaches it.",
             "Look for a detach or a backward=none on its way to the loss, or a missing grad(...) "
             "step.");
       return true;
     }
-    finding_.message = text("{} is {} times the reference", subject(), as_ratio(factor));
+    finding_.headline = text("{} is {} times the reference", subject(), as_ratio(factor));
     const double times = std::max(factor, 1 / factor);
     Axes axes = mesh_.long_axes();
     std::erase_if(axes, [&](int axis) { return !near(times, mesh_.size(axis)); });
@@ -291,7 +294,7 @@ class Diagnosis {
             ? text("use scale_grad({}, {}{})", probe_.alias, factor > 1 ? "1 / " : "", size)
             : text("{} it by {}", factor > 1 ? "divide" : "multiply", size);
     if (factor > 1 && op == Reduction::sum &&
-        pieces_.replica_gap(axes[0], claim_) <= fault_.bound) {
+        pieces_.replica_gap(axes[0], claim_) <= fault_.bound()) {
       say(text("Every {0} rank has the whole value already, and it is then summed over {0}.", over),
           text("Reduce it over {} only once: drop the earlier all_reduce or the later sum, or {}.",
                over, rescale));
@@ -314,7 +317,7 @@ class Diagnosis {
     std::ranges::sort(got);
     std::ranges::sort(wanted);
     if (!std::ranges::equal(got, wanted,
-                            [&](double a, double b) { return std::fabs(a - b) <= fault_.bound; }))
+                            [&](double a, double b) { return std::fabs(a - b) <= fault_.bound(); }))
       return false;
     for (const Placement& other : other_cuts()) {
       if (!is_right_as(other)) continue;
@@ -387,11 +390,11 @@ class Diagnosis {
   bool explain_offset() {
     const size_t row = expected_.ndim() == 0 ? 1 : size_t(expected_.shape().back());
     const double first = got_[0] - wanted_[0];
-    if (got_.size() == row &&
-        (row > 1 || std::fabs(first - std::round(first)) > fault_.bound || std::round(first) == 0))
+    if (got_.size() == row && (row > 1 || std::fabs(first - std::round(first)) > fault_.bound() ||
+                               std::round(first) == 0))
       return false;
     for (size_t i = row; i < got_.size(); ++i) {
-      if (std::fabs(got_[i] - wanted_[i] - (got_[i % row] - wanted_[i % row])) > 2 * fault_.bound)
+      if (std::fabs(got_[i] - wanted_[i] - (got_[i % row] - wanted_[i % row])) > 2 * fault_.bound())
         return false;
     }
     say(got_.size() == 1 ? text("It is off by exactly {:g}.", first)
@@ -401,7 +404,7 @@ class Diagnosis {
     return true;
   }
 
-  const Fault& fault_;
+  const Ruling& fault_;
   const Comparison& comparison_;
   const Probe& probe_;
   const Pieces& pieces_;
@@ -416,6 +419,6 @@ class Diagnosis {
 
 }  // namespace
 
-Finding diagnose_pieces(const Fault& fault, int step) { return Diagnosis(fault, step).run(); }
+Finding diagnose_pieces(const Ruling& fault, int step) { return Diagnosis(fault, step).run(); }
 
 }  // namespace shardcheck

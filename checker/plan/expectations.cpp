@@ -9,7 +9,7 @@ namespace {
 
 class PlanChecker {
  public:
-  explicit PlanChecker(const Result& plan) : plan_(plan) {}
+  explicit PlanChecker(const Result& result) : result_(result) {}
 
   std::vector<Finding> findings;
 
@@ -33,7 +33,7 @@ class PlanChecker {
                        for (const ListedOp& op : program.ops) {
                          if (!fits(expected.pattern, op)) continue;
                          ++count;
-                         ++by_step[plan_.origins[op.origin].serves];
+                         ++by_step[result_.plan.origins[op.origin].serves];
                        }
                        if (count >= expected.least && count <= expected.most) return "";
                        const std::string wanted =
@@ -47,21 +47,21 @@ class PlanChecker {
 
   void check(const PlacementRule& rule) {
     bool any = false;
-    for (const TensorSummary& tensor : plan_.tensors) {
+    for (const TensorSummary& tensor : result_.plan.tensors) {
+      const std::string name = to_string(tensor.id);
       // A pattern that is not about gradients must not reach them through `**`.
-      if (!matches(rule.pattern, tensor.name) ||
-          rule.pattern.starts_with("grad(") != tensor.name.starts_with("grad("))
+      if (!matches(rule.pattern, name) || parse_tensor_id(rule.pattern).role != tensor.id.role)
         continue;
       any = true;
-      const Placement wanted = request_for({rule}, {tensor.name}, tensor.type.ndim(), plan_.mesh)
+      const Placement wanted = request_for({rule}, {name}, tensor.type.ndim(), result_.mesh)
                                    .value()
-                                   .over(tensor.placement, tensor.type.shape, plan_.mesh);
+                                   .over(tensor.placement, tensor.type.shape, result_.mesh);
       if (wanted == tensor.placement) continue;
       findings.push_back(
           {FindingKind::sequence,
-           text("{} is placed {}, not {}", tensor.name, describe(tensor.placement, plan_.mesh),
-                describe(wanted, plan_.mesh)),
-           rule.location, tensor.name});
+           text("{} is placed {}, not {}", tensor.id, describe(tensor.placement, result_.mesh),
+                describe(wanted, result_.mesh)),
+           rule.location, tensor.id});
       return;
     }
     if (!any) throw InputError(rule.location, text("`{}` matches no tensor", rule.pattern));
@@ -78,14 +78,14 @@ class PlanChecker {
   void check_budget(const char* what, const Limit& limit, const Measure& measure) {
     Finding finding{FindingKind::budget, "", limit.location};
     double worst = 0;
-    for (const ProgramSummary& program : plan_.programs) {
+    for (const ProgramSummary& program : result_.plan.programs) {
       worst = std::max(worst, measure(program));
       if (measure(program) > limit.value)
         finding.ranks.insert(finding.ranks.end(), program.ranks.begin(), program.ranks.end());
     }
     if (finding.ranks.empty()) return;
     std::ranges::sort(finding.ranks);
-    finding.message =
+    finding.headline =
         text("{} is {} ({:.0f} bytes), over the limit of {}, on {}", what, byte_size(worst), worst,
              byte_size(limit.value), rank_ranges(finding.ranks));
     findings.push_back(std::move(finding));
@@ -93,8 +93,8 @@ class PlanChecker {
 
  private:
   bool fits(const OpPattern& pattern, const ListedOp& op) const {
-    const Origin& origin = plan_.origins[op.origin];
-    return op.name(plan_.origins) == pattern.op &&
+    const Origin& origin = result_.plan.origins[op.origin];
+    return op.name(result_.plan.origins) == pattern.op &&
            (!pattern.axes || long_only(*pattern.axes) == long_only(op.axes)) &&
            (!pattern.phase || pattern.phase == origin.phase) &&
            (pattern.serves.empty() || matches(pattern.serves, origin.serves));
@@ -103,7 +103,7 @@ class PlanChecker {
   // Nothing is inserted on an axis of size 1, so dp+tp with one tp rank is dp.
   Axes long_only(const Axes& axes) const {
     Axes kept = axes;
-    std::erase_if(kept, [&](int axis) { return plan_.mesh.size(axis) == 1; });
+    std::erase_if(kept, [&](int axis) { return result_.mesh.size(axis) == 1; });
     return kept.empty() ? axes : kept;
   }
 
@@ -112,7 +112,7 @@ class PlanChecker {
     const auto is_named = [&](const Origin& origin) {
       return matches(pattern.serves, origin.serves);
     };
-    if (pattern.serves.empty() || std::ranges::any_of(plan_.origins, is_named)) return;
+    if (pattern.serves.empty() || std::ranges::any_of(result_.plan.origins, is_named)) return;
     throw InputError(pattern.location, text("`{}` matches no step or param", pattern.serves));
   }
 
@@ -154,8 +154,8 @@ class PlanChecker {
   std::string describe_difference(const std::vector<OpPattern>& patterns,
                                   const std::vector<const ListedOp*>& ops, size_t pattern,
                                   size_t op) const {
-    const std::string found = op < ops.size() ? text("{} for {}", op_label(*ops[op], plan_),
-                                                     plan_.origins[ops[op]->origin].serves)
+    const std::string found = op < ops.size() ? text("{} for {}", op_label(*ops[op], result_),
+                                                     result_.plan.origins[ops[op]->origin].serves)
                                               : "";
     if (pattern == patterns.size())
       return text("the ops go on after the expected ones, with {}", found);
@@ -169,19 +169,19 @@ class PlanChecker {
   void for_each_program(const RankSelector& selector, const Location& location,
                         const Fault& fault) {
     Finding finding{FindingKind::sequence, "", location};
-    for (const ProgramSummary& program : plan_.programs) {
+    for (const ProgramSummary& program : result_.plan.programs) {
       std::vector<int> ranks = program.ranks;
-      std::erase_if(ranks, [&](int rank) { return !selector.selects(plan_.mesh, rank); });
+      std::erase_if(ranks, [&](int rank) { return !selector.selects(result_.mesh, rank); });
       std::string words = ranks.empty() ? "" : fault(program);
       if (words.empty()) continue;
-      if (finding.message.empty()) finding.message = text("on {}, {}", rank_ranges(ranks), words);
+      if (finding.headline.empty()) finding.headline = text("on {}, {}", rank_ranges(ranks), words);
       finding.ranks.insert(finding.ranks.end(), ranks.begin(), ranks.end());
     }
     std::ranges::sort(finding.ranks);
     if (!finding.ranks.empty()) findings.push_back(std::move(finding));
   }
 
-  const Result& plan_;
+  const Result& result_;
 };
 
 }  // namespace
@@ -192,9 +192,9 @@ std::vector<Finding> check_plan_expectations(const Expectations& expect, const R
   for (const ExpectedCount& count : expect.counts) checker.check(count);
   for (const PlacementRule& rule : expect.placements) checker.check(rule);
   for (const Limit& streams : expect.streams)
-    checker.check_setting("streams", streams, plan.streams);
+    checker.check_setting("streams", streams, plan.plan.streams);
   for (const Limit& sync : expect.sync_batch_norm)
-    checker.check_setting("sync_batch_norm", sync, plan.sync_batch_norm ? 1 : 0);
+    checker.check_setting("sync_batch_norm", sync, plan.plan.sync_batch_norm ? 1 : 0);
   for (const Limit& limit : expect.max_bytes_sent) {
     checker.check_budget("the traffic", limit,
                          [](const ProgramSummary& program) { return program.bytes_sent; });
@@ -212,7 +212,8 @@ bool is_expected_failure(const ExpectedFailure& fails, const std::vector<Finding
   const bool has_factor =
       !fails.factor ||
       (cause.factor && std::fabs(*cause.factor - *fails.factor) <= 1e-3 * std::fabs(*fails.factor));
-  return cause.kind == fails.kind && fails.tensor.value_or(cause.tensor) == cause.tensor &&
+  return cause.kind == fails.kind &&
+         (!fails.tensor || parse_tensor_id(*fails.tensor) == cause.tensor) &&
          fails.axis.value_or(cause.axis) == cause.axis && has_factor;
 }
 

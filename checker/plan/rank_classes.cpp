@@ -28,7 +28,7 @@ RankClass class_of(const ProgramSummary& program, const Result& result) {
   RankClass ranks{program.ranks, program.bytes_sent, program.memory.peak};
   for (const ListedOp& op : program.ops) {
     if (!op.call) continue;
-    const Origin& origin = result.origins[op.origin];
+    const Origin& origin = result.plan.origins[op.origin];
     add_call(ranks, {std::string(to_string(origin.phase)), op_label(op, result), origin.serves,
                      cause_of(op), double(op.bytes)});
   }
@@ -36,8 +36,8 @@ RankClass class_of(const ProgramSummary& program, const Result& result) {
 }
 
 std::vector<RankClass> rank_classes(const Result& result) {
-  std::vector<RankClass> classes = result.recorded_classes;
-  for (const ProgramSummary& program : result.programs)
+  std::vector<RankClass> classes = result.plan.recorded_classes;
+  for (const ProgramSummary& program : result.plan.programs)
     classes.push_back(class_of(program, result));
   return classes;
 }

@@ -180,15 +180,15 @@ void Snapshot::check(Result& result) const {
   constexpr size_t most_lines = 12;
   const Entry now = entry_of(result);
   if (now.classes.empty()) {
-    if (result.status != Status::pass) return;
-    result.status = Status::inconclusive;
-    result.error = InputError("only a spec or a record can be held against a snapshot");
+    if (result.verdict.status != Status::pass) return;
+    result.verdict.status = Status::inconclusive;
+    result.verdict.error = InputError("only a spec or a record can be held against a snapshot");
     return;
   }
   const auto before = entries_.find(key_of(result));
   Finding finding{FindingKind::sequence};
   if (before == entries_.end()) {
-    finding.message = text("the snapshot {} has no entry for it", path_);
+    finding.headline = text("the snapshot {} has no entry for it", path_);
     finding.fix = "Add one with --update-snapshot, and commit the file.";
   } else {
     std::vector<std::string> lines = changes(before->second, now);
@@ -197,16 +197,17 @@ void Snapshot::check(Result& result) const {
       lines.resize(most_lines);
       lines.push_back(text("and {} more", count - most_lines));
     }
-    finding.message =
-        "the calls, bytes or memory differ from the snapshot\n  " + join(lines, "\n  ");
+    finding.headline = "the calls, bytes or memory differ from the snapshot";
+    for (const std::string& line : lines) finding.details.push_back("  " + line);
     finding.location = before->second.location;
     finding.fix = "If the change is meant, run again with --update-snapshot, and commit the file.";
   }
   // The failure that the spec expects is not what is wrong with it.
-  result.findings.insert(
-      result.failed_as_expected ? result.findings.begin() : result.findings.end(), finding);
-  result.failed_as_expected = false;
-  if (result.status != Status::error) result.status = Status::fail;
+  result.verdict.findings.insert(result.verdict.failed_as_expected ? result.verdict.findings.begin()
+                                                                   : result.verdict.findings.end(),
+                                 finding);
+  result.verdict.failed_as_expected = false;
+  if (result.verdict.status != Status::error) result.verdict.status = Status::fail;
 }
 
 void Snapshot::update(const Result& result) {

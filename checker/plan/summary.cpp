@@ -89,14 +89,14 @@ void count_communicators(const MeshProgram& programs, Result& result) {
       std::erase_if(axes, [&](int axis) { return programs.mesh.size(axis) == 1; });
       own.emplace(axes, call->among);
     }
-    result.most_communicators_on_a_rank =
-        std::max(result.most_communicators_on_a_rank, int(own.size()));
+    result.plan.most_communicators_on_a_rank =
+        std::max(result.plan.most_communicators_on_a_rank, int(own.size()));
     for (const Kind& kind : own) {
       std::set<int>& firsts = first_members[kind];
       for (const int rank : program.ranks) firsts.insert(programs.mesh.member(rank, kind.first, 0));
     }
   }
-  for (const auto& [kind, firsts] : first_members) result.communicators += int(firsts.size());
+  for (const auto& [kind, firsts] : first_members) result.plan.communicators += int(firsts.size());
 }
 
 // For each source of data, the stages that take a piece of it; none if all do.
@@ -118,24 +118,24 @@ std::vector<std::vector<int>> stages_fed(const Spec& spec, const Compiled& compi
 
 std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled) {
   std::vector<TensorSummary> tensors;
-  std::set<std::string> seen;
+  std::set<TensorId> seen;
   const std::vector<std::vector<int>> stages = stages_fed(spec, compiled);
   for (size_t i = 0; i < compiled.sources.size(); ++i) {
     const DataSource& source = compiled.sources[i];
     if (!compiled.data_placements.contains(source.name)) continue;
-    seen.insert(source.name);
+    seen.insert({source.name});
     tensors.push_back(
-        {source.name, source.type, compiled.data_placements.at(source.name), stages[i]});
+        {{source.name}, source.type, compiled.data_placements.at(source.name), stages[i]});
   }
   // A tensor that has a whole-batch form, as the loss does, is shown in that form.
-  std::map<std::string, size_t> per_microbatch;
+  std::map<TensorId, size_t> per_microbatch;
   for (const Probe& probe : compiled.mesh.probes) {
     if (probe.role == Probe::Role::share || probe.role == Probe::Role::replaced_gradient) continue;
-    TensorSummary summary{probe.name, probe.type, probe.placement, probe.stages};
-    if (!probe.per_microbatch && per_microbatch.contains(probe.name))
-      tensors[per_microbatch.at(probe.name)] = summary;
-    if (!seen.insert(probe.name).second) continue;
-    if (probe.per_microbatch) per_microbatch[probe.name] = tensors.size();
+    TensorSummary summary{probe.tensor, probe.type, probe.placement, probe.stages};
+    if (!probe.per_microbatch && per_microbatch.contains(probe.tensor))
+      tensors[per_microbatch.at(probe.tensor)] = summary;
+    if (!seen.insert(probe.tensor).second) continue;
+    if (probe.per_microbatch) per_microbatch[probe.tensor] = tensors.size();
     tensors.push_back(std::move(summary));
   }
   return tensors;
@@ -145,22 +145,22 @@ std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled
 
 void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) {
   const MeshProgram& programs = compiled.mesh;
-  result.origins = programs.origins;
-  result.tensors = tensors_of(spec, compiled);
-  result.programs = distinct_programs(programs);
+  result.plan.origins = programs.origins;
+  result.plan.tensors = tensors_of(spec, compiled);
+  result.plan.programs = distinct_programs(programs);
   count_communicators(programs, result);
-  result.parameters = compiled.parameter_count;
-  result.streams = programs.streams;
-  result.sync_batch_norm = spec.runtime.sync_batch_norm.value_or(true);
-  result.notes = compiled.notes;
+  result.plan.parameters = compiled.parameter_count;
+  result.plan.streams = programs.streams;
+  result.plan.sync_batch_norm = spec.runtime.sync_batch_norm.value_or(true);
+  result.verdict.notes = compiled.notes;
   if (spec.pipeline) {
-    result.pipeline = {spec.mesh.name(spec.pipeline->axis),
-                       std::string(to_string(spec.pipeline->schedule)),
-                       spec.pipeline->chunks,
-                       programs.microbatches,
-                       compiled.timetable.bubble(),
-                       compiled.timetable.most_in_flight(),
-                       compiled.timetable.timed()};
+    result.plan.pipeline = {spec.mesh.name(spec.pipeline->axis),
+                            std::string(to_string(spec.pipeline->schedule)),
+                            spec.pipeline->chunks,
+                            programs.microbatches,
+                            compiled.timetable.bubble(),
+                            compiled.timetable.most_in_flight(),
+                            compiled.timetable.timed()};
   }
 }
 

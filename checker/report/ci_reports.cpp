@@ -26,12 +26,13 @@ std::string first_line(const std::string& words) { return words.substr(0, words.
 std::string test_case(const Result& result) {
   std::string out = text(R"(    <testcase classname="shardcheck" name="{}" time="{:.3f}")",
                          in_xml(title_of(result)), result.seconds.total);
-  if (result.status == Status::pass) return out + "/>\n";
-  const bool failed = result.status == Status::fail;
-  const std::string kind(failed ? to_string(result.findings.at(0).kind) : to_string(result.status));
-  const std::string cause = failed         ? result.findings[0].message
-                            : result.error ? result.error->what()
-                                           : kind;
+  if (result.verdict.status == Status::pass) return out + "/>\n";
+  const bool failed = result.verdict.status == Status::fail;
+  const std::string kind(failed ? to_string(result.verdict.findings.at(0).kind)
+                                : to_string(result.verdict.status));
+  const std::string cause = failed                 ? result.verdict.findings[0].message()
+                            : result.verdict.error ? result.verdict.error->what()
+                                                   : kind;
   return out + text(">\n      <{0} type=\"{1}\" message=\"{2}\">{3}</{0}>\n    </testcase>\n",
                     failed ? "failure" : "error", kind, in_xml(first_line(cause)),
                     in_xml(verdict_text(result)));
@@ -62,9 +63,7 @@ std::string junit_report(const std::vector<Result>& results) {
     cases += test_case(result);
     seconds += result.seconds.total;
   }
-  const auto count = [&](Status status) {
-    return std::ranges::count(results, status, &Result::status);
-  };
+  const auto count = [&](Status status) { return std::ranges::count(results, status, status_of); };
   const std::string totals = text(
       R"(name="shardcheck" tests="{}" failures="{}" errors="{}" time="{:.3f}")", results.size(),
       count(Status::fail), count(Status::error) + count(Status::inconclusive), seconds);
@@ -75,15 +74,15 @@ std::string junit_report(const std::vector<Result>& results) {
 }
 
 std::string github_annotations(const Result& result) {
-  if (result.status == Status::pass) return "";
-  if (const auto& error = result.error; error && result.status != Status::fail)
+  if (result.verdict.status == Status::pass) return "";
+  if (const auto& error = result.verdict.error; error && result.verdict.status != Status::fail)
     return annotation(result, error->location,
                       error->what() + (error->hint.empty() ? "" : "\n" + error->hint));
   std::string out;
-  for (size_t i = 0; i < std::min(result.findings.size(), most_listed_findings); ++i) {
-    const Finding& finding = result.findings[i];
+  for (size_t i = 0; i < std::min(result.verdict.findings.size(), most_listed_findings); ++i) {
+    const Finding& finding = result.verdict.findings[i];
     out += annotation(result, finding.location,
-                      finding.message + (finding.fix.empty() ? "" : "\nFix: " + finding.fix));
+                      finding.message() + (finding.fix.empty() ? "" : "\nFix: " + finding.fix));
   }
   return out;
 }

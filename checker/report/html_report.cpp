@@ -17,7 +17,7 @@ using Json = nlohmann::json;
 
 Json evidence_json(const Finding& finding) {
   Json entry = Json::object();
-  entry["tensor"] = finding.tensor;
+  entry["tensor"] = to_string(finding.tensor);
   entry["ranks"] = finding.ranks;
   if (!finding.evidence) return entry;
   if (const HeatMap& heat = finding.evidence->heat; !heat.errors.empty()) {
@@ -32,20 +32,20 @@ Json evidence_json(const Finding& finding) {
   return entry;
 }
 
-Json drawn_tensor(const TensorSummary& tensor, const Mesh& mesh) {
+Json drawn_tensor(const TensorSummary& tensor, const Result& result) {
+  const Margin* margin = result.values.find(tensor.id);
   Json cuts = Json::array();
   for (const Cuts& of_dim : tensor.placement.cuts) {
     cuts.push_back(Json::array());
     for (const Cut& cut : of_dim) cuts.back().push_back({cut.axis, cut.blocks, cut.mirrored});
   }
-  return {
-      {"name", tensor.name},
-      {"shape", tensor.type.shape},
-      {"about",
-       text("{}, {}", tensor.type, describe(tensor.placement, mesh)) +
-           (tensor.error ? text("; error {:.2g}, bound {:.2g}", *tensor.error, tensor.bound) : "")},
-      {"cuts", std::move(cuts)},
-      {"stages", tensor.stages}};
+  return {{"name", to_string(tensor.id)},
+          {"shape", tensor.type.shape},
+          {"about",
+           text("{}, {}", tensor.type, describe(tensor.placement, result.mesh)) +
+               (margin ? text("; error {:.2g}, bound {:.2g}", margin->error, margin->bound) : "")},
+          {"cuts", std::move(cuts)},
+          {"stages", tensor.stages}};
 }
 
 // Each distinct op is stored once in `ops`, and programs list their numbers.
@@ -53,14 +53,14 @@ void add_programs(const Result& result, Json& entry) {
   std::map<std::tuple<int, std::optional<Collective>, Axes, int64_t, const char*>, size_t> numbers;
   Json& ops = entry["ops"] = Json::array();
   Json& programs = entry["programs"] = Json::array();
-  for (const ProgramSummary& program : result.programs) {
+  for (const ProgramSummary& program : result.plan.programs) {
     std::vector<size_t> listed;
     for (const ListedOp& op : program.ops) {
       const auto [number, is_new] =
           numbers.try_emplace({op.origin, op.call, op.axes, op.bytes, op.reason}, numbers.size());
       listed.push_back(number->second);
       if (!is_new) continue;
-      const Origin& origin = result.origins[op.origin];
+      const Origin& origin = result.plan.origins[op.origin];
       ops.push_back({op.call ? "call" : to_string(origin.phase),
                      text("{} for {}", op_label(op, result), origin.serves) +
                          (op.call ? text(", {}, {}; {}", to_string(origin.phase),
@@ -78,7 +78,7 @@ void add_programs(const Result& result, Json& entry) {
 
 Json drawn_result(const Result& result) {
   Json entry{{"title", printable(title_of(result))},
-             {"status", to_string(result.status)},
+             {"status", to_string(result.verdict.status)},
              {"words", printable(verdict_text(result))},
              {"axes", result.mesh.names()},
              {"sizes", Json::array()},
@@ -86,12 +86,12 @@ Json drawn_result(const Result& result) {
              {"tensors", Json::array()}};
   for (int axis = 0; axis < result.mesh.axis_count(); ++axis)
     entry["sizes"].push_back(result.mesh.size(axis));
-  for (size_t i = 0; i < std::min(result.findings.size(), most_listed_findings); ++i)
-    entry["findings"].push_back(evidence_json(result.findings[i]));
-  for (const TensorSummary& tensor : result.tensors)
-    entry["tensors"].push_back(drawn_tensor(tensor, result.mesh));
+  for (size_t i = 0; i < std::min(result.verdict.findings.size(), most_listed_findings); ++i)
+    entry["findings"].push_back(evidence_json(result.verdict.findings[i]));
+  for (const TensorSummary& tensor : result.plan.tensors)
+    entry["tensors"].push_back(drawn_tensor(tensor, result));
   add_programs(result, entry);
-  if (const auto& pipeline = result.pipeline) {
+  if (const auto& pipeline = result.plan.pipeline) {
     Json passes = Json::array();
     for (const TimedPass& pass : pipeline->passes)
       passes.push_back(

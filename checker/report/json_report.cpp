@@ -28,33 +28,35 @@ void add_location(Json& entry, const Location& location) {
 
 Json finding_json(const Finding& finding) {
   Json entry{{"kind", to_string(finding.kind)},
-             {"tensor", or_null(finding.tensor)},
+             {"tensor", or_null(to_string(finding.tensor))},
              {"step", finding.step ? Json(*finding.step) : Json()},
              {"axis", or_null(finding.axis)},
              {"factor", finding.factor ? number(*finding.factor) : Json()},
              {"ranks", finding.ranks.empty() ? Json() : Json(finding.ranks)},
-             {"message", finding.message},
+             {"message", finding.message()},
              {"fix", or_null(finding.fix)},
              {"consequences", finding.consequences}};
   add_location(entry, finding.location);
   return entry;
 }
 
-Json tensor_json(const TensorSummary& tensor, const Mesh& mesh) {
+Json tensor_json(const TensorSummary& tensor, const Result& result) {
+  const Mesh& mesh = result.mesh;
+  const Margin* margin = result.values.find(tensor.id);
   Json placement = Json::object();
   for (int axis = 0; axis < mesh.axis_count(); ++axis)
     placement[mesh.name(axis)] = describe_axis(tensor.placement, axis);
   return {{"shape", tensor.type.shape},
           {"dtype", to_string(tensor.type.dtype)},
           {"placement", std::move(placement)},
-          {"error", tensor.error ? number(*tensor.error) : Json()},
-          {"bound", tensor.error ? number(tensor.bound) : Json()}};
+          {"error", margin ? number(margin->error) : Json()},
+          {"bound", margin ? number(margin->bound) : Json()}};
 }
 
 Json op_json(const ListedOp& op, const Result& result) {
-  const Origin& origin = result.origins[op.origin];
+  const Origin& origin = result.plan.origins[op.origin];
   Json entry = Json::object();
-  entry["op"] = op.name(result.origins);
+  entry["op"] = op.name(result.plan.origins);
   entry["phase"] = to_string(origin.phase);
   entry["for"] = origin.serves;
   if (!op.call) return entry;
@@ -88,46 +90,49 @@ Json setting_json(const std::string& written) {
 }
 
 Json result_json(const Result& result) {
-  Json entry{
-      {"spec", result.spec},
-      {"set", Json::object()},
-      {"backend", result.backend},
-      {"status", to_string(result.status)},
-      {"mesh", Json::array()},
-      {"findings", Json::array()},
-      {"notes", result.notes},
-      {"tensors", Json::object()},
-      {"groups", Json::object()},
-      {"communicators",
-       {{"total", result.communicators}, {"most_on_a_rank", result.most_communicators_on_a_rank}}},
-      {"programs", Json::array()},
-      {"pipeline", nullptr},
-      {"error", nullptr},
-      {"parameters", result.parameters},
-      {"runtime", {{"streams", result.streams}, {"sync_batch_norm", result.sync_batch_norm}}},
-      {"seconds",
-       {{"reference", result.seconds.reference},
-        {"mesh", result.seconds.mesh},
-        {"compare", result.seconds.compare},
-        {"total", result.seconds.total}}}};
+  Json entry{{"spec", result.spec},
+             {"set", Json::object()},
+             {"backend", result.backend},
+             {"status", to_string(result.verdict.status)},
+             {"mesh", Json::array()},
+             {"findings", Json::array()},
+             {"notes", result.verdict.notes},
+             {"tensors", Json::object()},
+             {"groups", Json::object()},
+             {"communicators",
+              {{"total", result.plan.communicators},
+               {"most_on_a_rank", result.plan.most_communicators_on_a_rank}}},
+             {"programs", Json::array()},
+             {"pipeline", nullptr},
+             {"error", nullptr},
+             {"parameters", result.plan.parameters},
+             {"runtime",
+              {{"streams", result.plan.streams}, {"sync_batch_norm", result.plan.sync_batch_norm}}},
+             {"seconds",
+              {{"reference", result.seconds.reference},
+               {"mesh", result.seconds.mesh},
+               {"compare", result.seconds.compare},
+               {"total", result.seconds.total}}}};
   for (const auto& [key, value] : result.settings) entry["set"][key] = setting_json(value);
   for (int axis = 0; axis < result.mesh.axis_count(); ++axis) {
     entry["mesh"].push_back(Json::array({result.mesh.name(axis), result.mesh.size(axis)}));
     entry["groups"][result.mesh.name(axis)] = result.mesh.groups({axis});
   }
-  for (const Finding& finding : result.findings) entry["findings"].push_back(finding_json(finding));
-  for (const TensorSummary& tensor : result.tensors)
-    entry["tensors"][tensor.name] = tensor_json(tensor, result.mesh);
-  for (const ProgramSummary& program : result.programs)
+  for (const Finding& finding : result.verdict.findings)
+    entry["findings"].push_back(finding_json(finding));
+  for (const TensorSummary& tensor : result.plan.tensors)
+    entry["tensors"][to_string(tensor.id)] = tensor_json(tensor, result);
+  for (const ProgramSummary& program : result.plan.programs)
     entry["programs"].push_back(program_json(program, result));
-  if (const auto& pipeline = result.pipeline) {
+  if (const auto& pipeline = result.plan.pipeline) {
     entry["pipeline"] = {{"axis", pipeline->axis},     {"schedule", pipeline->schedule},
                          {"chunks", pipeline->chunks}, {"microbatches", pipeline->microbatches},
                          {"bubble", pipeline->bubble}, {"in_flight", pipeline->in_flight}};
   }
-  if (result.error) {
-    entry["error"] = {{"message", result.error->what()}, {"hint", or_null(result.error->hint)}};
-    add_location(entry["error"], result.error->location);
+  if (result.verdict.error) {
+    entry["error"] = {{"message", result.verdict.error->what()},
+                      {"hint", or_null(result.verdict.error->hint)}};
+    add_location(entry["error"], result.verdict.error->location);
   }
   return entry;
 }

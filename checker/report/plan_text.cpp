@@ -16,9 +16,9 @@ class PlanWriter {
     write_groups();
     write_pipeline();
     write_placements();
-    const size_t shown = limit(result_.programs.size(), 4);
-    for (size_t i = 0; i < shown; ++i) write_program(result_.programs[i]);
-    if (shown < result_.programs.size()) write_overview();
+    const size_t shown = limit(result_.plan.programs.size(), 4);
+    for (size_t i = 0; i < shown; ++i) write_program(result_.plan.programs[i]);
+    if (shown < result_.plan.programs.size()) write_overview();
     return std::move(out_) + "\n";
   }
 
@@ -43,10 +43,10 @@ class PlanWriter {
 
   void write_groups() {
     const Mesh& mesh = result_.mesh;
-    out_ +=
-        text("\n  {} on {}; {} in use, at most {} on a rank\n",
-             counted(result_.parameters, "parameter"), counted(mesh.rank_count(), "rank"),
-             counted(result_.communicators, "communicator"), result_.most_communicators_on_a_rank);
+    out_ += text("\n  {} on {}; {} in use, at most {} on a rank\n",
+                 counted(result_.plan.parameters, "parameter"), counted(mesh.rank_count(), "rank"),
+                 counted(result_.plan.communicators, "communicator"),
+                 result_.plan.most_communicators_on_a_rank);
     Rows rows;
     for (int axis = 0; axis < mesh.axis_count(); ++axis) {
       const auto groups = mesh.groups({axis});
@@ -63,8 +63,8 @@ class PlanWriter {
   }
 
   void write_pipeline() {
-    if (!result_.pipeline) return;
-    const PipelineSummary& pipeline = *result_.pipeline;
+    if (!result_.plan.pipeline) return;
+    const PipelineSummary& pipeline = *result_.plan.pipeline;
     out_ += text("\n  pipeline over {}: {}, {} a stage, {} microbatch{}\n", pipeline.axis,
                  pipeline.schedule, counted(pipeline.chunks, "chunk"), pipeline.microbatches,
                  pipeline.microbatches == 1 ? "" : "es");
@@ -77,16 +77,16 @@ class PlanWriter {
   void write_placements() {
     out_ += "\n  placements\n";
     Rows rows;
-    for (size_t i = 0; i < limit(result_.tensors.size(), 40); ++i) {
-      const TensorSummary& tensor = result_.tensors[i];
+    for (size_t i = 0; i < limit(result_.plan.tensors.size(), 40); ++i) {
+      const TensorSummary& tensor = result_.plan.tensors[i];
       const std::string stages =
           tensor.stages.empty()
               ? ""
               : text(" on stages {}", Shape(tensor.stages.begin(), tensor.stages.end()));
-      rows.push_back(
-          {tensor.name, to_string(tensor.type), describe(tensor.placement, result_.mesh) + stages});
+      rows.push_back({to_string(tensor.id), to_string(tensor.type),
+                      describe(tensor.placement, result_.mesh) + stages});
     }
-    table(rows, result_.tensors.size());
+    table(rows, result_.plan.tensors.size());
   }
 
   void write_program(const ProgramSummary& program) {
@@ -100,7 +100,7 @@ class PlanWriter {
     if (limit(program.ops.size(), most_ops) < program.ops.size()) return write_totals(program);
     Rows rows;
     for (const ListedOp& op : program.ops) {
-      const Origin& origin = result_.origins[op.origin];
+      const Origin& origin = result_.plan.origins[op.origin];
       rows.push_back({std::string(to_string(origin.phase)), op_label(op, result_), origin.serves,
                       op.call ? byte_size(double(op.bytes)) : "", cause_of(op)});
     }
@@ -124,13 +124,13 @@ class PlanWriter {
   void write_overview() {
     out_ += "\n  all programs\n";
     Rows rows;
-    for (size_t i = 0; i < limit(result_.programs.size(), 32); ++i) {
-      const ProgramSummary& program = result_.programs[i];
+    for (size_t i = 0; i < limit(result_.plan.programs.size(), 32); ++i) {
+      const ProgramSummary& program = result_.plan.programs[i];
       rows.push_back({rank_ranges(program.ranks), counted(int64_t(program.ops.size()), "op"),
                       "sends " + byte_size(program.bytes_sent),
                       "peak " + byte_size(program.memory.peak)});
     }
-    table(rows, result_.programs.size());
+    table(rows, result_.plan.programs.size());
   }
 
   const Result& result_;
@@ -141,7 +141,7 @@ class PlanWriter {
 }  // namespace
 
 std::string plan_text(const Result& result, bool in_full) {
-  return result.programs.empty() ? "" : PlanWriter(result, in_full).write();
+  return result.plan.programs.empty() ? "" : PlanWriter(result, in_full).write();
 }
 
 }  // namespace shardcheck

@@ -24,15 +24,15 @@ std::string paragraph(const std::string& words) {
 }
 
 std::string finding_text(const Finding& finding) {
-  const size_t first_break = finding.message.find('\n');
+  const size_t first_break = finding.message().find('\n');
   std::vector<std::string> context;
   if (finding.step && (finding.kind == FindingKind::value || finding.kind == FindingKind::replica))
     context.push_back(text("step {}", *finding.step));
   if (!finding.axis.empty() && !context.empty()) context.push_back("axis " + finding.axis);
-  std::string words = finding.message.substr(0, first_break) +
+  std::string words = finding.message().substr(0, first_break) +
                       (context.empty() ? "" : " (" + join(context, ", ") + ")");
   if (finding.location) words += shown(finding.location);
-  if (first_break != std::string::npos) words += finding.message.substr(first_break);
+  if (first_break != std::string::npos) words += finding.message().substr(first_break);
   if (!finding.fix.empty()) words += "\nFix: " + finding.fix;
   if (finding.consequences > 0) {
     words += text("\n{} {} because of it.", counted(finding.consequences, "later tensor"),
@@ -51,24 +51,27 @@ std::string title_of(const Result& result) {
 
 std::string verdict_text(const Result& result) {
   std::string out =
-      text("{}  {}", std::array{"PASS", "FAIL", "ERROR", "INCONCLUSIVE"}.at(size_t(result.status)),
+      text("{}  {}",
+           std::array{"PASS", "FAIL", "ERROR", "INCONCLUSIVE"}.at(size_t(result.verdict.status)),
            title_of(result));
-  if (result.status == Status::error) return out + "\n" + result.error.value().report() + "\n";
+  if (result.verdict.status == Status::error)
+    return out + "\n" + result.verdict.error.value().report() + "\n";
   out += text("   {}{}   {:.2f} s", result.mesh,
               result.backend == "sim" ? "" : " on " + result.backend, result.seconds.total);
-  if (result.failed_as_expected) out += "   (fails as expected)";
+  if (result.verdict.failed_as_expected) out += "   (fails as expected)";
   out += "\n";
-  if (result.error)
-    out += paragraph(result.error->what() +
-                     (result.error->hint.empty() ? "" : "\n" + result.error->hint));
-  for (const std::string& note : result.notes) out += paragraph("note: " + note);
-  const size_t shown =
-      std::min(result.findings.size(), result.failed_as_expected ? 1 : most_listed_findings);
-  for (size_t i = 0; i < shown; ++i) out += finding_text(result.findings[i]);
-  if (shown < result.findings.size() && !result.failed_as_expected) {
-    out += "\n" + paragraph(text("The JSON report has {} more.", result.findings.size() - shown));
+  if (result.verdict.error)
+    out += paragraph(result.verdict.error->what() +
+                     (result.verdict.error->hint.empty() ? "" : "\n" + result.verdict.error->hint));
+  for (const std::string& note : result.verdict.notes) out += paragraph("note: " + note);
+  const size_t shown = std::min(result.verdict.findings.size(),
+                                result.verdict.failed_as_expected ? 1 : most_listed_findings);
+  for (size_t i = 0; i < shown; ++i) out += finding_text(result.verdict.findings[i]);
+  if (shown < result.verdict.findings.size() && !result.verdict.failed_as_expected) {
+    out += "\n" +
+           paragraph(text("The JSON report has {} more.", result.verdict.findings.size() - shown));
   }
-  return result.findings.empty() ? out : out + "\n";
+  return result.verdict.findings.empty() ? out : out + "\n";
 }
 
 std::string summary_text(const std::vector<Result>& results) {
@@ -77,7 +80,7 @@ std::string summary_text(const std::vector<Result>& results) {
                                      {Status::fail, "failed"},
                                      {Status::error, "with bad input"},
                                      {Status::inconclusive, "inconclusive"}}) {
-    if (const auto count = std::ranges::count(results, status, &Result::status); count > 0)
+    if (const auto count = std::ranges::count(results, status, status_of); count > 0)
       parts.push_back(text("{} {}", count, word));
   }
   return join(parts, ", ") + "\n";

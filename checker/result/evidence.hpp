@@ -17,8 +17,6 @@ struct HeatMap {
   double bound = 0;
 };
 
-HeatMap heat_map(const Tensor& got, const Tensor& expected, double bound);
-
 /// Each waits for the next. In a cycle the last waits for the first; else it has no call, and has
 /// ended.
 struct Wait {

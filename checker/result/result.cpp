@@ -11,13 +11,13 @@ std::string_view to_string(Status status) {
 
 Status overall_status(const std::vector<Result>& results) {
   for (const Status status : {Status::error, Status::fail, Status::inconclusive}) {
-    if (std::ranges::count(results, status, &Result::status) > 0) return status;
+    if (std::ranges::count(results, status, status_of) > 0) return status;
   }
   return Status::pass;
 }
 
 std::string op_label(const ListedOp& op, const Result& result) {
-  const std::string_view name = op.name(result.origins);
+  const std::string_view name = op.name(result.plan.origins);
   return op.call ? text("{}({})", name, result.mesh.label(op.axes)) : std::string(name);
 }
 

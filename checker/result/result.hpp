@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "compiler/schedule/timed_pass.hpp"
+#include "checker/result/plan_summary.hpp"
+#include "checker/result/value_summary.hpp"
 #include "core/base/error.hpp"
 #include "core/base/finding.hpp"
-#include "core/program/program.hpp"
 
 namespace shardcheck {
 
@@ -16,80 +16,13 @@ enum class Status : uint8_t { pass, fail, error, inconclusive };
 
 std::string_view to_string(Status status);
 
-/// An entry of a rank's list of ops.
-struct ListedOp {
-  int origin = 0;
-
-  // For communication:
-  std::optional<Collective> call = {};
-  Axes axes = {};  ///< In mesh order.
-  int64_t bytes = 0;
-  bool written = false;
-  int stream = 0;
-  const char* reason = "";
-
-  std::string_view name(const std::vector<Origin>& origins) const {
-    return call ? to_string(*call) : origins[origin].op;
-  }
-  bool operator==(const ListedOp&) const = default;
-};
-
-/// Bytes on one rank.
-struct Memory {
-  double params = 0;
-  double grads = 0;
-  double optimizer = 0;
-  double activations = 0;
-  double peak = 0;
-};
-
-/// The first training step of the ranks that have the same ops.
-struct ProgramSummary {
-  std::vector<int> ranks;
-  std::vector<ListedOp> ops;
-  double bytes_sent = 0;
-  Memory memory = {};                   ///< The worst of those ranks'.
-  std::vector<double> bytes_held = {};  ///< The most from each op to the next.
-};
-
-/// Calls that are alike, added up.
-struct CallTotal {
-  std::string phase;
-  std::string op;  ///< With its group: `all_reduce(tp)`.
-  std::string serves;
-  std::string cause;
-  double bytes = 0;
-  int64_t count = 1;
-};
-
-/// One training step of ranks that make the same calls.
-struct RankClass {
-  std::vector<int> ranks;
-  double bytes_sent = 0;
-  std::optional<double> peak_memory = {};
-  std::vector<CallTotal> calls = {};
-  uint32_t order = 0x811C9DC5;  ///< A hash of the calls as they follow each other.
-};
-
-struct TensorSummary {
-  std::string name;
-  TensorType type;
-  Placement placement;
-  std::vector<int> stages = {};  ///< Empty if every stage holds it.
-
-  /// The comparison that came closest to failing, if there was one.
-  std::optional<double> error = {};
-  double bound = 0;
-};
-
-struct PipelineSummary {
-  std::string axis;
-  std::string schedule;
-  int chunks = 1;
-  int microbatches = 1;
-  double bubble = 0;
-  std::vector<int> in_flight;
-  std::vector<TimedPass> passes;
+/// What a check has concluded.
+struct Verdict {
+  Status status = Status::pass;
+  std::vector<Finding> findings = {};
+  bool failed_as_expected = false;
+  std::optional<InputError> error = {};  ///< Why the status is `error` or `inconclusive`.
+  std::vector<std::string> notes = {};
 };
 
 struct Seconds {
@@ -99,32 +32,19 @@ struct Seconds {
   double total = 0;
 };
 
-/// The outcome of one spec with one set of settings.
+/// The outcome of one check: of a spec with one set of settings, of two records, or of a job.
 struct Result {
   std::string spec;
   std::vector<std::pair<std::string, std::string>> settings = {};
   std::string backend = "sim";
-  Status status = Status::pass;
-
-  std::vector<Finding> findings = {};
-  bool failed_as_expected = false;
-  std::optional<InputError> error = {};  ///< Why the status is `error` or `inconclusive`.
-  std::vector<std::string> notes = {};
-
   Mesh mesh = {};
-  std::vector<TensorSummary> tensors = {};
-  std::vector<Origin> origins = {};
-  std::vector<ProgramSummary> programs = {};
-  std::vector<RankClass> recorded_classes =
-      {};  ///< In place of `programs`, for a job with no spec.
-  std::optional<PipelineSummary> pipeline = {};
-  int communicators = 0;
-  int most_communicators_on_a_rank = 0;
-  int64_t parameters = 0;
-  int streams = 1;
-  bool sync_batch_norm = true;
+  Verdict verdict = {};
+  PlanSummary plan = {};
+  ValueSummary values = {};
   Seconds seconds = {};
 };
+
+inline Status status_of(const Result& result) { return result.verdict.status; }
 
 /// The first of error, fail, inconclusive and pass that any result has.
 Status overall_status(const std::vector<Result>& results);

@@ -18,12 +18,6 @@ Tensor rows_of(const Tensor& whole, const Probe& probe, int microbatch) {
 
 }  // namespace
 
-std::string key_of(const Probe& probe, int microbatch) {
-  return probe.per_microbatch && probe.part == Probe::Part::whole
-             ? text("{} of microbatch {}", probe.key(), microbatch)
-             : probe.key();
-}
-
 Shape flat_batch_shape(const Probe& probe, int64_t count) {
   return {probe.outer, probe.batch, count / (probe.outer * probe.batch)};
 }
@@ -34,18 +28,12 @@ Region flat_batch_region(const Probe& probe, int microbatch, int64_t count) {
   return region;
 }
 
-double Comparison::largest_gap() const {
-  double gap = 0;
-  for (const double one : replica_gaps) gap = worse(gap, one);
-  return gap;
-}
-
 Comparer::Comparer(const MeshProgram& mesh, const MeshProgram& reference, WholeTensors expected,
-                   Judge judge)
+                   Handler handler)
     : mesh_(mesh),
       reference_(reference),
       expected_(std::move(expected)),
-      judge_(std::move(judge)) {}
+      handler_(std::move(handler)) {}
 
 void Comparer::observe(int probe, int microbatch, int rank, const Tensor& piece) {
   ensure(bool(piece), "a rank reports a tensor that it does not hold");
@@ -62,7 +50,7 @@ void Comparer::observe(int probe, int microbatch, int rank, const Tensor& piece)
 }
 
 void Comparer::add_summand(const Probe& probe, Pieces& pieces, bool& is_last) {
-  const auto [entry, is_new] = sums_.try_emplace(probe.key(), Arriving{pieces, mesh_.microbatches});
+  const auto [entry, is_new] = sums_.try_emplace(probe.id(), Arriving{pieces, mesh_.microbatches});
   std::vector<Tensor>& sums = entry->second.pieces.of_rank;
   std::map<std::pair<const void*, const void*>, Tensor> shared;
   const std::vector<Tensor> so_far = sums;
@@ -82,8 +70,9 @@ void Comparer::compare(const Probe& probe, int microbatch, Pieces pieces) {
     add_summand(probe, pieces, is_last);
     if (!is_last) return;
   }
-  const std::string key = key_of(probe, microbatch);
+  const TensorId key = probe.reference_id(microbatch);
   Comparison comparison{&probe, microbatch, std::move(pieces)};
+  comparison.reference_id = key;
   met_.insert(key);
   if (const auto found = expected_.find(key); found != expected_.end()) {
     comparison.whole_expected = is_last ? std::exchange(found->second, {}) : found->second;
@@ -103,30 +92,20 @@ void Comparer::compare(const Probe& probe, int microbatch, Pieces pieces) {
 }
 
 void Comparer::measure(Comparison comparison) {
-  const Placement& placement = comparison.probe->placement;
-  const Pieces& pieces = comparison.pieces;
-  comparison.replica_gaps.resize(mesh_.mesh.axis_count());
-  for (const int axis : mesh_.mesh.long_axes()) {
-    if (placement.is_replicated_on(axis))
-      comparison.replica_gaps[axis] = pieces.replica_gap(axis, placement);
-  }
-  if (!comparison.expected) {
-    comparison.distance.magnitude =
-        magnitude(pieces.assembled({DType::float64, comparison.probe->type.shape}, placement));
-  } else if (!comparison.has_wrong_shape()) {
-    comparison.distance = pieces.distance_from(comparison.expected, placement);
-    if (comparison.probe->part == Probe::Part::rows && comparison.whole_expected)
-      comparison.distance.magnitude = magnitude(comparison.whole_expected);
-  }
-  judge_(std::move(comparison));
+  comparison.measure();
+  // Some rows are held to the rounding of the whole batch's tensor.
+  if (comparison.probe->part == Probe::Part::rows && comparison.expected &&
+      comparison.whole_expected && !comparison.has_wrong_shape())
+    comparison.distance.magnitude = magnitude(comparison.whole_expected);
+  handler_(std::move(comparison));
 }
 
 void Comparer::finish() {
   ensure(arriving_.empty(), "a rank did not report a tensor");
   // With a body for each microbatch, some may give a share no gradient.
   for (const Probe& probe : mesh_.probes) {
-    if (probe.part != Probe::Part::summand || !sums_.contains(probe.key())) continue;
-    Arriving& sum = sums_.at(probe.key());
+    if (probe.part != Probe::Part::summand || !sums_.contains(probe.id())) continue;
+    Arriving& sum = sums_.at(probe.id());
     sum.missing = 1;
     Pieces zeros = sum.pieces;
     for (Tensor& piece : zeros.of_rank) piece = piece ? constant_tensor(piece.type(), 0) : piece;
@@ -135,12 +114,17 @@ void Comparer::finish() {
   for (const Probe& probe : reference_.probes) {
     for (int microbatch = 0; microbatch < (probe.per_microbatch ? reference_.microbatches : 1);
          ++microbatch) {
-      const auto found = expected_.find(key_of(probe, microbatch));
+      const auto found = expected_.find(probe.reference_id(microbatch));
       if (found == expected_.end() || !probe.is_gradient() || !met_.insert(found->first).second)
         continue;
       const std::vector<Tensor> zeros(mesh_.mesh.rank_count(),
                                       constant_tensor(found->second.type(), 0));
-      measure({&probe, microbatch, {&mesh_.mesh, zeros}, found->second, found->second});
+      measure({.probe = &probe,
+               .microbatch = microbatch,
+               .pieces = {&mesh_.mesh, zeros},
+               .reference_id = found->first,
+               .whole_expected = found->second,
+               .expected = found->second});
     }
   }
 }

@@ -2,21 +2,17 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <string>
-#include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
-#include "checker/values/pieces.hpp"
+#include "checker/values/comparison.hpp"
 #include "core/program/backend.hpp"
 
 namespace shardcheck {
 
-/// One training step's probed tensors, whole, by key.
-using WholeTensors = std::unordered_map<std::string, Tensor>;
-
-/// A probe's key, with the microbatch where the reference has its own.
-std::string key_of(const Probe& probe, int microbatch);
+/// One training step's probed tensors, whole.
+using WholeTensors = std::map<TensorId, Tensor>;
 
 /// Keeps what one rank reports.
 class Collector final : public Sink {
@@ -24,7 +20,7 @@ class Collector final : public Sink {
   explicit Collector(const MeshProgram& program) : program_(program) {}
 
   void observe(int probe, int microbatch, int /*rank*/, const Tensor& piece) override {
-    tensors[key_of(program_.probes[probe], microbatch)] = piece;
+    tensors[program_.probes[probe].reference_id(microbatch)] = piece;
   }
 
   WholeTensors tensors;
@@ -33,28 +29,13 @@ class Collector final : public Sink {
   const MeshProgram& program_;
 };
 
-/// One tensor of the mesh, held against the reference.
-struct Comparison {
-  const Probe* probe = nullptr;
-  int microbatch = 0;
-  Pieces pieces = {};
-
-  Tensor whole_expected = {};  ///< The reference's own tensor, if it has one.
-  Tensor expected = {};  ///< What the pieces should make. Null if only replicas can be checked.
-  Distance distance = {};
-  std::vector<double> replica_gaps = {};  ///< For each axis.
-
-  bool has_wrong_shape() const { return expected && expected.shape() != probe->type.shape; }
-  double largest_gap() const;
-};
-
 /// Compares the mesh's tensors with the reference's as they appear, and lets go of both.
 class Comparer final : public Sink {
  public:
-  using Judge = std::function<void(Comparison)>;
+  using Handler = std::function<void(Comparison)>;
 
   Comparer(const MeshProgram& mesh, const MeshProgram& reference, WholeTensors expected,
-           Judge judge);
+           Handler handler);
 
   void observe(int probe, int microbatch, int rank, const Tensor& piece) override;
 
@@ -76,10 +57,10 @@ class Comparer final : public Sink {
   const MeshProgram& mesh_;
   const MeshProgram& reference_;
   WholeTensors expected_;
-  Judge judge_;
+  Handler handler_;
   std::map<std::pair<int, int>, Arriving> arriving_;
-  std::map<std::string, Arriving> sums_;
-  std::unordered_set<std::string> met_;
+  std::map<TensorId, Arriving> sums_;
+  std::set<TensorId> met_;
   double seconds_ = 0;
 };
 

@@ -41,11 +41,6 @@ bool fits_float(const Tensor& tensor) { return arithmetic_type(tensor.dtype()) =
 
 double worse(double a, double b) { return a > b || std::isnan(a) ? a : b; }
 
-bool Margin::is_closer_to_failing(const Margin& other) const {
-  if (std::isnan(other.error)) return false;
-  return (other.error == 0 && error != 0) || !(error * other.bound <= other.error * bound);
-}
-
 void Distance::include(const Distance& other) {
   error = worse(error, other.error);
   magnitude = worse(magnitude, other.magnitude);

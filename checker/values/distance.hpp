@@ -17,14 +17,6 @@ Distance distance(const Tensor& got, const Tensor& expected, double scale = 1);
 
 inline double magnitude(const Tensor& tensor) { return distance(tensor, tensor).magnitude; }
 
-/// An error, and the bound that it is held to.
-struct Margin {
-  double error = 0;
-  double bound = 0;
-
-  bool is_closer_to_failing(const Margin& other) const;
-};
-
 /// The larger, with NaN above all.
 double worse(double a, double b);
 

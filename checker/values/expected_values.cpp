@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/values/rounding.hpp"
+#include "checker/values/judge.hpp"
 #include "core/tensor/elements.hpp"
 
 namespace shardcheck {
@@ -28,31 +28,18 @@ std::pair<Tensor, int64_t> find_value(const std::string& name, const Compiled& c
       numbers.push_back(leaf.number(text("`{}`", name)));
     return {tensor_of({DType::float64, shape}, numbers), -1};
   }
+  const TensorId id = parse_tensor_id(name);
   for (const Probe& probe : compiled.reference.probes) {
-    if (probe.key() == name && reference.contains(name)) return {reference.at(name), probe.order};
+    if (probe.id() == id && reference.contains(id)) return {reference.at(id), probe.order};
   }
   throw InputError(text("the reference has no whole tensor `{}`", name));
 }
 
 }  // namespace
 
-double tightest_tolerance(const Expectations& expect, const std::string& name, double magnitude,
-                          const Tolerance*& which) {
-  double least = HUGE_VAL;
-  const auto consider = [&](const Tolerance& tolerance) {
-    const double bound = tolerance.atol + tolerance.rtol * magnitude;
-    if (!(bound < least) || !matches(tolerance.pattern, name)) return;
-    least = bound;
-    which = &tolerance;
-  };
-  if (expect.plain_tolerance) consider(*expect.plain_tolerance);
-  std::ranges::for_each(expect.tolerances, consider);
-  return least;
-}
-
 void check_expected_names(const Spec& spec, const Compiled& compiled) {
   std::vector<std::string> names;
-  for (const Probe& probe : compiled.mesh.probes) names.push_back(probe.name);
+  for (const Probe& probe : compiled.mesh.probes) names.push_back(to_string(probe.tensor));
   for (const Tolerance& tolerance : spec.expect.tolerances) {
     if (std::ranges::any_of(
             names, [&](const std::string& name) { return matches(tolerance.pattern, name); }))
@@ -79,23 +66,23 @@ std::vector<std::pair<int64_t, Finding>> check_expected_values(const Spec& spec,
   for (const ExpectedValue& wanted : spec.expect.values) {
     const auto [got, order] = at_location(
         wanted.location, [&] { return find_value(wanted.name, compiled, data, reference); });
-    Finding finding{FindingKind::value, "", wanted.location, wanted.name, 0};
+    Finding finding{FindingKind::value, "", wanted.location, parse_tensor_id(wanted.name), 0};
     if (got.shape() != wanted.shape && (got.count() != 1 || wanted.values.size() != 1)) {
-      finding.message = text("{} has the shape {}, but its expected value has {}", wanted.name,
-                             got.shape(), wanted.shape);
+      finding.headline = text("{} has the shape {}, but its expected value has {}", wanted.name,
+                              got.shape(), wanted.shape);
     } else {
       const Distance gap = distance(got, tensor_of({DType::float64, got.shape()}, wanted.values));
       const Tolerance* which = nullptr;
-      const double given = tightest_tolerance(spec.expect, wanted.name, gap.magnitude, which);
+      const double given = tightest_tolerance(spec.expect, finding.tensor, gap.magnitude, which);
       const double typed = is_floating(got.dtype()) ? typed_precision(compiled.coarsest_type) *
                                                           (gap.magnitude > 0 ? gap.magnitude : 1)
                                                     : 0;
       if (gap.error <= (spec.expect.plain_tolerance ? given : std::min(given, typed))) continue;
-      finding.message = got.count() == 1
-                            ? text("{} is {:.10g} on one device, not the expected {:.10g}",
-                                   wanted.name, values_of<double>(got)[0], wanted.values[0])
-                            : text("{} on one device differs from its expected value by {:.3g}",
-                                   wanted.name, gap.error);
+      finding.headline = got.count() == 1
+                             ? text("{} is {:.10g} on one device, not the expected {:.10g}",
+                                    wanted.name, values_of<double>(got)[0], wanted.values[0])
+                             : text("{} on one device differs from its expected value by {:.3g}",
+                                    wanted.name, gap.error);
     }
     unmet.emplace_back(order, std::move(finding));
   }

@@ -5,10 +5,6 @@
 
 namespace shardcheck {
 
-/// The least bound that `expect.tolerance` puts on a tensor, or infinity. Sets `which`.
-double tightest_tolerance(const Expectations& expect, const std::string& name, double magnitude,
-                          const Tolerance*& which);
-
 /// Throws InputError if `expect.values` or `expect.tolerance` names no tensor.
 void check_expected_names(const Spec& spec, const Compiled& compiled);
 

@@ -48,8 +48,7 @@ class Releaser final : public Sink {
       : mesh_(mesh), expected_(std::move(expected)) {}
 
   void observe(int probe, int /*microbatch*/, int rank, const Tensor& /*piece*/) override {
-    if (rank == 0 && !mesh_.probes[probe].per_microbatch)
-      expected_.erase(mesh_.probes[probe].key());
+    if (rank == 0 && !mesh_.probes[probe].per_microbatch) expected_.erase(mesh_.probes[probe].id());
   }
 
  private:

@@ -13,12 +13,12 @@ bool all_hold(const Pieces& pieces, const Axes& axes) {
 }
 
 Probe probe_of(const RecordedPiece& piece, size_t position) {
-  Probe probe{piece.name};
-  if (piece.name.starts_with("grad(")) probe.role = Probe::Role::param_gradient;
+  Probe probe{piece.id.whole()};
+  if (piece.id.is_gradient()) probe.role = Probe::Role::param_gradient;
   if (piece.updated) probe.role = Probe::Role::updated;
   probe.type = {piece.values.dtype(), piece.whole.value_or(piece.values.shape())};
   probe.placement = piece.placement;
-  probe.per_microbatch = piece.microbatch.has_value();
+  probe.per_microbatch = piece.id.microbatch.has_value();
   probe.order = piece.order.value_or(int64_t(position));
   return probe;
 }
@@ -84,10 +84,6 @@ RecordedTensor RecordedTensor::placed(const Placement& placement) const {
   return held;
 }
 
-TensorId RecordedTensor::id() const {
-  return {first->step + (first->updated ? 1 : 0), first->key(), first->microbatch.value_or(-1)};
-}
-
 Tensor RecordedTensor::assembled() const {
   if (!is_whole || !fits) return {};
   if (probe.placement == Placement::replicated(probe.type.ndim()))
@@ -96,13 +92,34 @@ Tensor RecordedTensor::assembled() const {
   return pieces.assembled({type, probe.type.shape}, probe.placement);
 }
 
+std::optional<Comparison> compare_recorded(const RecordedTensor& held, const Tensor& expected) {
+  using Layout = Comparison::Layout;
+  if (!held.has_shape) return std::nullopt;
+  Comparison comparison{.probe = &held.probe,
+                        .microbatch = held.id().microbatch.value_or(0),
+                        .pieces = held.pieces,
+                        .expected = expected,
+                        .layout = !held.fits        ? Layout::misfit
+                                  : held.is_regular ? Layout::regular
+                                                    : Layout::irregular,
+                        .stored_rounding = held.rounding};
+  const Tensor standard = expected ? expected : held.assembled();
+  if (comparison.layout == Layout::regular) comparison.measure();
+  if (comparison.layout == Layout::irregular && !comparison.has_wrong_shape()) {
+    if (standard) comparison.measure_each_rank(standard);
+    if (comparison.errors_by_rank.empty()) return std::nullopt;
+  }
+  if (standard) comparison.distance.magnitude = magnitude(standard);
+  return comparison;
+}
+
 std::vector<RecordedTensor> recorded_tensors(const Record& record) {
   std::vector<RecordedTensor> all;
-  std::map<std::pair<TensorId, bool>, size_t> known;
+  std::map<std::pair<std::pair<int, TensorId>, bool>, size_t> known;
   for (const auto& [rank, own] : record.ranks) {
     for (const RecordedPiece& piece : own.pieces) {
       const auto [entry, is_new] =
-          known.try_emplace({RecordedTensor{&piece}.id(), piece.updated}, all.size());
+          known.try_emplace({RecordedTensor{&piece}.key(), piece.updated}, all.size());
       if (is_new) {
         all.push_back({&piece,
                        probe_of(piece, all.size()),
@@ -112,11 +129,12 @@ std::vector<RecordedTensor> recorded_tensors(const Record& record) {
       if (piece.whole != held.first->whole || piece.placement != held.first->placement ||
           piece.unknown_axes != held.first->unknown_axes) {
         throw InputError(text("ranks {} and {} give `{}` different shapes or placements in step {}",
-                              held.pieces.first_holder(), rank, piece.key(), piece.step));
+                              held.pieces.first_holder(), rank, with_variant(piece.id),
+                              piece.step));
       }
       held.pieces.of_rank[rank] = piece.values;
       if (piece.values.ndim() != held.first->values.ndim() && !piece.unknown_axes.empty())
-        throw InputError(text("ranks give `{}` different numbers of dims", piece.key()));
+        throw InputError(text("ranks give `{}` different numbers of dims", with_variant(piece.id)));
       if (epsilon(piece.precision) > epsilon(held.precision)) held.precision = piece.precision;
       held.rounding = std::max(held.rounding, piece.rounding);
     }

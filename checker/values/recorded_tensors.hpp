@@ -2,14 +2,11 @@
 
 #include <tuple>
 
-#include "checker/values/pieces.hpp"
+#include "checker/values/comparison.hpp"
 #include "core/comm/record/record.hpp"
 #include "core/program/probe.hpp"
 
 namespace shardcheck {
-
-/// The step that uses it, its key, and its microbatch or -1.
-using TensorId = std::tuple<int, std::string, int>;
 
 /// One tensor of a record, with the pieces of all the ranks that hold it.
 struct RecordedTensor {
@@ -26,11 +23,15 @@ struct RecordedTensor {
   /// The holders are whole slices of the mesh, as the diagnosis needs.
   bool is_regular = true;
 
-  TensorId id() const;
+  const TensorId& id() const { return first->id; }
+  /// An updated param is what the next step starts from.
+  int step_of_use() const { return first->step + (first->updated ? 1 : 0); }
+  /// The same for the same tensor in two records.
+  std::pair<int, TensorId> key() const { return {step_of_use(), id()}; }
 
   /// Other sides of a comparison may lack it: it depends on how the work was divided.
   bool is_optional() const {
-    return first->is_optional || first->microbatch || !first->variant.empty();
+    return first->is_optional || first->id.microbatch || !first->id.variant.empty();
   }
 
   /// The record does not say how it is placed on some axes, so it is not whole until `placed`.
@@ -40,6 +41,10 @@ struct RecordedTensor {
   /// Null unless it is whole and fits.
   Tensor assembled() const;
 };
+
+/// `held` against `expected`, or with none its replicas against each other. Nothing if the pieces
+/// that the record has are too few to tell anything.
+std::optional<Comparison> compare_recorded(const RecordedTensor& held, const Tensor& expected);
 
 /// In the order of findings. They point into `record`. Throws InputError if ranks disagree on a
 /// tensor's shape or placement.

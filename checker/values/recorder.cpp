@@ -18,7 +18,7 @@ void Recorder::begin_step(const std::vector<DataSource>& sources, const std::vec
   for (int rank = 0; rank < mesh_.mesh.rank_count(); ++rank) record_.ranks[rank].steps = step_ + 1;
   for (size_t i = 0; i < sources.size(); ++i) {
     if (step_ > 0 && !sources[i].is_input) continue;
-    RecordedPiece piece{sources[i].name, data[i], step_};
+    RecordedPiece piece{{sources[i].name}, data[i], step_};
     piece.whole = data[i].shape();
     piece.placement = Placement::replicated(data[i].ndim());
     piece.order = int64_t(i) - int64_t(sources.size());
@@ -29,9 +29,8 @@ void Recorder::begin_step(const std::vector<DataSource>& sources, const std::vec
 
 void Recorder::observe(int probe, int microbatch, int rank, const Tensor& piece) {
   const Probe& probed = mesh_.probes[probe];
-  RecordedPiece kept{probed.name, piece, step_, probed.role == Probe::Role::updated};
-  if (probed.per_microbatch) kept.microbatch = microbatch;
-  kept.variant = trimmed(probed.key().substr(probed.name.size()));
+  RecordedPiece kept{probed.id(), piece, step_, probed.role == Probe::Role::updated};
+  if (probed.per_microbatch) kept.id.microbatch = microbatch;
   kept.whole = probed.type.shape;
   kept.placement = probed.placement;
   kept.order = recorded_order(probed);
@@ -40,7 +39,7 @@ void Recorder::observe(int probe, int microbatch, int rank, const Tensor& piece)
 }
 
 void Recorder::set_rounding(const Probe& probe, double rounding) {
-  double& largest = roundings_[probe.key()];
+  double& largest = roundings_[probe.id()];
   largest = std::max(largest, rounding);
 }
 
@@ -51,7 +50,9 @@ void Recorder::end_step(const Run& run) {
       own.calls.push_back(call);
     for (auto piece = own.pieces.rbegin(); piece != own.pieces.rend() && piece->step == step_;
          ++piece) {
-      const auto found = roundings_.find(piece->key());
+      TensorId of_any_microbatch = piece->id;
+      of_any_microbatch.microbatch.reset();
+      const auto found = roundings_.find(of_any_microbatch);
       if (found != roundings_.end()) piece->rounding = found->second;
     }
   }
@@ -59,7 +60,7 @@ void Recorder::end_step(const Run& run) {
 }
 
 void Recorder::finish() {
-  for (auto& [rank, own] : record_.ranks) own.ended = true;
+  for (auto& [rank, own] : record_.ranks) own.end.how = RankEnd::How::finished;
 }
 
 }  // namespace shardcheck

@@ -34,7 +34,7 @@ class Recorder final : public Sink {
   const MeshProgram& mesh_;
   CallLogger logger_;
   std::vector<SourceLine> probe_sources_;
-  std::map<std::string, double> roundings_;
+  std::map<TensorId, double> roundings_;
   Record record_;
   int step_ = -1;
 };

@@ -18,7 +18,7 @@ Tensor* Saver::slot(int step, const Probe& probe) {
   if (probe.role != Role::step && probe.role != Role::param_gradient && probe.role != Role::updated)
     return nullptr;
   return &contents_
-              .tensors[text("{}/{}", probe.role == Role::updated ? step + 1 : step, probe.name)];
+              .tensors[text("{}/{}", probe.role == Role::updated ? step + 1 : step, probe.tensor)];
 }
 
 void Saver::add_data(int step, const std::vector<DataSource>& sources,
@@ -32,7 +32,7 @@ void Saver::add_reference(int step, const MeshProgram& reference, const WholeTen
   if (from_mesh_) return;
   for (const Probe& probe : reference.probes) {
     if (Tensor* saved = probe.per_microbatch ? nullptr : slot(step, probe))
-      *saved = tensors.at(probe.key());
+      *saved = tensors.at(probe.id());
   }
 }
 

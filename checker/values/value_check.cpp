@@ -3,121 +3,67 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/calls/call_comparison.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/recorder.hpp"
-#include "checker/values/rounding.hpp"
 #include "core/base/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
 
-double deviation(const Comparison& comparison) {
-  return worse(comparison.distance.error, comparison.largest_gap());
-}
-
-bool is_finite(const Comparison& comparison) {
-  return std::isfinite(deviation(comparison)) && std::isfinite(comparison.distance.magnitude);
-}
-
-// Decides, a training step at a time, which differences are more than rounding.
-class Judge {
+// Puts each training step's comparisons before the judge, and its rulings into the outcome.
+class StepRulings {
  public:
-  Judge(const ValueCheck& check, const DataFeed& data, ValueOutcome& outcome)
+  StepRulings(const ValueCheck& check, const DataFeed& data, ValueOutcome& outcome)
       : check_(check),
         nudged_runs_(check.compiled, check.simulator, data),
-        tie_runs_(check.compiled, check.simulator, data, true),
+        tie_breaking_runs_(check.compiled, check.simulator, data, /*breaks_ties=*/true),
+        judge_(bounds_by(nudged_runs_)),
         outcome_(outcome) {}
 
-  void consider(Comparison comparison) {
-    const double size = comparison.distance.magnitude;
-    Suspect suspect{{std::move(comparison)}, rounding_floor(check_.compiled.coarsest_type) * size};
-    const Probe& probe = *suspect.fault.comparison.probe;
-    if (!is_floating(probe.type.dtype)) suspect.automatic = 0;
-    if (check_.in_own_types) {
-      if (check_.spec.expect.plain_tolerance) suspect.automatic = HUGE_VAL;
-      suspect.given =
-          tightest_tolerance(check_.spec.expect, probe.name, size, suspect.fault.tolerance);
-    }
-    holds(suspect) ? note(suspect) : suspects_.push_back(std::move(suspect));
+  // Only what fails is kept, so that the tensors of the rest can be freed.
+  void add(Comparison comparison) {
+    Ruling ruling = judge_.rule(std::move(comparison));
+    ruling.holds() ? note(ruling) : doubtful_.push_back(std::move(ruling));
   }
 
   void end_step(int step) {
-    const auto may_be_rounding = [&](const Suspect& suspect) {
-      const Comparison& comparison = suspect.fault.comparison;
-      return !holds(suspect) && comparison.whole_expected && is_finite(comparison) &&
-             !comparison.has_wrong_shape() && deviation(comparison) > suspect.automatic;
-    };
-    const auto consult = [&](NudgedRuns& runs) {
-      for (int sample = 0;
-           sample < runs.most_samples() && std::ranges::any_of(suspects_, may_be_rounding);
-           ++sample) {
-        widen_bounds(runs, sample, step);
-      }
-    };
-    consult(nudged_runs_);
-    if (const auto first = std::ranges::find_if(suspects_, may_be_rounding);
-        first != suspects_.end() && check_.passes_on_simulator && check_.passes_on_simulator()) {
-      consult(tie_runs_);
-      if (holds(*first) && outcome_.tie_broken_in.empty())
-        outcome_.tie_broken_in = first->fault.comparison.probe->name;
+    judge_.reconsider(doubtful_, step);
+    if (const auto first = std::ranges::find_if(doubtful_, &Ruling::may_be_rounding);
+        first != doubtful_.end() && check_.passes_on_simulator && check_.passes_on_simulator()) {
+      Judge(bounds_by(tie_breaking_runs_)).reconsider(doubtful_, step);
+      if (first->holds() && !outcome_.tie_broken_in)
+        outcome_.tie_broken_in = first->comparison.probe->tensor;
     }
-    for (Suspect& suspect : suspects_) {
-      note(suspect);
-      if (holds(suspect)) continue;
-      suspect.fault.bound = std::min(suspect.automatic, suspect.given);
-      if (suspect.automatic <= suspect.given) suspect.fault.tolerance = nullptr;
-      outcome_.faults.push_back(std::move(suspect.fault));
+    for (Ruling& ruling : std::exchange(doubtful_, {})) {
+      note(ruling);
+      if (!ruling.holds()) outcome_.faults.push_back(std::move(ruling));
     }
-    suspects_.clear();
     outcome_.step = step;
-    std::ranges::stable_sort(outcome_.faults, {}, [](const Fault& fault) {
-      const Probe& probe = *fault.comparison.probe;
-      return std::pair(probe.order, probe.role != Probe::Role::share);
+    std::ranges::stable_sort(outcome_.faults, {}, [](const Ruling& fault) {
+      return recorded_order(*fault.comparison.probe);
     });
   }
 
  private:
-  struct Suspect {
-    Fault fault;
-    double automatic = 0;
-    double given = HUGE_VAL;
-  };
-
-  static bool holds(const Suspect& suspect) {
-    const Comparison& comparison = suspect.fault.comparison;
-    return is_finite(comparison) && !comparison.has_wrong_shape() &&
-           deviation(comparison) <= std::min(suspect.automatic, suspect.given);
+  Bounds bounds_by(NudgedRuns& runs) const {
+    return {.coarsest = check_.compiled.coarsest_type,
+            .nudged_runs = &runs,
+            .expect = check_.in_own_types ? &check_.spec.expect : nullptr};
   }
 
-  void widen_bounds(NudgedRuns& runs, int sample, int step) {
-    const WholeTensors nudged = runs.tensors(sample, step);
-    for (Suspect& suspect : suspects_) {
-      const Comparison& comparison = suspect.fault.comparison;
-      const auto moved = nudged.find(key_of(*comparison.probe, comparison.microbatch));
-      if (moved == nudged.end() || !comparison.whole_expected) continue;
-      const double movement = distance(moved->second, comparison.whole_expected).error;
-      if (std::isfinite(movement))
-        suspect.automatic = std::max(suspect.automatic, NudgedRuns::margin * movement);
-    }
-  }
-
-  void note(const Suspect& suspect) {
-    const Comparison& comparison = suspect.fault.comparison;
-    if (check_.recorder && std::isfinite(suspect.automatic))
-      check_.recorder->set_rounding(*comparison.probe, suspect.automatic);
-    if (!comparison.expected) return;
-    const Margin margin{comparison.has_wrong_shape() ? HUGE_VAL : deviation(comparison),
-                        std::min(suspect.automatic, suspect.given)};
-    const auto [entry, is_new] = outcome_.margins.try_emplace(comparison.probe->name, margin);
-    if (margin.is_closer_to_failing(entry->second)) entry->second = margin;
+  void note(const Ruling& ruling) {
+    const Probe& probe = *ruling.comparison.probe;
+    if (check_.recorder && std::isfinite(ruling.rounding))
+      check_.recorder->set_rounding(probe, ruling.rounding);
+    if (ruling.comparison.expected) outcome_.values.note(probe.tensor, ruling.margin());
   }
 
   const ValueCheck& check_;
   NudgedRuns nudged_runs_;
-  NudgedRuns tie_runs_;
+  NudgedRuns tie_breaking_runs_;
+  Judge judge_;
   ValueOutcome& outcome_;
-  std::vector<Suspect> suspects_;
+  std::vector<Ruling> doubtful_;
 };
 
 class BothSinks final : public Sink {
@@ -134,22 +80,12 @@ class BothSinks final : public Sink {
   Sink* second_;
 };
 
-std::optional<Finding> find_stray_call(const MeshProgram& programs, const Run& run, int step) {
-  CallLogger logger(programs);
-  CallComparison calls("the plan", "the rank", false);
-  for (int rank = 0; rank < programs.mesh.rank_count(); ++rank) {
-    if (const auto* issued = run.issued_calls(rank))
-      calls.add_rank(rank, logger.planned(rank, step), *issued);
-  }
-  return calls.finding();
-}
-
 }  // namespace
 
 ValueOutcome ValueCheck::run() const {
   ValueOutcome outcome;
   DataFeed feed(compiled, simulator, simulator.device());
-  Judge judge(*this, feed, outcome);
+  StepRulings rulings(*this, feed, outcome);
   const std::unique_ptr<Run> reference = simulator.start(compiled.reference);
   const std::unique_ptr<Run> mesh = backend.start(compiled.mesh);
   for (int step = 0; step < spec.training_steps() && (saver || recorder || outcome.passed());
@@ -171,7 +107,7 @@ ValueOutcome ValueCheck::run() const {
     Comparer comparer(compiled.mesh, compiled.reference, std::move(collector.tensors),
                       [&](Comparison comparison) {
                         if (saver) saver->add_mesh(step, comparison);
-                        if (judges) judge.consider(std::move(comparison));
+                        if (judges) rulings.add(std::move(comparison));
                       });
     if (recorder) recorder->begin_step(compiled.sources, data.sources());
     BothSinks sinks(comparer, recorder);
@@ -181,8 +117,8 @@ ValueOutcome ValueCheck::run() const {
     const Stopwatch judging_time;
     comparer.finish();
     if (judges) {
-      judge.end_step(step);
-      outcome.stray_call = find_stray_call(compiled.mesh, *mesh, step);
+      rulings.end_step(step);
+      if (check_calls) outcome.stray_call = check_calls(*mesh, step);
     }
     if (recorder) recorder->end_step(*mesh);
     outcome.seconds.compare += comparer.seconds() + judging_time.seconds();

@@ -5,27 +5,21 @@
 #include <vector>
 
 #include "checker/result/result.hpp"
+#include "checker/values/judge.hpp"
 #include "checker/values/saver.hpp"
 
 namespace shardcheck {
 
 class Recorder;
 
-/// A comparison that failed.
-struct Fault {
-  Comparison comparison;
-  double bound = 0;
-  const Tolerance* tolerance = nullptr;  ///< Set if it is the spec's own tolerance that it exceeds.
-};
-
 /// What running the reference and the mesh showed.
 struct ValueOutcome {
-  int step = 0;               ///< The training step of the faults. Later ones would only follow.
-  std::vector<Fault> faults;  ///< In the order of findings.
+  int step = 0;                ///< The training step of the faults. Later ones would only follow.
+  std::vector<Ruling> faults;  ///< In the order of findings.
   std::vector<std::pair<int64_t, Finding>> unmet_values;  ///< Of `expect.values`, with their order.
-  std::map<std::string, Margin> margins;                  ///< Each tensor's closest to failing.
-  std::optional<Finding> stray_call;  ///< The first that a real rank made and the plan lacks.
-  std::string tie_broken_in;          ///< The first tensor that only a broken tie explains.
+  ValueSummary values;
+  std::optional<Finding> stray_call;      ///< The first that a real rank made and the plan lacks.
+  std::optional<TensorId> tie_broken_in;  ///< The first tensor that only a broken tie explains.
   Seconds seconds;
 
   bool passed() const { return faults.empty() && unmet_values.empty() && !stray_call; }
@@ -44,6 +38,8 @@ struct ValueCheck {
   /// Real ranks break exact ties that the simulator keeps. That is put down to rounding only if
   /// this says that the plan is right, since it would also hide a plan that mishandles a tie.
   std::function<bool()> passes_on_simulator = {};
+  /// Asked after each training step for a call that the ranks made and the plan lacks.
+  std::function<std::optional<Finding>(const Run&, int step)> check_calls = {};
 
   ValueOutcome run() const;
 

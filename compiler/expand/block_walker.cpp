@@ -52,7 +52,7 @@ Object BlockWalker::define(const Named& step, Object value, const Expr* expr, Si
   if (value.as<Value>() && phase_ != Phase::backward &&
       model_.options().opened_block + "." == prefix_) {
     std::vector<Definition>& known = model_.out().inner_steps;
-    Probe probe{step.name};
+    Probe probe{{step.name}};
     probe.order = std::ranges::find(known, step.name, &Named::name) - known.begin();
     if (probe.order == int64_t(known.size())) known.push_back({step, expr ? *expr : Expr{}});
     graph_.add(node::Observe{probe}, {*value.as<Value>()}, {});

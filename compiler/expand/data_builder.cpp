@@ -48,7 +48,7 @@ void DataBuilder::define(const std::vector<Definition>& definitions, const std::
 
 void DataBuilder::add_source(const Named& name, Value value) {
   if (widens_ && is_floating(value.dtype())) value = cast(value, DType::float64);
-  Probe probe{name.name};
+  Probe probe{{name.name}};
   probe.order = int64_t(sources_.size());
   value.graph->add(node::Observe{probe}, {value}, {});
   numbers_[name.name] = int(sources_.size());

@@ -116,7 +116,7 @@ class Trainer {
     const Restore of_param(graph_.context.forward, one.param.id);
     one.gradient = graph_.add_direct(node::Total{one.variable().in_update}, terms, type);
     const bool is_replaced =
-        std::ranges::count(train_.after, gradient_name(one.name.name), &Step::name) > 0;
+        std::ranges::count(train_.after, to_string(gradient_of(one.name.name)), &Step::name) > 0;
     const Probe::Role role =
         is_replaced ? Probe::Role::replaced_gradient : Probe::Role::param_gradient;
     model_.observe(one.gradient, model_.probe(one.name, role, Period::backward));
@@ -137,7 +137,7 @@ class Trainer {
     std::map<std::string, Value> results;
     for (const Trained& one : trained_) {
       if (!one.gradient) continue;
-      const std::string name = gradient_name(one.name.name);
+      const std::string name = to_string(gradient_of(one.name.name));
       gradients.set(name, one.gradient);
       model_.note(one.gradient, {name, one.variable().in_use});
       by_gradient[name] = &one;

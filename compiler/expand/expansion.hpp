@@ -16,7 +16,7 @@ namespace shardcheck {
 /// Pieces that do not fit a block's claim. It is known without running.
 struct Defect {
   Finding finding;
-  std::string probe_key;
+  TensorId probe;
   int64_t order = 0;
 };
 

@@ -146,7 +146,7 @@ class BlockReader {
   }
 
   std::vector<Value> written_gradients(BlockWalker& walker, Value value) {
-    walker.scope().set(gradient_name(step_.name.substr(step_.name.rfind('.') + 1)),
+    walker.scope().set(to_string(gradient_of(step_.name.substr(step_.name.rfind('.') + 1))),
                        entering_gradient(value));
     walker.run_backward(*block_.backward);
     std::vector<Value> gradients;
@@ -281,13 +281,13 @@ class BlockReader {
   void report(const Misfit& misfit, const Probe& probe) {
     Finding finding{
         FindingKind::value,
-        text("{} has pieces whose shapes do not fit its claim\n{}", probe.name, misfit.message),
-        probe.location, probe.name, 0};
+        text("{} has pieces whose shapes do not fit its claim\n{}", probe.tensor, misfit.message),
+        probe.location, probe.tensor, 0};
     finding.ranks = misfit.ranks;
     finding.fix =
         "Make the code give each rank that piece: it may lack a gather or a split, or cut another "
         "dim.";
-    model_.out().defects.push_back({std::move(finding), probe.key(), probe.order});
+    model_.out().defects.push_back({std::move(finding), probe.id(), probe.order});
   }
 
   TensorType check_value() {

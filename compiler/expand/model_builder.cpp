@@ -257,8 +257,8 @@ Value ModelBuilder::whole_batch_numbers(Value x, Value numbers, uint64_t key) {
 
 Probe ModelBuilder::probe(const Named& tensor, Probe::Role role, Period period) {
   constexpr int64_t span = int64_t{1} << 32;
-  Probe made{tensor.name, role};
-  if (made.is_gradient() && period == Period::backward) made.name = gradient_name(tensor.name);
+  Probe made{parse_tensor_id(tensor.name), role};
+  if (made.is_gradient() && period == Period::backward) made.tensor = gradient_of(tensor.name);
   made.location = tensor.location;
   const int64_t position = position_of(tensor.name);
   made.order = span * int(period) + (period == Period::backward ? span - 1 - position : position);

@@ -104,7 +104,7 @@ void Emitter::refuse_if_manual(const Call& call) {
   const auto manual = std::ranges::find_first_of(call.axes, manual_axes_);
   if (manual == call.axes.end()) return;
   const Origin& origin = graph_.origins()[context.origin];
-  const std::string tensor = origin.tensor();
+  const TensorId tensor = origin.tensor();
   if (std::ranges::count(program_.forbidden_calls, tensor, &Finding::tensor) > 0) return;
   const std::string& axis = mesh_.name(*manual);
   Finding finding{

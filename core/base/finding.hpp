@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/location.hpp"
+#include "core/base/tensor_id.hpp"
 
 namespace shardcheck {
 
@@ -27,17 +28,26 @@ struct Evidence;
 /// Something wrong. docs/reports.md gives the meaning of each field.
 struct Finding {
   FindingKind kind = FindingKind::value;
-  std::string message = {};  ///< One line, and then any details on lines of their own.
+  std::string headline = {};  ///< What is wrong, in one line.
   Location location = {};
-  std::string tensor = {};
+  TensorId tensor = {};  ///< With no name if it is about none.
   std::optional<int> step = {};
   std::string axis = {};
   std::optional<double> factor = {};
   std::vector<int> ranks = {};
+  /// Sentences that follow the headline. One that starts with a space is quoted, and not wrapped.
+  std::vector<std::string> details = {};
   std::string fix = {};
   int64_t consequences = 0;  ///< Later tensors that differ because of it.
   std::shared_ptr<const Evidence> evidence = {};
   bool is_finite = true;  ///< False if the tensor holds an infinity or a NaN. Not in reports.
+
+  /// The headline, and each detail on a line of its own.
+  std::string message() const {
+    std::string lines = headline;
+    for (const std::string& detail : details) lines += "\n" + detail;
+    return lines;
+  }
 };
 
 }  // namespace shardcheck

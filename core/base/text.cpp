@@ -1,5 +1,4 @@
-// fmt is compiled into this file alone, so the program needs no libfmt at run time.
-#define FMT_HEADER_ONLY
+// The build compiles fmt into this file alone, so the program needs no libfmt at run time.
 #include "core/base/text.hpp"
 
 #include <fmt/format.h>
@@ -36,6 +35,10 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 std::string detail::format_text(std::string_view pattern, fmt::format_args arguments) {
   return fmt::vformat(pattern, arguments);
+}
+
+std::string to_string(std::span<const int64_t> numbers) {
+  return fmt::format("[{}]", fmt::join(numbers, ", "));
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {

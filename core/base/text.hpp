@@ -4,12 +4,16 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <vector>
 
 namespace shardcheck {
+
+/// "[2, 3]"
+std::string to_string(std::span<const int64_t> numbers);
 
 namespace detail {
 

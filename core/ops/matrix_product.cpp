@@ -91,7 +91,9 @@ void contract_by_products(const op::Contract& contract, std::span<const Tensor> 
         .push_back(label);
   }
   Labels summed(left.begin(), left.end());
-  std::erase_if(summed, [&](int label) { return contains(contract.result, label); });
+  summed.erase(std::remove_if(summed.begin(), summed.end(),
+                              [&](int label) { return contains(contract.result, label); }),
+               summed.end());
   const MatrixStack a = operand_matrices(operands[swapped ? 1 : 0], left,
                                          {product.batch, product.rows, summed}, device);
   const MatrixStack b = operand_matrices(operands[swapped ? 0 : 1], right,

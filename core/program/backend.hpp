@@ -57,7 +57,7 @@ class Run {
 class RankFailure : public std::runtime_error {
  public:
   explicit RankFailure(Finding finding)
-      : std::runtime_error(finding.message), finding(std::move(finding)) {}
+      : std::runtime_error(finding.message()), finding(std::move(finding)) {}
 
   Finding finding;
 };

@@ -78,8 +78,7 @@ std::vector<RecordedCall> CallLogger::planned(int rank, int step) {
   return calls;
 }
 
-Signature signature_of(const Program& program, const Instruction& instruction,
-                       const Mesh& mesh) const {
+Signature signature_of(const Program& program, const Instruction& instruction, const Mesh& mesh) {
   const int operand = instruction.operands.empty() ? instruction.result : instruction.operands[0];
   return signature_of(std::get<Call>(instruction.action), program.registers[operand].type,
                       program.registers[instruction.result].type, mesh);

@@ -5,11 +5,10 @@
 #include <vector>
 
 #include "core/base/location.hpp"
+#include "core/base/tensor_id.hpp"
 #include "core/mesh/placement.hpp"
 
 namespace shardcheck {
-
-inline std::string gradient_name(const std::string& name) { return "grad(" + name + ")"; }
 
 /// A named tensor whose pieces the ranks hand to the Sink.
 struct Probe {
@@ -30,7 +29,7 @@ struct Probe {
     unknown,  ///< Only its replicas can be checked.
   };
 
-  std::string name;  ///< `h`, `grad(w)`
+  TensorId tensor;  ///< Only its name and role.
   Role role = Role::step;
   std::string block = {};  ///< The block that it leaves, if it is a block's value or share.
   std::string alias = {};  ///< For a share, the block's own name for the tensor.
@@ -53,11 +52,18 @@ struct Probe {
   int64_t order = 0;  ///< Of the findings of one training step, the lowest comes first.
 
   /// The same for the same tensor in the reference and on the mesh.
-  std::string key() const {
-    if (role == Role::share) return name + " as " + alias + " in " + block;
-    return role == Role::replaced_gradient ? name + " before `after`" : name;
+  TensorId id() const {
+    TensorId id = tensor;
+    if (role == Role::share) id.variant = "as " + alias + " in " + block;
+    if (role == Role::replaced_gradient) id.variant = "before `after`";
+    return id;
   }
-
+  /// The reference's tensor that a microbatch's is held against, or is a part of.
+  TensorId reference_id(int microbatch) const {
+    TensorId in_reference = id();
+    if (per_microbatch && part == Part::whole) in_reference.microbatch = microbatch;
+    return in_reference;
+  }
   bool is_gradient() const { return role != Role::step && role != Role::updated; }
 
   int holder_count(const Mesh& mesh) const {

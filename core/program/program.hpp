@@ -24,7 +24,9 @@ struct Origin {
   Phase phase = Phase::forward;
 
   /// What findings say that it computes.
-  std::string tensor() const { return phase == Phase::backward ? gradient_name(serves) : serves; }
+  TensorId tensor() const {
+    return phase == Phase::backward ? gradient_of(serves) : parse_tensor_id(serves);
+  }
 };
 
 /// What an instruction may do besides a primitive or a call.

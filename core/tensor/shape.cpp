@@ -25,13 +25,6 @@ Shape with_dim(Shape shape, int dim, int64_t size) {
   return shape;
 }
 
-std::string to_string(const Shape& shape) {
-  std::vector<std::string> parts;
-  parts.reserve(shape.size());
-  for (const int64_t size : shape) parts.push_back(std::to_string(size));
-  return "[" + join(parts, ", ") + "]";
-}
-
 std::string to_string(const TensorType& type) { return text("{}{}", type.dtype, type.shape); }
 
 void check_shape(const Shape& shape) {

@@ -11,9 +11,6 @@ namespace shardcheck {
 
 using Shape = SmallVector<int64_t>;
 
-/// "[2, 3]"
-std::string to_string(const Shape& shape);
-
 /// The most dims of any tensor, the temporaries of composites included.
 constexpr int most_dims = 16;
 

@@ -173,12 +173,12 @@ class Sweep {
       insert_sorted(finding.ranks, one.rank);
       insert_sorted(trials, one.trial);
     }
-    finding.message =
+    finding.headline =
         text("primitives differ from the simulator's on {}, in {}:", rank_ranges(finding.ranks),
              counted(int64_t(trials.size()), "case"));
     constexpr size_t most_named = 12;
     trials.resize(std::min(trials.size(), most_named));
-    for (const int trial : trials) finding.message += "\n  " + names[trial];
+    for (const int trial : trials) finding.details.push_back("  " + names[trial]);
     conformance_.findings.push_back(std::move(finding));
   }
 

@@ -17,20 +17,20 @@ Finding blame_for(const std::vector<WrongCall>& wrong) {
   Finding finding{FindingKind::value};
   if (receivers.size() == 1) {
     finding.ranks = receivers;
-    finding.message = text("rank {} is wrong: it alone gets wrong results", receivers[0]);
+    finding.headline = text("rank {} is wrong: it alone gets wrong results", receivers[0]);
   } else if (common.size() == 1 || common.size() == 2) {
     finding.ranks = common;
-    finding.message = text("{}{} is wrong: results are wrong only in groups that have it",
-                           common.size() == 1 ? "" : "the pair of ", rank_ranges(common));
+    finding.headline = text("{}{} is wrong: results are wrong only in groups that have it",
+                            common.size() == 1 ? "" : "the pair of ", rank_ranges(common));
   } else {
     finding.ranks = receivers;
-    finding.message =
+    finding.headline =
         text("{} get wrong results, and no one rank or pair explains them", rank_ranges(receivers));
   }
   Group group = wrong[0].group;
   std::ranges::sort(group);
-  finding.message += text("\nThe first of {}: {}, among {}, on rank {}.", wrong.size(),
-                          wrong[0].call, rank_ranges(group), wrong[0].rank);
+  finding.details.push_back(text("The first of {}: {}, among {}, on rank {}.", wrong.size(),
+                                 wrong[0].call, rank_ranges(group), wrong[0].rank));
   return finding;
 }
 

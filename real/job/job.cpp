@@ -133,7 +133,7 @@ void Job::raise_trouble(std::unique_lock<std::mutex>& lock) {
                              : cause.trouble == Trouble::silent
                                  ? text("stopped: no sign of life for {:g} s", timeout_)
                                  : "failed: " + cause.message);
-  finding.message.insert(finding.message.find('\n'), text(" (on {})", host_of(ranks[0])));
+  finding.headline.insert(finding.headline.find('\n'), text(" (on {})", host_of(ranks[0])));
   throw RankFailure(std::move(finding));
 }
 

@@ -84,7 +84,7 @@ Finding Progress::blame(const std::vector<int>& ranks, const std::string& what) 
     finding.step = call.step;
     finding.axis = call.communicator;
   }
-  finding.message += whereabouts();
+  finding.headline += whereabouts();
   return finding;
 }
 

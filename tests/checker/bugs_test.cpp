@@ -10,7 +10,7 @@ BOOST_AUTO_TEST_SUITE(bugs_tests)
 namespace {
 
 Finding cause_of(const std::string& bug) {
-  return run_file("specs/bugs/" + bug + "/bug.yaml").back().findings.at(0);
+  return run_file("specs/bugs/" + bug + "/bug.yaml").back().verdict.findings.at(0);
 }
 
 }  // namespace
@@ -23,11 +23,12 @@ BOOST_AUTO_TEST_CASE(every_bug_is_named_and_every_fix_passes_for_each_seed_and_t
     for (int seed = 0; seed < (asked ? std::stoi(asked) : 12); ++seed) {
       for (const char* type : {"dtype=float64", "dtype=float32", "dtype=bfloat16"}) {
         for (const Result& result : run_file(file, {text("seed={}", seed), type})) {
-          BOOST_TEST(result.status == Status::pass, words_of(result));
-          BOOST_TEST(result.failed_as_expected == file.ends_with("bug.yaml"));
-          if (!result.findings.empty())
-            BOOST_TEST((result.findings[0].location && !result.findings[0].fix.empty()),
-                       words_of(result));
+          BOOST_TEST(result.verdict.status == Status::pass, words_of(result));
+          BOOST_TEST(result.verdict.failed_as_expected == file.ends_with("bug.yaml"));
+          if (!result.verdict.findings.empty())
+            BOOST_TEST(
+                (result.verdict.findings[0].location && !result.verdict.findings[0].fix.empty()),
+                words_of(result));
         }
       }
     }
@@ -51,7 +52,7 @@ BOOST_AUTO_TEST_CASE(a_missing_call_is_tried_after_each_step) {
                  "all_reduce(..., tp, op=avg, backward=all_reduce)");
   CHECK_CONTAINS(cause_of("latent-attention-shared-key-grad-not-reduced").fix,
                  "identity(..., tp, backward=all_reduce)");
-  CHECK_CONTAINS(cause_of("sequence-parallel-norm-grad-not-summed").message,
+  CHECK_CONTAINS(cause_of("sequence-parallel-norm-grad-not-summed").message(),
                  "Summed over tp, it equals the reference");
 }
 
@@ -60,9 +61,9 @@ BOOST_AUTO_TEST_CASE(no_change_is_suggested_that_does_not_pass) {
 }
 
 BOOST_AUTO_TEST_CASE(the_step_inside_the_block_is_named) {
-  CHECK_CONTAINS(cause_of("fused-qkv-cut-in-thirds-per-rank").message, "`y.qkv`");
-  CHECK_CONTAINS(cause_of("rope-positions-restart-on-each-rank").message, "`y.places`");
-  CHECK_CONTAINS(cause_of("per-rank-mean-of-unequal-token-counts").message, "`loss.own`");
+  CHECK_CONTAINS(cause_of("fused-qkv-cut-in-thirds-per-rank").message(), "`y.qkv`");
+  CHECK_CONTAINS(cause_of("rope-positions-restart-on-each-rank").message(), "`y.places`");
+  CHECK_CONTAINS(cause_of("per-rank-mean-of-unequal-token-counts").message(), "`loss.own`");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

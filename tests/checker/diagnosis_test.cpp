@@ -29,8 +29,8 @@ Result run_block(const std::string& code, const std::string& reference,
 }
 
 Finding cause_of(const Result& result) {
-  BOOST_TEST_REQUIRE(result.status == Status::fail, words_of(result));
-  return result.findings.at(0);
+  BOOST_TEST_REQUIRE(result.verdict.status == Status::fail, words_of(result));
+  return result.verdict.findings.at(0);
 }
 
 Result plan_calls(const std::string& first, const std::string& second,
@@ -57,7 +57,7 @@ BOOST_AUTO_TEST_CASE(a_missing_reduction) {
   BOOST_TEST(cause.axis == "tp");
   BOOST_TEST(cause.location.line() == 6);
   BOOST_TEST(cause.consequences == 1);
-  CHECK_CONTAINS(cause.message, "Summed over tp, it equals the reference");
+  CHECK_CONTAINS(cause.message(), "Summed over tp, it equals the reference");
 }
 
 BOOST_AUTO_TEST_CASE(a_doubled_reduction) {
@@ -65,7 +65,7 @@ BOOST_AUTO_TEST_CASE(a_doubled_reduction) {
       cause_of(run_block("all_reduce(sum(x, 0), tp)", "sum(x, 0)", "{tp: partial}"));
   BOOST_TEST(cause.factor.value_or(0) == 4);
   BOOST_TEST(cause.axis == "tp");
-  CHECK_CONTAINS(cause.message, "has the whole value already");
+  CHECK_CONTAINS(cause.message(), "has the whole value already");
 }
 
 BOOST_AUTO_TEST_CASE(sum_for_mean_and_the_reverse) {
@@ -83,18 +83,18 @@ BOOST_AUTO_TEST_CASE(the_wrong_axis) {
 }
 
 BOOST_AUTO_TEST_CASE(chunks_in_the_wrong_order) {
-  CHECK_CONTAINS(cause_of(run_block("shift(x, tp)", "x", "{tp: shard(0)}")).message,
+  CHECK_CONTAINS(cause_of(run_block("shift(x, tp)", "x", "{tp: shard(0)}")).message(),
                  "chunks in another order");
   const Finding swapped = cause_of(
       run_block("split(all_gather(x, tp), [tp, dp])", "x", "{dp: shard(0), tp: shard(0)}"));
-  CHECK_CONTAINS(swapped.message, "cut by tp first");
+  CHECK_CONTAINS(swapped.message(), "cut by tp first");
   CHECK_CONTAINS(swapped.fix, "split(all_gather(x, tp), [dp, tp])");
 }
 
 BOOST_AUTO_TEST_CASE(one_rank_wrong) {
   const Finding cause = cause_of(run_block("x + (rank([dp, tp]) == 6)", "x", "{tp: shard(0)}"));
   BOOST_TEST(cause.ranks == std::vector<int>{6});
-  CHECK_CONTAINS(cause.message, "Only rank 6 is wrong");
+  CHECK_CONTAINS(cause.message(), "Only rank 6 is wrong");
 }
 
 BOOST_AUTO_TEST_CASE(a_value_that_is_not_finite_and_where_it_began) {
@@ -102,29 +102,29 @@ BOOST_AUTO_TEST_CASE(a_value_that_is_not_finite_and_where_it_began) {
       cause_of(run_block("exp(1 + x / sum(x[:rank(tp)] ** 2)) * 0", "0 * x", "{tp: shard(0)}"));
   BOOST_TEST(on_mesh.kind == FindingKind::value);
   BOOST_TEST(on_mesh.ranks == std::vector<int>({0, 4}));
-  CHECK_CONTAINS(on_mesh.message, "It begins in `x / sum(x[:rank(tp)] ** 2)`");
+  CHECK_CONTAINS(on_mesh.message(), "It begins in `x / sum(x[:rank(tp)] ** 2)`");
   const Finding everywhere = cause_of(run_block("2 * log(x)", "2 * log(x)", "{tp: shard(0)}"));
-  CHECK_CONTAINS(everywhere.message, "on one device too");
-  CHECK_CONTAINS(everywhere.message, "It begins in `log(x)`");
+  CHECK_CONTAINS(everywhere.message(), "on one device too");
+  CHECK_CONTAINS(everywhere.message(), "It begins in `log(x)`");
 }
 
 BOOST_AUTO_TEST_CASE(pieces_that_do_not_fit_a_claim) {
   const Result result = run_block("x", "x");
   BOOST_TEST(cause_of(result).kind == FindingKind::value);
-  BOOST_TEST(result.findings.size() == 1U);
-  CHECK_CONTAINS(cause_of(result).message, "Rank 0 has float64[2, 4]");
+  BOOST_TEST(result.verdict.findings.size() == 1U);
+  CHECK_CONTAINS(cause_of(result).message(), "Rank 0 has float64[2, 4]");
 }
 
 BOOST_AUTO_TEST_CASE(an_overflow_that_only_the_narrow_type_has) {
   const std::string code = "x * 30000 * 8 / 8 / 30000";
   CHECK_PASSES(run_block(code, "x", "{tp: shard(0)}", {"dtype=float32"}));
-  CHECK_CONTAINS(cause_of(run_block(code, "x", "{tp: shard(0)}", {"dtype=float16"})).message,
+  CHECK_CONTAINS(cause_of(run_block(code, "x", "{tp: shard(0)}", {"dtype=float16"})).message(),
                  "only in float16");
 }
 
 BOOST_AUTO_TEST_CASE(a_small_bug_does_not_hide_under_a_narrow_type_or_a_small_tensor) {
-  BOOST_TEST(cause_of(run_block("x * 1.0003", "x", "{tp: shard(0)}", {"dtype=bfloat16"})).tensor ==
-             "y");
+  BOOST_TEST(to_string(cause_of(run_block("x * 1.0003", "x", "{tp: shard(0)}", {"dtype=bfloat16"}))
+                           .tensor) == "y");
   BOOST_TEST(cause_of(run_block("x * 2e-30", "x * 1e-30", "{tp: shard(0)}")).factor.value_or(0) ==
              2);
 }
@@ -176,16 +176,16 @@ BOOST_AUTO_TEST_CASE(each_term_of_a_mismatch_blames_the_minority) {
         cause_of(plan_calls(call + " if rank(tp) == 2 else all_reduce(x, tp)", "x"));
     BOOST_TEST(cause.kind == FindingKind::mismatch);
     BOOST_TEST(cause.ranks == std::vector<int>{2});
-    CHECK_CONTAINS(cause.message, "over tp disagree in " + term);
+    CHECK_CONTAINS(cause.message(), "over tp disagree in " + term);
   }
-  CHECK_CONTAINS(cause_of(plan_calls("broadcast(x, tp, root=rank(tp))", "x")).message,
+  CHECK_CONTAINS(cause_of(plan_calls("broadcast(x, tp, root=rank(tp))", "x")).message(),
                  "disagree in root");
 }
 
 BOOST_AUTO_TEST_CASE(a_mismatch_comes_before_the_shape_error_that_it_causes) {
   BOOST_TEST(cause_of(plan_calls("all_gather(x[rank(tp):], tp)", "first + ones([16])")).kind ==
              FindingKind::mismatch);
-  BOOST_TEST(plan_calls("all_gather(x, tp)", "first + ones([15])").status == Status::error);
+  BOOST_TEST(plan_calls("all_gather(x, tp)", "first + ones([15])").verdict.status == Status::error);
 }
 
 BOOST_AUTO_TEST_CASE(a_hang_on_4096_ranks_stays_short) {

@@ -22,8 +22,9 @@ std::string verdict_on(const std::string& expect) {
     place: {w: {tp: shard(1)}}
     train: {}
     expect: )yaml" + expect);
-  return std::string(result.status == Status::fail ? to_string(result.findings.at(0).kind)
-                                                   : to_string(result.status));
+  return std::string(result.verdict.status == Status::fail
+                         ? to_string(result.verdict.findings.at(0).kind)
+                         : to_string(result.verdict.status));
 }
 
 }  // namespace
@@ -69,14 +70,14 @@ BOOST_AUTO_TEST_CASE(a_case_applies_however_its_value_is_spelt) {
         "vars: {n: 2, rows: 1_024}\nmesh: [tp: n]\ndtype: bf16\nmodel: [y: relu(ones(1))]\n"
         "expect: {cases: [{when: {" +
         when + "}, counts: {gelu: 1}}]}");
-    BOOST_TEST(result.status == Status::fail, when);
+    BOOST_TEST(result.verdict.status == Status::fail, when);
   }
 }
 
 BOOST_AUTO_TEST_CASE(a_broken_expectation_is_reported_though_the_spec_is_too_large_to_run) {
   const std::string huge = "inputs: {x: 'normal([2 ** 40])'}\nmodel: [y: x + 1]\n";
-  BOOST_TEST(run_spec(huge).status == Status::inconclusive);
-  BOOST_TEST(run_spec(huge + "expect: {max_memory: 1GiB}").status == Status::fail);
+  BOOST_TEST(run_spec(huge).verdict.status == Status::inconclusive);
+  BOOST_TEST(run_spec(huge + "expect: {max_memory: 1GiB}").verdict.status == Status::fail);
 }
 
 BOOST_AUTO_TEST_CASE(a_margin_of_zeros_gives_way_and_one_of_nan_does_not) {

@@ -90,8 +90,8 @@ BOOST_AUTO_TEST_CASE(attention_is_counted_without_its_scores) {
       )yaml",
                                          seq));
     const double tensor = 2. * 8 * double(seq) * 128 * 2;
-    BOOST_TEST(result.programs.at(0).memory.peak >= 6 * tensor);
-    BOOST_TEST(result.programs.at(0).memory.peak <= 8 * tensor);
+    BOOST_TEST(result.plan.programs.at(0).memory.peak >= 6 * tensor);
+    BOOST_TEST(result.plan.programs.at(0).memory.peak <= 8 * tensor);
   }
 }
 

@@ -209,7 +209,7 @@ BOOST_AUTO_TEST_CASE(a_relative_error_of_1e_8_in_one_piece_of_any_tensor_is_caug
       if (!backend.changed || probes[probe].part == Probe::Part::unknown) continue;
       ++planted;
       BOOST_TEST((!outcome.faults.empty() && outcome.faults[0].comparison.probe == &probes[probe]),
-                 spec.model[0].location.file->path << ": " << probes[probe].key());
+                 spec.model[0].location.file->path << ": " << probes[probe].id());
     }
     BOOST_TEST(planted > probes.size() * 3 / 4);
   }

@@ -29,10 +29,10 @@ BOOST_AUTO_TEST_CASE(the_embedding_has_paddles_nine_ops_on_every_rank) {
 
 BOOST_AUTO_TEST_CASE(the_shipped_local_layer_doubles_its_loss) {
   const Result result = run_file("specs/paddle/local-layer-as-shipped.yaml")[0];
-  BOOST_TEST_REQUIRE(result.findings.size() == 1U);
-  BOOST_TEST(result.findings[0].tensor == "loss");
-  BOOST_TEST(result.findings[0].factor.value_or(0) == 2);
-  BOOST_TEST(result.findings[0].axis == "x");
+  BOOST_TEST_REQUIRE(result.verdict.findings.size() == 1U);
+  BOOST_TEST(to_string(result.verdict.findings[0].tensor) == "loss");
+  BOOST_TEST(result.verdict.findings[0].factor.value_or(0) == 2);
+  BOOST_TEST(result.verdict.findings[0].axis == "x");
 }
 
 BOOST_AUTO_TEST_CASE(the_order_of_includes_does_not_change_the_plan) {
@@ -53,15 +53,15 @@ BOOST_AUTO_TEST_CASE(the_hybrid_mesh_has_paddles_groups_and_three_small_all_redu
   BOOST_TEST((groups("mp") == Groups{{0, 1}, {2, 3}, {4, 5}, {6, 7}}));
   BOOST_TEST((groups("sharding") == Groups{{0, 2}, {1, 3}, {4, 6}, {5, 7}}));
   BOOST_TEST((groups("pp") == Groups{{0, 4}, {1, 5}, {2, 6}, {3, 7}}));
-  BOOST_TEST(result.communicators == 4);
-  BOOST_TEST(result.most_communicators_on_a_rank == 1);
+  BOOST_TEST(result.plan.communicators == 4);
+  BOOST_TEST(result.plan.most_communicators_on_a_rank == 1);
   BOOST_TEST(calls_of(result) == "all_reduce(mp) all_reduce(mp) all_reduce(mp)");
   BOOST_TEST(program_of(result, 0).bytes_sent == 3 * 4096 * 4);
 }
 
 BOOST_AUTO_TEST_CASE(synchronised_batch_norm_forces_one_stream_and_says_so) {
   const Result result = plan_file("specs/paddle/mnist-sync-bn.yaml", {"runtime={streams: 2}"})[0];
-  BOOST_TEST(result.streams == 1);
+  BOOST_TEST(result.plan.streams == 1);
   CHECK_CONTAINS(words_of(result), "forces 1 stream");
 }
 

@@ -10,7 +10,7 @@ namespace {
 
 int count_calls(const Result& result, Collective kind, Phase phase) {
   return int(std::ranges::count_if(program_of(result, 0).ops, [&](const ListedOp& op) {
-    return op.call == kind && result.origins[op.origin].phase == phase;
+    return op.call == kind && result.plan.origins[op.origin].phase == phase;
   }));
 }
 
@@ -38,9 +38,9 @@ ProgramSummary zero_plan(double params, int ranks, int level) {
 // Llama 3, table 3, with the released vocabulary of 128,256.
 BOOST_AUTO_TEST_CASE(llama_3_has_its_parameter_counts) {
   const Sets small{"train.microbatches=1", "pipeline.schedule=1f1b", "expect="};
-  BOOST_TEST(plan_file("specs/llama3/8b.yaml", small).at(0).parameters == 8'030'261'248);
-  BOOST_TEST(plan_file("specs/llama3/70b.yaml", small).at(0).parameters == 70'553'706'496);
-  BOOST_TEST(plan_file("specs/llama3/405b.yaml", small).at(0).parameters == 405'853'388'800);
+  BOOST_TEST(plan_file("specs/llama3/8b.yaml", small).at(0).plan.parameters == 8'030'261'248);
+  BOOST_TEST(plan_file("specs/llama3/70b.yaml", small).at(0).plan.parameters == 70'553'706'496);
+  BOOST_TEST(plan_file("specs/llama3/405b.yaml", small).at(0).plan.parameters == 405'853'388'800);
 }
 
 // ZeRO (arXiv:1910.02054), table 1, in GB. Some cells are rounded and some cut off.
@@ -99,8 +99,8 @@ BOOST_AUTO_TEST_CASE(megatrons_collectives_for_a_layer) {
     BOOST_TEST(added(sequence, reduce_scatter, phase) == 2);
   }
   const auto sent = [&](const char* file) {
-    return with_layers(file, 2).programs[0].bytes_sent -
-           with_layers(file, 1).programs[0].bytes_sent;
+    return with_layers(file, 2).plan.programs[0].bytes_sent -
+           with_layers(file, 1).plan.programs[0].bytes_sent;
   };
   BOOST_TEST(sent(tensor) == 469'762'048);
   // Sequence parallelism also reduces the gradients of the two norms' weights.
@@ -120,8 +120,8 @@ BOOST_AUTO_TEST_CASE(pipeline_bubbles_and_microbatches_in_flight) {
              text("train.microbatches={}", microbatches)})
             .at(0);
     CHECK_PASSES(result);
-    BOOST_TEST(result.pipeline.value().bubble == bubble, boost::test_tools::tolerance(1e-12));
-    BOOST_TEST(result.pipeline.value().in_flight == in_flight);
+    BOOST_TEST(result.plan.pipeline.value().bubble == bubble, boost::test_tools::tolerance(1e-12));
+    BOOST_TEST(result.plan.pipeline.value().in_flight == in_flight);
   };
   check("gpipe", 4, 8, 1, 3. / 8, {8, 8, 8, 8});
   check("1f1b", 4, 8, 1, 3. / 8, {4, 3, 2, 1});

@@ -14,7 +14,8 @@ BOOST_AUTO_TEST_CASE(plans_made_only_of_placements_raise_no_false_alarm) {
   for (int seed = 0; seed < count; ++seed) {
     const std::string yaml = random_spec(seed);
     const Result result = run_spec(yaml, {seed % 8 == 0 ? "dtype=float32" : "dtype=float64"});
-    BOOST_TEST(result.status == Status::pass, "seed " << seed << "\n" << yaml << words_of(result));
+    BOOST_TEST(result.verdict.status == Status::pass, "seed " << seed << "\n"
+                                                              << yaml << words_of(result));
   }
 }
 

@@ -98,8 +98,8 @@ BOOST_AUTO_TEST_CASE(a_dropout_mask_does_not_depend_on_the_mesh_the_microbatches
 BOOST_AUTO_TEST_CASE(dropout_leaves_a_float64_spec_its_tight_bound) {
   const Result result = run_spec(with_dropout);
   CHECK_PASSES(result);
-  BOOST_TEST(!result.tensors.empty());
-  for (const TensorSummary& tensor : result.tensors) BOOST_TEST(tensor.bound < 1e-10);
+  BOOST_TEST(!result.values.margins.empty());
+  for (const auto& [tensor, margin] : result.values.margins) BOOST_TEST(margin.bound < 1e-10);
 }
 
 BOOST_AUTO_TEST_CASE(random_data_has_its_moments_and_is_drawn_before_it_is_rounded) {

@@ -57,7 +57,7 @@ BOOST_AUTO_TEST_CASE(nothing_is_inserted_on_an_axis_of_one_or_only_to_report) {
 }
 
 BOOST_AUTO_TEST_CASE(a_reshape_that_moves_data_says_so) {
-  BOOST_TEST(placed("reshape(a, [4, 16])", "{a: [x, null]}").notes.empty());
+  BOOST_TEST(placed("reshape(a, [4, 16])", "{a: [x, null]}").verdict.notes.empty());
   CHECK_CONTAINS(words_of(placed("reshape(a, [64])", "{a: [null, x]}")), "moves data");
 }
 

@@ -43,8 +43,9 @@ std::string repeated(const std::string& part, int times) {
 // The words of the error, which must be on that line.
 std::string error_on(int line, const std::string& yaml, const Sets& sets = {}) {
   const Result result = run_spec(yaml, sets);
-  BOOST_TEST_REQUIRE(result.status == Status::error, yaml.substr(0, 400) << words_of(result));
-  BOOST_TEST(result.error.value().location.line() == line, words_of(result));
+  BOOST_TEST_REQUIRE(result.verdict.status == Status::error, yaml.substr(0, 400)
+                                                                 << words_of(result));
+  BOOST_TEST(result.verdict.error.value().location.line() == line, words_of(result));
   return words_of(result);
 }
 
@@ -100,7 +101,7 @@ BOOST_AUTO_TEST_CASE(nothing_is_guessed) {
   CHECK_CONTAINS(error_on(11, plain + "version: 2\n"), "not version 2");
   CHECK_CONTAINS(error_in_step("embedding(tensor([4]), w)"), "out of range");
   CHECK_CONTAINS(error_in_step("all_reduce(w, tp)"), "local");
-  BOOST_TEST(run_spec(plain + "---\nseed: 1\n").status == Status::error);
+  BOOST_TEST(run_spec(plain + "---\nseed: 1\n").verdict.status == Status::error);
 }
 
 BOOST_AUTO_TEST_CASE(a_gradient_through_a_call_needs_its_backward) {
@@ -124,8 +125,9 @@ BOOST_AUTO_TEST_CASE(what_is_too_large_or_too_deep_is_an_error_and_no_hang) {
   std::string laughs = "vars:\n  a0: &a0 [1, 1]\n";
   for (int i = 1; i < 40; ++i) laughs += text("  a{0}: &a{0} [*a{1}, *a{1}]\n", i, i - 1);
   CHECK_CONTAINS(words_of(run_spec(laughs)), "aliases expand");
-  BOOST_TEST(run_spec("modules: {m: {args: [x], steps: [y: m(x)]}}\nmodel: [a: m(1)]").status ==
-             Status::error);
+  BOOST_TEST(
+      run_spec("modules: {m: {args: [x], steps: [y: m(x)]}}\nmodel: [a: m(1)]").verdict.status ==
+      Status::error);
 }
 
 BOOST_AUTO_TEST_CASE(includes_merge_by_key_and_may_not_disagree) {
@@ -134,11 +136,11 @@ BOOST_AUTO_TEST_CASE(includes_merge_by_key_and_may_not_disagree) {
   const std::string other = folder.write("other.yaml", "vars: {n: 2}\n");
   const std::string both = text("include: ['{}', '{}']\n", base, other);
   CHECK_CONTAINS(words_of(run_spec(both)), "vars.n");
-  BOOST_TEST(run_spec(both).status == Status::error);
-  BOOST_TEST(run_spec(both + "vars: {n: 3}").parameters == 18);
-  BOOST_TEST(run_spec(both + "vars: {n: 3}", {"vars.n=5"}).parameters == 30);
+  BOOST_TEST(run_spec(both).verdict.status == Status::error);
+  BOOST_TEST(run_spec(both + "vars: {n: 3}").plan.parameters == 18);
+  BOOST_TEST(run_spec(both + "vars: {n: 3}", {"vars.n=5"}).plan.parameters == 30);
   const std::string ring = folder.write("ring.yaml", "include: [ring.yaml]\n");
-  BOOST_TEST(run_spec(text("include: ['{}']", ring)).status == Status::error);
+  BOOST_TEST(run_spec(text("include: ['{}']", ring)).verdict.status == Status::error);
 }
 
 BOOST_AUTO_TEST_CASE(a_sweep_is_every_combination_and_a_setting_pins_one_key) {

@@ -40,6 +40,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     return 0;
   }
   ensure(!verdict_text(result).empty(), "a verdict has words");
-  ensure((result.status == Status::fail) != result.findings.empty(), "a failure has a finding");
+  ensure((result.verdict.status == Status::fail) != result.verdict.findings.empty(),
+         "a failure has a finding");
   return 0;
 }

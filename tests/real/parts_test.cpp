@@ -138,9 +138,9 @@ BOOST_AUTO_TEST_CASE(a_call_that_a_rank_made_and_the_plan_lacks_fails_the_run) {
   Stutterer backend;
   const Result result =
       check_document(load_document(ranks.mlp), ranks.mlp, {}, {simulator, &backend});
-  BOOST_TEST_REQUIRE(result.status == Status::fail);
-  BOOST_TEST(result.findings[0].kind == FindingKind::sequence);
-  BOOST_TEST(result.findings[0].ranks == std::vector{1});
+  BOOST_TEST_REQUIRE(result.verdict.status == Status::fail);
+  BOOST_TEST(result.verdict.findings[0].kind == FindingKind::sequence);
+  BOOST_TEST(result.verdict.findings[0].ranks == std::vector{1});
 }
 
 BOOST_AUTO_TEST_CASE(conform_blames_the_fewest_ranks_that_explain_every_wrong_result) {

@@ -33,9 +33,9 @@ Result compare(const std::string& first, const std::string& second, bool common_
 }
 
 Finding cause(const Result& result, FindingKind kind) {
-  BOOST_TEST_REQUIRE(result.status == Status::fail, words_of(result));
-  BOOST_TEST(result.findings[0].kind == kind, words_of(result));
-  return result.findings[0];
+  BOOST_TEST_REQUIRE(result.verdict.status == Status::fail, words_of(result));
+  BOOST_TEST(result.verdict.findings[0].kind == kind, words_of(result));
+  return result.verdict.findings[0];
 }
 
 struct Recorded {
@@ -58,7 +58,8 @@ struct Recorded {
     return changed([&](Record& record) {
       for (const int rank : ranks) {
         Tensor& piece =
-            std::ranges::find(record.ranks[rank].pieces, name, &RecordedPiece::name)->values;
+            std::ranges::find(record.ranks[rank].pieces, parse_tensor_id(name), &RecordedPiece::id)
+                ->values;
         std::vector<double> values = values_of<double>(piece);
         for (double& value : values) value *= 2;
         piece = tensor_of(piece.type(), values);
@@ -123,7 +124,7 @@ BOOST_FIXTURE_TEST_CASE(a_dropped_added_or_swapped_call_is_a_sequence_finding, R
     const std::string path = changed([&](Record& record) { edit.second(record.ranks[2].calls); });
     for (const std::string& standard : {spec, good}) {
       const Finding finding = cause(compare(standard, path), FindingKind::sequence);
-      CHECK_CONTAINS(finding.message, edit.first);
+      CHECK_CONTAINS(finding.message(), edit.first);
       BOOST_TEST(finding.ranks == std::vector{2});
     }
   }
@@ -133,7 +134,7 @@ BOOST_FIXTURE_TEST_CASE(a_changed_piece_is_a_value_or_replica_finding, Recorded)
   for (const std::string& standard : {spec, good}) {
     const Finding value =
         cause(compare(standard, with_piece_doubled("h", {3})), FindingKind::value);
-    BOOST_TEST(value.tensor == "h");
+    BOOST_TEST(to_string(value.tensor) == "h");
     BOOST_TEST(value.ranks == std::vector{3});
     BOOST_TEST(value.location.line() == 6);
     const Finding replica =
@@ -154,7 +155,7 @@ BOOST_FIXTURE_TEST_CASE(a_record_cut_short_anywhere_is_inconclusive, Recorded) {
     for (size_t length = 0; length + 1 < whole.size(); length += 1 + whole.size() / 23) {
       write_file(path, whole.substr(0, length));
       const Result result = compare(spec, good);
-      BOOST_TEST(result.status == Status::inconclusive, words_of(result));
+      BOOST_TEST(result.verdict.status == Status::inconclusive, words_of(result));
       CHECK_CONTAINS(words_of(result), "cut short, on rank 1");
     }
     std::filesystem::remove(path);
@@ -189,8 +190,8 @@ BOOST_FIXTURE_TEST_CASE(a_gradient_that_was_not_summed_is_diagnosed_without_a_sp
   const std::string two =
       write("two", 1, R"("world": 2, "mesh": [["tp", 2]])", gradient, {2, 4, 6});
   const Finding finding = cause(compare(one, two), FindingKind::replica);
-  BOOST_TEST(finding.tensor == "grad(w)");
-  CHECK_CONTAINS(finding.message, "Summed over tp, it equals the reference");
+  BOOST_TEST(to_string(finding.tensor) == "grad(w)");
+  CHECK_CONTAINS(finding.message(), "Summed over tp, it equals the reference");
 }
 
 BOOST_FIXTURE_TEST_CASE(some_ranks_are_enough_only_if_the_record_says_so, Foreign) {
@@ -201,9 +202,9 @@ BOOST_FIXTURE_TEST_CASE(some_ranks_are_enough_only_if_the_record_says_so, Foreig
                  .ranks == std::vector{1});
   CHECK_CONTAINS(
       cause(compare(one, write("c", 1, partial, sharded_gradient, {7, 11})), FindingKind::value)
-          .message,
+          .message(),
       "do not make a tensor of shape [3]");
-  BOOST_TEST(compare(one, write("d", 1, R"("world": 2)", sharded_gradient, {11})).status ==
+  BOOST_TEST(compare(one, write("d", 1, R"("world": 2)", sharded_gradient, {11})).verdict.status ==
              Status::inconclusive);
 }
 
@@ -226,9 +227,10 @@ BOOST_FIXTURE_TEST_CASE(batches_and_waits_are_compared_but_not_the_order_in_a_ba
   BOOST_TEST(to_string(alone.location) == "ring.py:9:1");
   CHECK_CONTAINS(
       cause(compare(ring, write("lost", 6, header, batch(send + recv))), FindingKind::sequence)
-          .message,
+          .message(),
       "never waits");
-  BOOST_TEST(compare(ring, write("elsewhere", 0, header, "")).status == Status::inconclusive);
+  BOOST_TEST(compare(ring, write("elsewhere", 0, header, "")).verdict.status ==
+             Status::inconclusive);
 }
 
 BOOST_FIXTURE_TEST_CASE(a_damaged_line_is_refused_with_its_number_and_cause, Foreign) {
@@ -246,7 +248,7 @@ BOOST_FIXTURE_TEST_CASE(a_damaged_line_is_refused_with_its_number_and_cause, For
   for (const auto& [line, says] : mistakes) {
     const std::string path = write("bad", 0, R"("world": 2)", line, {1});
     const Result result = compare(path, path);
-    BOOST_TEST(result.status == Status::error);
+    BOOST_TEST(result.verdict.status == Status::error);
     CHECK_CONTAINS(words_of(result), "rank-0.jsonl:2:");
     CHECK_CONTAINS(words_of(result), says);
   }
@@ -267,9 +269,9 @@ BOOST_FIXTURE_TEST_CASE(plain_files_are_compared_by_key, Recorded) {
   CHECK_PASSES(compare(both, both));
   BOOST_TEST(cause(compare(both, wrong), FindingKind::value).factor.value_or(0) == 3);
   BOOST_TEST(run_program({"compare", both, wrong, "--rtol", "2.5"}).status == 0);
-  BOOST_TEST(compare(both, file("half", {{"a", 1}})).status == Status::inconclusive);
+  BOOST_TEST(compare(both, file("half", {{"a", 1}})).verdict.status == Status::inconclusive);
   CHECK_PASSES(compare(both, folder.path("half"), true));
-  BOOST_TEST(compare(both, file("other", {{"c", 1}}), true).status == Status::inconclusive);
+  BOOST_TEST(compare(both, file("other", {{"c", 1}}), true).verdict.status == Status::inconclusive);
 
   const std::string npy = source_path("specs/functions/values.npy");
   CHECK_PASSES(compare(npy, npy));
@@ -291,7 +293,7 @@ BOOST_FIXTURE_TEST_CASE(one_infinite_gradient_does_not_excuse_the_others, Foreig
     return folder.path(name);
   };
   const Result result = compare(record_with("a", 1), record_with("b", 2));
-  BOOST_TEST(std::ranges::count(result.findings, "grad(w)", &Finding::tensor) == 1,
+  BOOST_TEST(std::ranges::count(result.verdict.findings, gradient_of("w"), &Finding::tensor) == 1,
              words_of(result));
 }
 

@@ -89,7 +89,7 @@ TensorFile saved_tensors(const std::string& yaml, const Sets& sets, bool from_me
   EigenSimulator simulator;
   const std::string path = folder.path("saved.safetensors");
   const Result result = check_text(yaml, sets, {simulator, nullptr, true, {}, path, from_mesh});
-  if (result.error) throw std::runtime_error(words_of(result));
+  if (result.verdict.error) throw std::runtime_error(words_of(result));
   return read_tensor_file(path);
 }
 
@@ -98,7 +98,7 @@ std::vector<double> values_in(const TensorFile& saved, const std::string& key) {
 }
 
 const ProgramSummary& program_of(const Result& result, int rank) {
-  for (const ProgramSummary& program : result.programs) {
+  for (const ProgramSummary& program : result.plan.programs) {
     if (contains(program.ranks, rank)) return program;
   }
   throw std::runtime_error("no program has that rank: " + words_of(result));
@@ -108,9 +108,10 @@ std::string ops_of(const Result& result, int rank) { return labels(result, rank,
 std::string calls_of(const Result& result, int rank) { return labels(result, rank, true); }
 
 std::string placement_of(const Result& result, const std::string& tensor) {
-  const auto found = std::ranges::find(result.tensors, tensor, &TensorSummary::name);
-  return found == result.tensors.end() ? "no such tensor: " + words_of(result)
-                                       : describe(found->placement, result.mesh);
+  const auto found =
+      std::ranges::find(result.plan.tensors, parse_tensor_id(tensor), &TensorSummary::id);
+  return found == result.plan.tensors.end() ? "no such tensor: " + words_of(result)
+                                            : describe(found->placement, result.mesh);
 }
 
 std::string words_of(const Result& result) { return verdict_text(result); }

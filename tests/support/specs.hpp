@@ -59,17 +59,21 @@ namespace shardcheck {
 inline std::ostream& operator<<(std::ostream& out, Status status) {
   return out << to_string(status);
 }
+inline std::ostream& operator<<(std::ostream& out, const TensorId& id) {
+  return out << with_variant(id);
+}
+
 inline std::ostream& operator<<(std::ostream& out, FindingKind kind) {
   return out << to_string(kind);
 }
 
 }  // namespace shardcheck
 
-#define CHECK_PASSES(...)                                          \
-  do {                                                             \
-    const auto checked = ::shardcheck::testing::kept(__VA_ARGS__); \
-    BOOST_TEST(checked.status == ::shardcheck::Status::pass,       \
-               ::shardcheck::testing::words_of(checked));          \
+#define CHECK_PASSES(...)                                            \
+  do {                                                               \
+    const auto checked = ::shardcheck::testing::kept(__VA_ARGS__);   \
+    BOOST_TEST(checked.verdict.status == ::shardcheck::Status::pass, \
+               ::shardcheck::testing::words_of(checked));            \
   } while (false)
 
 #define CHECK_CONTAINS(whole, part)                                        \

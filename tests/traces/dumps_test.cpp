@@ -340,8 +340,8 @@ BOOST_AUTO_TEST_CASE(calls_that_agree_with_each_other_but_not_with_the_plan_fail
   CHECK_VERDICT(trace_dumps(planned_steps(40)), "pass");
   const Result result = trace_dumps(planned_steps(40), two_by_two(), plan);
   CHECK_VERDICT(result, "sequence 0 2");
-  BOOST_TEST(result.findings.at(0).axis == "dp");
-  BOOST_TEST(result.findings.at(0).tensor == "grad(w)");
+  BOOST_TEST(result.verdict.findings.at(0).axis == "dp");
+  BOOST_TEST(to_string(result.verdict.findings.at(0).tensor) == "grad(w)");
 }
 
 BOOST_AUTO_TEST_CASE(a_missing_call_an_extra_group_and_another_size_of_job_fail) {

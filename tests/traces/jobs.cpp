@@ -69,9 +69,9 @@ Result trace_log(const std::string& log, const std::string& spec) {
 }
 
 std::string verdict_of(const Result& result) {
-  if (result.status != Status::fail) return std::string(to_string(result.status));
-  std::string words = to_string(result.findings.at(0).kind);
-  for (const int rank : result.findings[0].ranks) words += text(" {}", rank);
+  if (result.verdict.status != Status::fail) return std::string(to_string(result.verdict.status));
+  std::string words = to_string(result.verdict.findings.at(0).kind);
+  for (const int rank : result.verdict.findings[0].ranks) words += text(" {}", rank);
   return words;
 }
 

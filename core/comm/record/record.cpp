@@ -9,7 +9,6 @@
 #include "core/base/error.hpp"
 #include "core/base/files.hpp"
 #include "core/base/outputs.hpp"
-#include "core/program/probe.hpp"
 #include "core/tensor/tensor_file.hpp"
 
 namespace shardcheck {
@@ -73,8 +72,8 @@ SourceLine source_of(const Location& location) {
   return location ? SourceLine{location.file->path, location.line()} : SourceLine{};
 }
 
-std::string RecordedCall::tensor() const {
-  return phase == "backward" && !serves.empty() ? gradient_name(serves) : serves;
+TensorId RecordedCall::tensor() const {
+  return phase == "backward" && !serves.empty() ? gradient_of(serves) : parse_tensor_id(serves);
 }
 
 void RecordedCall::drop_equal_counts() {
@@ -119,7 +118,7 @@ std::vector<int> Record::ranks_cut_short() const {
   std::vector<int> cut;
   for (int rank = 0; rank < mesh.rank_count(); ++rank) {
     const auto found = ranks.find(rank);
-    if (found == ranks.end() ? !partial : !found->second.ended) cut.push_back(rank);
+    if (found == ranks.end() ? !partial : !found->second.end.finished()) cut.push_back(rank);
   }
   return cut;
 }

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "core/base/location.hpp"
+#include "core/base/tensor_id.hpp"
+#include "core/comm/record/rank_end.hpp"
 #include "core/mesh/placement.hpp"
 #include "core/tensor/tensor.hpp"
 
@@ -54,7 +56,7 @@ struct RecordedCall {
   bool is_transfer() const { return op == "send" || op == "recv"; }
 
   /// What findings say that it is for.
-  std::string tensor() const;
+  TensorId tensor() const;
 
   /// Empties the lists of counts that say no more than `count` does.
   void drop_equal_counts();
@@ -67,12 +69,10 @@ std::string to_string(const RecordedCall& call);
 std::string with_origin(const RecordedCall& call);
 
 struct RecordedPiece {
-  std::string name;
+  TensorId id;
   Tensor values = {};
   int step = 0;
   bool updated = false;
-  std::optional<int> microbatch = {};
-  std::string variant = {};
 
   std::optional<Shape> whole = {};
   Placement placement = {};
@@ -83,15 +83,13 @@ struct RecordedPiece {
   Axes unknown_axes = {};  ///< On these, `placement` says nothing.
   bool is_optional = false;
   DType precision = DType::float64;
-
-  std::string key() const { return variant.empty() ? name : name + " " + variant; }
 };
 
 struct RankRecord {
   std::vector<RecordedCall> calls;
   std::vector<RecordedPiece> pieces;
-  int steps = 0;       ///< Those that began.
-  bool ended = false;  ///< Otherwise it is cut short, and may lack pieces.
+  int steps = 0;     ///< Those that began.
+  RankEnd end = {};  ///< Unless it finished, the rank's record is cut short, and has no pieces.
 };
 
 struct Record {

@@ -9,6 +9,7 @@
 #include "core/base/error.hpp"
 #include "core/base/files.hpp"
 #include "core/base/platform/host_memory.hpp"
+#include "core/comm/record/field.hpp"
 #include "core/comm/record/record.hpp"
 #include "core/tensor/tensor_file.hpp"
 
@@ -25,45 +26,6 @@ constexpr int64_t most_elements = int64_t{1} << 56;
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
   return std::ranges::find(words, word) != words.end();
 }
-
-// A value of a line, which says by its key what is wrong with it.
-struct Field {
-  const Json* value;
-  const char* key;
-
-  explicit operator bool() const { return value && !value->is_null(); }
-  Field operator[](const char* inner) const {
-    const auto found = value->find(inner);
-    return {found == value->end() ? nullptr : &*found, inner};
-  }
-
-  const Json& as(bool (Json::*is_right)() const, std::string_view kind) const {
-    if (!*this) throw InputError(text("`{}` is missing", key));
-    if (!(value->*is_right)()) throw InputError(text("`{}` must be {}", key, kind));
-    return *value;
-  }
-  int64_t integer(int64_t least, int64_t most) const {
-    const auto number = as(&Json::is_number_integer, "a whole number").get<int64_t>();
-    if (number < least || number > most)
-      throw InputError(text("`{}` must be from {} to {}, not {}", key, least, most, number));
-    return number;
-  }
-  std::string word() const { return as(&Json::is_string, "a string").get<std::string>(); }
-  std::string word_or(const char* otherwise) const { return *this ? word() : otherwise; }
-  bool flag_or(bool otherwise) const {
-    return *this ? as(&Json::is_boolean, "true or false").get<bool>() : otherwise;
-  }
-  std::vector<Field> items() const {
-    std::vector<Field> all;
-    for (const Json& item : as(&Json::is_array, "a list")) all.push_back({&item, key});
-    return all;
-  }
-  Shape integers(int64_t most) const {
-    Shape all;
-    for (const Field& item : items()) all.push_back(item.integer(0, most));
-    return all;
-  }
-};
 
 Mesh read_mesh(const Field& header) {
   const int64_t world = header["world"].integer(1, most_ranks);
@@ -190,13 +152,14 @@ class RankReader {
       if (trimmed(line).empty()) continue;
       const Location location{file, start, line.size()};
       Json parsed = Json::parse(line, nullptr, false);
-      const bool is_torn = start + line.size() == all.size() && !own_.ended;
+      const bool is_torn = start + line.size() == all.size() && !own_.end.finished();
       if (parsed.is_discarded() && is_torn) break;
       if (!parsed.is_object()) throw InputError(location, "this line is no JSON object");
       at_location(location, [&] {
         const Field fields{&parsed, ""};
         if (!has_header_) return read_header(fields);
-        if (own_.ended) throw InputError("there is a line after the `end`");
+        if (own_.end.how != RankEnd::How::unknown)
+          throw InputError("there is a line after the `end`");
         if (fields["event"].word() != "tensor") return read_event(fields);
         parsed["step"] = std::max(own_.steps - 1, 0);
         tensor_lines.emplace_back(std::move(parsed), location);
@@ -209,7 +172,7 @@ class RankReader {
       own_.steps = 1;
       for (RecordedCall& call : own_.calls) call.step = 0;
     }
-    if (own_.ended && !tensor_lines.empty()) read_pieces(tensor_lines);
+    if (own_.end.finished() && !tensor_lines.empty()) read_pieces(tensor_lines);
     record_.ranks[rank_] = std::move(own_);
   }
 
@@ -261,12 +224,12 @@ class RankReader {
       if (found == call_of_id_.end()) throw InputError("no earlier call has this `id`");
       std::optional<int>& wait = own_.calls[found->second].calls_before_wait;
       if (!wait) wait = int(own_.calls.size() - found->second - 1);
-    } else if (event == "end") {
-      own_.ended = true;
+    } else if (event == "end" || event == "stop") {
+      own_.end = read_rank_end(line);
     } else {
       throw InputError(
           text("there is no event `{}`", event.substr(0, 40)),
-          "events are step, group, call, begin_batch, end_batch, wait, tensor and end");
+          "events are step, group, call, begin_batch, end_batch, wait, tensor, end and stop");
     }
   }
 
@@ -344,10 +307,10 @@ class RankReader {
     const auto found = file.tensors.find(line["key"].word());
     if (found == file.tensors.end())
       throw InputError(text("rank-{}.safetensors has no key `{}`", rank_, line["key"].word()));
-    RecordedPiece piece{line["name"].word(), found->second,
+    RecordedPiece piece{parse_tensor_id(line["name"].word()), found->second,
                         int(line["step"].integer(0, most_steps)), line["updated"].flag_or(false)};
-    if (line["microbatch"]) piece.microbatch = int(line["microbatch"].integer(0, INT32_MAX - 1));
-    piece.variant = line["variant"].word_or("");
+    if (line["microbatch"]) piece.id.microbatch = int(line["microbatch"].integer(0, INT32_MAX - 1));
+    piece.id.variant = line["variant"].word_or("");
     if (line["shape"]) check_shape(piece.whole.emplace(line["shape"].integers(most_elements)));
     piece.placement =
         read_placement(line, piece.whole ? int(piece.whole->size()) : piece.values.ndim(),
@@ -368,19 +331,17 @@ class RankReader {
   void read_pieces(const std::vector<std::pair<Json, Location>>& lines) {
     const std::string path = rank_file(folder_, rank_, ".safetensors");
     if (is_cut_short(path)) {
-      own_.ended = false;
+      own_.end = {};
       return;
     }
     const TensorFile file = read_tensor_file(path);
-    std::set<std::tuple<int, bool, std::string, std::string, int>> seen;
+    std::set<std::tuple<int, bool, TensorId>> seen;
     for (const std::pair<Json, Location>& line : lines) {
       RecordedPiece piece = at_location(line.second, [&] {
         return read_piece({&line.first, ""}, file);
       });
-      if (!seen.emplace(piece.step, piece.updated, piece.name, piece.variant,
-                        piece.microbatch.value_or(-1))
-               .second) {
-        throw InputError(line.second, text("`{}` is recorded twice in this step", piece.name),
+      if (!seen.emplace(piece.step, piece.updated, piece.id).second) {
+        throw InputError(line.second, text("`{}` is recorded twice in this step", piece.id),
                          "tell them apart by `microbatch` or `variant`");
       }
       own_.pieces.push_back(std::move(piece));

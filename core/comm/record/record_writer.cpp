@@ -43,7 +43,7 @@ class RankWriter {
       for (; piece < own.pieces.size() && own.pieces[piece].step == step; ++piece)
         add_piece(own.pieces[piece]);
     }
-    if (own.ended) add(event("end"));
+    if (own.end.finished()) add(event("end"));
     if (!tensors_.tensors.empty())
       write_safetensors(rank_file(folder, rank_, ".safetensors"), tensors_);
     write_file(rank_file(folder, rank_, ".jsonl"), lines_);
@@ -106,11 +106,11 @@ class RankWriter {
 
   void add_piece(const RecordedPiece& piece) {
     const Mesh& mesh = record_.mesh;
-    std::string key = text("{}/{}", piece.step + (piece.updated ? 1 : 0), piece.key());
-    if (piece.microbatch) key += text(" of microbatch {}", *piece.microbatch);
+    std::string key = text("{}/{}", piece.step + (piece.updated ? 1 : 0), with_variant(piece.id));
+    if (piece.id.microbatch) key += text(" of microbatch {}", *piece.id.microbatch);
     while (!tensors_.tensors.emplace(key, piece.values).second) key += "'";
     Json line = event("tensor");
-    line["name"] = piece.name;
+    line["name"] = to_string(piece.id);
     line["key"] = key;
     if (piece.whole) line["shape"] = *piece.whole;
     for (const int axis : mesh.long_axes()) {
@@ -122,8 +122,8 @@ class RankWriter {
     }
     if (piece.placement.divisor != 1) line["divisor"] = piece.placement.divisor;
     if (piece.updated) line["updated"] = true;
-    if (piece.microbatch) line["microbatch"] = *piece.microbatch;
-    add_word(line, "variant", piece.variant);
+    if (piece.id.microbatch) line["microbatch"] = *piece.id.microbatch;
+    add_word(line, "variant", piece.id.variant);
     if (piece.order) line["order"] = *piece.order;
     if (piece.rounding > 0 && std::isfinite(piece.rounding)) line["rounding"] = piece.rounding;
     add_source(line, piece.source);

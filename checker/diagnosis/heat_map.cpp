@@ -1,4 +1,4 @@
-#include "checker/result/evidence.hpp"
+#include "checker/diagnosis/heat_map.hpp"
 
 #include <algorithm>
 

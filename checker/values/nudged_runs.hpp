@@ -8,9 +8,6 @@
 
 namespace shardcheck {
 
-/// The difference that any two orders of arithmetic may show, over a tensor's largest magnitude.
-double rounding_floor(DType coarsest);
-
 /// Measures how much rounding can move each tensor of the reference, by running it again with every
 /// arithmetic result nudged by a few units in the last place. This covers what no fixed bound can:
 /// a gradient that is zero but for rounding, Adam magnifying it, a near tie that flips, drift.

@@ -1,4 +1,4 @@
-#include "checker/values/rounding.hpp"
+#include "checker/values/nudged_runs.hpp"
 
 #include <cmath>
 
@@ -77,11 +77,6 @@ class NudgingDevice final : public Device {
 };
 
 }  // namespace
-
-double rounding_floor(DType coarsest) {
-  if (coarsest == DType::float64) return 1e-11;
-  return epsilon(coarsest) * (coarsest == DType::float32 ? 256 : 8);
-}
 
 struct NudgedRuns::Sample {
   Sample(const NudgedRuns& runs, int seed)

@@ -1,0 +1,95 @@
+#pragma once
+
+#include "compiler/schedule/timed_pass.hpp"
+#include "core/program/program.hpp"
+
+namespace shardcheck {
+
+/// An entry of a rank's list of ops.
+struct ListedOp {
+  int origin = 0;
+
+  // For communication:
+  std::optional<Collective> call = {};
+  Axes axes = {};  ///< In mesh order.
+  int64_t bytes = 0;
+  bool written = false;
+  int stream = 0;
+  const char* reason = "";
+
+  std::string_view name(const std::vector<Origin>& origins) const {
+    return call ? to_string(*call) : origins[origin].op;
+  }
+  bool operator==(const ListedOp&) const = default;
+};
+
+/// Bytes on one rank.
+struct Memory {
+  double params = 0;
+  double grads = 0;
+  double optimizer = 0;
+  double activations = 0;
+  double peak = 0;
+};
+
+/// The first training step of the ranks that have the same ops.
+struct ProgramSummary {
+  std::vector<int> ranks;
+  std::vector<ListedOp> ops;
+  double bytes_sent = 0;
+  Memory memory = {};                   ///< The worst of those ranks'.
+  std::vector<double> bytes_held = {};  ///< The most from each op to the next.
+};
+
+/// Calls that are alike, added up.
+struct CallTotal {
+  std::string phase;
+  std::string op;  ///< With its group: `all_reduce(tp)`.
+  std::string serves;
+  std::string cause;
+  double bytes = 0;
+  int64_t count = 1;
+};
+
+/// One training step of ranks that make the same calls.
+struct RankClass {
+  std::vector<int> ranks;
+  double bytes_sent = 0;
+  std::optional<double> peak_memory = {};
+  std::vector<CallTotal> calls = {};
+  uint32_t order = 0x811C9DC5;  ///< A hash of the calls as they follow each other.
+};
+
+struct TensorSummary {
+  TensorId id;
+  TensorType type;
+  Placement placement;
+  std::vector<int> stages = {};  ///< Empty if every stage holds it.
+};
+
+struct PipelineSummary {
+  std::string axis;
+  std::string schedule;
+  int chunks = 1;
+  int microbatches = 1;
+  double bubble = 0;
+  std::vector<int> in_flight;
+  std::vector<TimedPass> passes;
+};
+
+/// What is known of a plan without running it.
+struct PlanSummary {
+  std::vector<TensorSummary> tensors = {};
+  std::vector<Origin> origins = {};
+  std::vector<ProgramSummary> programs = {};
+  /// In place of `programs`, for a job with no spec.
+  std::vector<RankClass> recorded_classes = {};
+  std::optional<PipelineSummary> pipeline = {};
+  int communicators = 0;
+  int most_communicators_on_a_rank = 0;
+  int64_t parameters = 0;
+  int streams = 1;
+  bool sync_batch_norm = true;
+};
+
+}  // namespace shardcheck
