@@ -11,12 +11,14 @@ namespace {
 
 bool near(double a, double b) { return std::fabs(a - b) <= 1e-3 * std::fabs(b); }
 
-// "4", "1/4", "1.25"
+// "4", "1/4", "1.25". Near 1 it goes on to the digits that differ: "0.99999997".
 std::string as_ratio(double factor) {
   const double inverse = 1 / factor;
-  return std::fabs(factor) < 1 && std::fabs(inverse - std::round(inverse)) < 1e-6
-             ? text("1/{:.0f}", inverse)
-             : text("{:.6g}", factor);
+  const double whole = std::round(inverse);
+  if (std::fabs(whole) > 1 && std::fabs(inverse - whole) < 1e-6) return text("1/{:.0f}", inverse);
+  const double off = std::fabs(std::fabs(factor) - 1);
+  const int digits = off > 0 ? std::clamp(2 - int(std::floor(std::log10(off))), 6, 17) : 6;
+  return text("{:.{}g}", factor, digits);
 }
 
 // Any two numbers have a ratio, so for a scalar only a simple one says something.
