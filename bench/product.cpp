@@ -1,4 +1,7 @@
-// Times the packed product against Eigen's, on one core and with the same instructions.
+// Times the packed product against Eigen's, on one core and with the same instructions, and
+// against serial BLIS, which chooses its own.
+
+#include <blis.h>
 
 #include <algorithm>
 #include <iostream>
@@ -17,17 +20,17 @@ template <class Multiply>
 double best_gigaflops(const Multiply& multiply) {
   double best = 0;
   for (int i = 0; i < repeats; ++i) {
-    const Stopwatch probe;
+    const Stopwatch stopwatch;
     multiply();
-    best = std::max(best, 2e-9 * side * side * side / probe.seconds());
+    best = std::max(best, 2e-9 * side * side * side / stopwatch.seconds());
   }
   return best;
 }
 
 bool products_agree() {
   using Square = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const Square a = Square::Random(side, side);
-  const Square b = Square::Random(side, side);
+  Square a = Square::Random(side, side);
+  Square b = Square::Random(side, side);
   Square by_eigen(side, side);
   Square packed(side, side);
   const double eigen_rate = best_gigaflops([&] { by_eigen.noalias() = a * b; });
@@ -35,9 +38,18 @@ bool products_agree() {
     PackedProduct<float>::multiply({packed.data(), side, true}, {a.data(), side, true},
                                    {b.data(), side, true}, {side, side, side});
   });
-  std::cout << text("{}: Eigen {:.0f} GFLOP/s, ours {:.0f}, which is {:.2f} times\n",
-                    SHARDCHECK_INSTRUCTION_SET, eigen_rate, packed_rate, packed_rate / eigen_rate);
-  return packed.isApprox(by_eigen);
+  Square by_blis(side, side);
+  float one = 1;
+  float zero = 0;
+  const double blis_rate = best_gigaflops([&] {
+    bli_sgemm(BLIS_NO_TRANSPOSE, BLIS_NO_TRANSPOSE, side, side, side, &one, a.data(), side, 1,
+              b.data(), side, 1, &zero, by_blis.data(), side, 1);
+  });
+  std::cout << text(
+      "{}: ours {:.0f} GFLOP/s, {:.2f} times Eigen's {:.0f}, {:.2f} times BLIS's {:.0f} ({})\n",
+      SHARDCHECK_INSTRUCTION_SET, packed_rate, packed_rate / eigen_rate, eigen_rate,
+      packed_rate / blis_rate, blis_rate, bli_arch_string(bli_arch_query_id()));
+  return packed.isApprox(by_eigen) && packed.isApprox(by_blis);
 }
 
 }  // namespace
