@@ -1,4 +1,5 @@
 find_package(Boost 1.81 REQUIRED COMPONENTS unit_test_framework)
+find_package(rapidcheck REQUIRED)
 
 # Tests are many and spend their time in the libraries, so they are compiled for a quick build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
@@ -12,7 +13,7 @@ target_precompile_headers(shardcheck_test_headers PRIVATE
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(shardcheck_test_support OBJECT ${support_sources})
 target_link_libraries(shardcheck_test_support PUBLIC
-  shardcheck_checker shardcheck_sim Boost::unit_test_framework nlohmann_json::nlohmann_json)
+  shardcheck_checker shardcheck_sim Boost::unit_test_framework rapidcheck)
 target_compile_definitions(shardcheck_test_support PUBLIC BOOST_TEST_DYN_LINK PRIVATE
   SHARDCHECK_SOURCE_DIR="${PROJECT_SOURCE_DIR}" SHARDCHECK_PROGRAM="$<TARGET_FILE:shardcheck>")
 

@@ -11,11 +11,26 @@ BOOST_AUTO_TEST_SUITE(random_plans_tests)
 BOOST_AUTO_TEST_CASE(plans_made_only_of_placements_raise_no_false_alarm) {
   const char* asked = std::getenv("SHARDCHECK_RANDOM_PLANS");
   const int count = asked ? std::stoi(asked) : 1000;
-  for (int seed = 0; seed < count; ++seed) {
-    const std::string yaml = random_spec(seed);
-    const Result result = run_spec(yaml, {seed % 8 == 0 ? "dtype=float32" : "dtype=float64"});
-    BOOST_TEST(result.verdict.status == Status::pass, "seed " << seed << "\n"
-                                                              << yaml << words_of(result));
+  for (const auto& [dtype, cases] :
+       {std::pair("dtype=float64", count), std::pair("dtype=float32", count / 8)}) {
+    const Sets sets{dtype};
+    const std::optional<std::string> failing = find_counterexample(
+        cases,
+        [&](const std::string& yaml) { return status_of(run_spec(yaml, sets)) == Status::pass; });
+    const std::string report = failing ? *failing + words_of(run_spec(*failing, sets)) : "";
+    BOOST_TEST(!failing, sets[0] << "\n" << report);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_failing_plan_shrinks_to_one_with_little_else) {
+  const std::string smallest = find_counterexample(100, [](const std::string& yaml) {
+                                 return yaml.find("sharding:") == std::string::npos;
+                               }).value();
+  const Spec spec = spec_of(smallest);
+  BOOST_TEST_CONTEXT(smallest) {
+    BOOST_TEST(spec.sharding.general.level == 0);
+    BOOST_TEST(spec.mesh.rank_count() == 1);
+    BOOST_TEST(!spec.pipeline);
   }
 }
 

@@ -1,7 +1,9 @@
 #include "tests/support/random_spec.hpp"
 
+#include <rapidcheck.h>
+#include <rapidcheck/detail/TestListenerAdapter.h>
+
 #include <algorithm>
-#include <random>
 
 #include "compiler/eval/evaluator.hpp"
 #include "compiler/eval/site.hpp"
@@ -58,10 +60,14 @@ const std::vector<std::string> forms{
     "cross_entropy(X, argmax(X * V, -1), reduction='none', label_smoothing=0.1)",
     "attention(X, Y, Y, causal=true)"};
 
-class Writer {
+// A spec is a function of a list of numbers, each of which settles one choice. 0 always makes the
+// plainest, so that making the numbers smaller makes the spec simpler.
+using Choices = std::vector<uint16_t>;
+
+class SpecWriter {
  public:
-  explicit Writer(unsigned seed)
-      : generator_(seed), graph_(origins_, DType::float64), scope_(nullptr) {}
+  explicit SpecWriter(Choices choices)
+      : choices_(std::move(choices)), graph_(origins_, DType::float64), scope_(nullptr) {}
 
   std::string write() {
     for (int axis = 0, count = 1 + below(3); axis < count; ++axis)
@@ -94,8 +100,8 @@ class Writer {
   }
 
  private:
-  int below(int limit) { return int(generator_() % unsigned(limit)); }
-  bool chance(int one_in) { return below(one_in) == 0; }
+  int below(int limit) { return chosen_ < choices_.size() ? choices_[chosen_++] % limit : 0; }
+  bool chance(int one_in) { return below(one_in) == one_in - 1; }
   int64_t size() { return Shape{2, 3, 4, 5, 6, 6, 12, 1}[below(8)]; }
 
   std::string one_of(const std::vector<std::string>& words) {
@@ -209,7 +215,8 @@ class Writer {
                one_of({"0", "0.1"}), microbatches_, chance(4) ? one_of({"s*", "s1"}) : "");
   }
 
-  std::mt19937 generator_;
+  Choices choices_;
+  size_t chosen_ = 0;
   Spec spec_;
   Origins origins_;
   Graph graph_;
@@ -224,8 +231,37 @@ class Writer {
   std::string place_;
 };
 
+rc::Gen<std::string> random_specs() {
+  constexpr size_t most_choices = 500;
+  // At the nominal size every value is as likely as any other, from the first case on.
+  const auto choice = rc::gen::resize(rc::kNominalSize, rc::gen::inRange<uint16_t>(0, 3600));
+  return rc::gen::map(rc::gen::container<Choices>(most_choices, choice),
+                      [](Choices choices) { return SpecWriter(std::move(choices)).write(); });
+}
+
 }  // namespace
 
-std::string random_spec(unsigned seed) { return Writer(seed).write(); }
+std::string random_spec(unsigned seed) { return random_specs()(rc::Random(seed)).value(); }
+
+std::optional<std::string> find_counterexample(
+    int count, const std::function<bool(const std::string& yaml)>& holds) {
+  std::optional<std::string> smallest;
+  std::map<std::string, bool> tried;  // Many smaller lists of choices give the same spec.
+  const auto property = [&] {
+    const std::string yaml = *random_specs();
+    const auto [known, is_new] = tried.try_emplace(yaml, false);
+    if (is_new) {
+      const std::optional<std::string> before = std::exchange(smallest, yaml);  // If it throws.
+      known->second = holds(yaml);
+      if (known->second) smallest = before;
+    }
+    return known->second;
+  };
+  rc::detail::TestListenerAdapter silent;
+  const auto result = rc::detail::checkTestable(
+      property, rc::detail::TestMetadata(), rc::detail::TestParams{.maxSuccess = count}, silent);
+  if (result.is<rc::detail::SuccessResult>()) return std::nullopt;
+  return smallest.value_or("no spec could be drawn");
+}
 
 }  // namespace shardcheck::testing
