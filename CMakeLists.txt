@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(shardcheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHARDCHECK_TESTS "Build the tests" OFF)
+option(SHARDCHECK_REAL "Build real/, which runs a process for each rank and needs Linux" ON)
 option(SHARDCHECK_VECTOR_LOOPS "Also build the AVX2 and AVX-512 loops on x86" ON)
 set(SHARDCHECK_SANITIZERS "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
@@ -13,7 +14,9 @@ include(cmake/folders.cmake)
 add_subdirectory(core)
 add_subdirectory(compiler)
 add_subdirectory(sim)
-add_subdirectory(real)
+if(SHARDCHECK_REAL)
+  add_subdirectory(real)
+endif()
 add_subdirectory(checker)
 add_subdirectory(cli)
 

@@ -1,30 +1,55 @@
+#include <map>
+
 #include "checker/commands/check.hpp"
-#include "cli/built_in.hpp"
-#include "cli/compare_command.hpp"
+#include "cli/command.hpp"
 #include "cli/real_ranks.hpp"
-#include "cli/reporter.hpp"
-#include "cli/spec_command.hpp"
-#include "cli/trace_command.hpp"
-#include "core/base/files.hpp"
-#include "core/base/parallel.hpp"
 #include "core/base/platform/process.hpp"
-#include "real/job/rank.hpp"
 
 namespace shardcheck {
 namespace {
 
-void run_command(const Options& options, real::RealBackend* backend, Reporter& reporter) {
-  if (options.command == "init") return write_standard_output(write_starter(options));
-  if (options.command == "schema") return write_standard_output(schema_text(options));
-  set_thread_count(options.threads);
-  reporter.begin();
-  if (options.command == "compare") return reporter.add(compare_arguments(options));
-  if (options.command == "trace") return reporter.add(trace_job(options));
-  if (options.command == "conform") {
-    return reporter.add(
-        conform_backend(*backend, options, [&](const std::string& line) { reporter.say(line); }));
+[[noreturn]] void refuse_usage(const CLI::App& app, const CLI::ParseError& error,
+                               const char* first_word) {
+  if (!app.get_subcommands().empty())
+    throw InputError(error.what(),
+                     text("see `shardcheck {} --help`", app.get_subcommands()[0]->get_name()));
+  std::vector<std::string> names;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!command->get_group().empty()) names.push_back(command->get_name());
   }
-  check_specs(options, backend, reporter);
+  const std::string near = first_word ? suggestion(first_word, names) : "";
+  throw InputError("the first word must be a command: " + join(names, ", "),
+                   near.empty() ? "see `shardcheck --help`" : near);
+}
+
+// Null if help or the version was asked for, and has been printed. Bad usage is an InputError, with
+// `reports` filled in as far as it could be.
+std::unique_ptr<Command> parse_command(int argc, const char* const* argv, ReportOptions& reports) {
+  CLI::App app(
+      "Finds wrong gradients and hangs in a parallel plan, by holding it against one device.",
+      "shardcheck");
+  app.set_version_flag("--version", "shardcheck " SHARDCHECK_VERSION);
+  app.require_subcommand(1);
+  app.footer(
+      "Examples:\n  shardcheck init\n  shardcheck run mlp.yaml\n  shardcheck plan mlp.yaml --set "
+      "mesh.tp=8\n\n"
+      "Exit status: 0 passed, 1 a check failed, 2 bad input, 3 the check could not be made.");
+  std::map<const CLI::App*, std::unique_ptr<Command>> commands;
+  for (const auto make : {run_command, plan_command, compare_command, conform_command,
+                          trace_command, verdict_command, init_command, schema_command}) {
+    std::unique_ptr<Command> command = make();
+    const CLI::App& added = command->add_to(app, reports);
+    commands[&added] = std::move(command);
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& done) {
+    app.exit(done);
+    return nullptr;
+  } catch (const CLI::ParseError& error) {
+    refuse_usage(app, error, argc > 1 ? argv[1] : nullptr);
+  }
+  return std::move(commands.at(app.get_subcommands()[0]));
 }
 
 }  // namespace
@@ -33,18 +58,18 @@ void run_command(const Options& options, real::RealBackend* backend, Reporter& r
 int main(int argc, char** argv) {
   using namespace shardcheck;
   survive_file_size_limit();
-  Options options;
-  Reporter reporter(options);
-  std::unique_ptr<real::RealBackend> backend;
+  ReportOptions reports;
+  Reporter reporter(reports);
+  std::unique_ptr<Command> command;
   try {
-    real::serve_if_started_as_rank();
-    if (const std::optional<int> status = parse_options(argc, argv, options)) return *status;
-    backend = make_real_backend(options);
-    run_command(options, backend.get(), reporter);
+    serve_if_started_as_rank();
+    command = parse_command(argc, argv, reports);
+    if (!command) return 0;
+    command->run(reporter);
   } catch (const std::exception&) {
     reporter.add_failure(result_of_exception({}));
   }
   const int status = reporter.finish();
-  if (backend) backend->end(status);
+  if (command) command->end(status);
   return status;
 }

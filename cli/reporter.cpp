@@ -6,6 +6,7 @@
 #include "checker/report/report.hpp"
 #include "checker/values/saver.hpp"
 #include "core/base/files.hpp"
+#include "core/base/parallel.hpp"
 
 namespace shardcheck {
 
@@ -26,10 +27,8 @@ std::FILE* Reporter::for_people() const {
 }
 
 // A report whose own path is in order still says what was wrong with another's.
-void Reporter::claim_files() {
+void Reporter::claim_outputs(const std::string& save_path) {
   has_claimed_ = true;
-  for (const std::string& path : options_.paths) claim_input(path);
-  if (!options_.spec_path.empty()) claim_input(options_.spec_path);
   std::optional<InputError> refusal;
   const auto claimed = [&](const std::string& path, const OutputFormat& format) {
     try {
@@ -45,7 +44,7 @@ void Reporter::claim_files() {
   } else if (!options_.snapshot_path.empty()) {
     claim_input(options_.snapshot_path);
   }
-  claimed(options_.save_path, saved_tensors_format);
+  claimed(save_path, saved_tensors_format);
   if (std::ranges::count(files(), "-", [](const File& file) { return file.path; }) > 1)
     throw InputError("two reports cannot both go to standard output");
   for (const File& file : files()) {
@@ -54,8 +53,12 @@ void Reporter::claim_files() {
   if (refusal) throw InputError(*refusal);
 }
 
-void Reporter::begin() {
-  claim_files();
+void Reporter::begin(const std::vector<std::string>& inputs, const std::string& save_path) {
+  set_thread_count(options_.threads);
+  for (const std::string& path : inputs) {
+    if (!path.empty()) claim_input(path);
+  }
+  claim_outputs(save_path);
   if (!options_.snapshot_path.empty()) snapshot_.emplace(options_.snapshot_path);
   if (!options_.is_quiet) terminal_.begin_progress();
 }
@@ -68,8 +71,8 @@ void Reporter::add(Result result) {
   if (!options_.is_quiet || result.verdict.status != Status::pass)
     terminal_.print(result.verdict.status == Status::error ? stderr : for_people(),
                     verdict_text(result));
-  if (options_.command == "plan" && !result.verdict.error && !options_.is_quiet && !snapshot_)
-    terminal_.print(for_people(), plan_text(result, options_.in_full));
+  if (plans_in_full_ && !result.verdict.error && !options_.is_quiet && !snapshot_)
+    terminal_.print(for_people(), plan_text(result, *plans_in_full_));
   if (options_.annotates) terminal_.print(for_people(), github_annotations(result));
   results_.push_back(files().empty() ? Result{.spec = {}, .verdict = {status_of(result)}}
                                      : std::move(result));
@@ -99,7 +102,7 @@ int Reporter::finish() {
   };
   if (snapshot_ && options_.updates_snapshot) attempt([&] { snapshot_->save(); });
   // Bad usage is reported too, and then nothing has been claimed yet.
-  if (!has_claimed_) attempt([&] { claim_files(); });
+  if (!has_claimed_) attempt([&] { claim_outputs({}); });
   for (const File& file : writable_) attempt([&] { write(file); });
   attempt([] {
     if (std::ferror(stdout) != 0) throw InputError("cannot write to standard output");

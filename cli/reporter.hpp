@@ -3,18 +3,34 @@
 #include <optional>
 
 #include "checker/plan/snapshot.hpp"
-#include "cli/options.hpp"
 #include "cli/terminal.hpp"
 
 namespace shardcheck {
 
+/// What the flags that all checks share ask for.
+struct ReportOptions {
+  std::string json_path;
+  std::string junit_path;
+  std::string html_path;
+  std::string snapshot_path;
+  bool updates_snapshot = false;
+  bool annotates = false;
+  bool is_quiet = false;
+  int threads = 0;  ///< 0 for one on each core.
+};
+
 /// Takes a command's results, and gives them out in each form that the options ask for.
 class Reporter {
  public:
-  explicit Reporter(const Options& options) : options_(options) {}
+  explicit Reporter(const ReportOptions& options) : options_(options) {}
 
-  /// Once the options are read. It refuses those that cannot be met, before any work is done.
-  void begin();
+  const ReportOptions& options() const { return options_; }
+
+  /// Before any work is done: refuses outputs that would replace one of `inputs`, each other, or a
+  /// file that is not ours. `save_path` is where the command will save tensors, if anywhere.
+  void begin(const std::vector<std::string>& inputs, const std::string& save_path = {});
+  /// Makes each result's plan follow its verdict.
+  void show_plans(bool in_full) { plans_in_full_ = in_full; }
 
   void add(Result result);
 
@@ -42,13 +58,14 @@ class Reporter {
 
   std::vector<File> files() const;
   std::FILE* for_people() const;
-  void claim_files();
+  void claim_outputs(const std::string& save_path);
   void write(const File& file);
 
-  const Options& options_;
+  const ReportOptions& options_;
   Terminal terminal_;
   std::optional<Snapshot> snapshot_;
   std::vector<Result> results_;
+  std::optional<bool> plans_in_full_;  // Nothing if plans are not shown.
   bool has_claimed_ = false;
   std::vector<File> writable_;  // The reports whose paths may be written.
 };

@@ -5,6 +5,7 @@
 
 #include "checker/commands/check.hpp"
 #include "checker/report/report.hpp"
+#include "cli/flags.hpp"
 
 namespace shardcheck {
 namespace {
@@ -40,24 +41,10 @@ bool is_chosen(const SpecCase& one, const std::vector<std::string>& only) {
   });
 }
 
-void require_one_case(const std::vector<SpecCase>& cases, const char* flag) {
-  if (cases.size() == 1) return;
-  if (cases.front().document != cases.back().document || !cases[0].document)
-    throw InputError(text("{} takes one spec", flag));
-  throw unpinned_sweep(cases[0].settings, flag);
-}
-
 }  // namespace
 
-Settings pinned_settings(const Options& options) {
-  Settings pinned;
-  for (const std::string& assignment : options.settings)
-    pinned.push_back(parse_setting(assignment));
-  return pinned;
-}
-
-std::vector<SpecCase> spec_cases(const Options& options) {
-  const Settings pinned = pinned_settings(options);
+std::vector<SpecCase> spec_cases(const SpecArguments& given) {
+  const Settings pinned = parse_settings(given.settings);
   std::vector<SpecCase> cases;
   const auto keeping_errors = [&](const std::string& path, const auto& work) {
     try {
@@ -71,20 +58,25 @@ std::vector<SpecCase> spec_cases(const Options& options) {
     for (Settings& settings : sweep_cases(*document, pinned))
       cases.push_back({path, document, std::move(settings)});
   };
-  for (const std::string& named : options.paths) {
+  for (const std::string& named : given.paths) {
     keeping_errors(named, [&] {
       for (const std::string& path : specs_in(named)) keeping_errors(path, [&] { add_file(path); });
     });
   }
   std::erase_if(cases, [&](const SpecCase& one) {
-    const bool is_bad_argument = one.result && std::ranges::count(options.paths, one.path) > 0;
-    return !is_bad_argument && !is_chosen(one, options.only);
+    const bool is_bad_argument = one.result && std::ranges::count(given.paths, one.path) > 0;
+    return !is_bad_argument && !is_chosen(one, given.only);
   });
   if (cases.empty())
-    throw InputError(text("no spec's path and settings hold `{}`", join(options.only, "` and `")));
-  if (!options.save_path.empty()) require_one_case(cases, "--save");
-  if (!options.record_path.empty()) require_one_case(cases, "--record");
+    throw InputError(text("no spec's path and settings hold `{}`", join(given.only, "` and `")));
   return cases;
+}
+
+void require_one_case(const std::vector<SpecCase>& cases, const char* flag) {
+  if (cases.size() == 1) return;
+  if (cases.front().document != cases.back().document || !cases[0].document)
+    throw InputError(text("{} takes one spec", flag));
+  throw unpinned_sweep(cases[0].settings, flag);
 }
 
 }  // namespace shardcheck

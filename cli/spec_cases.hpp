@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "checker/result/result.hpp"
-#include "cli/options.hpp"
 #include "compiler/syntax/document.hpp"
 #include "compiler/syntax/settings.hpp"
 
@@ -18,10 +17,18 @@ struct SpecCase {
   std::optional<Result> result = {};  ///< There from the start if the file cannot be read.
 };
 
-/// What `--set` gives.
-Settings pinned_settings(const Options& options);
+/// Which specs and cases `run` or `plan` is to check.
+struct SpecArguments {
+  std::vector<std::string> paths;
+  std::vector<std::string> settings;
+  std::vector<std::string> only;
+  bool shrinks = false;
+};
 
-/// Every case that the command line names, in order.
-std::vector<SpecCase> spec_cases(const Options& options);
+/// Every case that they name, in order.
+std::vector<SpecCase> spec_cases(const SpecArguments& given);
+
+/// Throws InputError unless there is only one, as `flag` needs.
+void require_one_case(const std::vector<SpecCase>& cases, const char* flag);
 
 }  // namespace shardcheck

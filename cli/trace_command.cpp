@@ -1,37 +1,48 @@
-#include "cli/trace_command.hpp"
-
-#include "checker/commands/check.hpp"
-#include "checker/commands/trace.hpp"
-#include "cli/spec_cases.hpp"
-#include "compiler/compile.hpp"
-#include "core/base/stopwatch.hpp"
+#include "checker/commands/trace_paths.hpp"
+#include "cli/command.hpp"
+#include "cli/flags.hpp"
 
 namespace shardcheck {
 namespace {
 
-Compiled compile_plan(const Options& options) {
-  const Yaml document = load_document(options.spec_path);
-  const Settings settings = only_case(document, pinned_settings(options), "--spec");
-  Compiled compiled = compile(read_spec(with_settings(document, settings)), {.for_running = false});
-  if (compiled.error_after_call) throw InputError(*compiled.error_after_call);
-  return compiled;
-}
+struct TraceArguments {
+  std::vector<std::string> paths;
+  std::string spec_path;
+  std::vector<std::string> settings;
+};
+
+class TraceCommand final : public Command {
+ public:
+  CLI::App& add_to(CLI::App& app, ReportOptions& reports) override {
+    CLI::App& command = add_checking_command(
+        app, "trace", "Diagnose a real job from its Flight Recorder dumps, NCCL logs or record",
+        reports);
+    command.add_option("paths", given_.paths, "Dumps and logs, folders of them, or one record")
+        ->type_name("PATH")
+        ->required();
+    CLI::Option* spec =
+        command.add_option("--spec", given_.spec_path, "Also hold the calls against this plan")
+            ->type_name("SPEC");
+    add_set_flag(command, given_.settings)->needs(spec);
+    add_snapshot_flags(command, reports);
+    add_examples(command,
+                 {"dumps/", "job.log --spec model.yaml", "captured/ --snapshot calls.snap"});
+    return command;
+  }
+
+  void run(Reporter& reporter) override {
+    std::vector<std::string> inputs = given_.paths;
+    inputs.push_back(given_.spec_path);
+    reporter.begin(inputs);
+    reporter.add(trace_paths(given_.paths, given_.spec_path, parse_settings(given_.settings)));
+  }
+
+ private:
+  TraceArguments given_;
+};
 
 }  // namespace
 
-Result trace_job(const Options& options) {
-  const Stopwatch stopwatch;
-  const std::vector<std::string>& paths = options.paths;
-  Result result{paths.size() == 1 ? paths[0] : text("{} and {} more", paths[0], paths.size() - 1)};
-  try {
-    std::optional<Compiled> plan;
-    if (!options.spec_path.empty()) plan = compile_plan(options);
-    traces::diagnose_job(traces::read_sources(paths), plan ? &plan->mesh : nullptr, result);
-  } catch (const std::exception&) {
-    result = result_of_exception(std::move(result));
-  }
-  result.seconds.total = stopwatch.seconds();
-  return result;
-}
+std::unique_ptr<Command> trace_command() { return std::make_unique<TraceCommand>(); }
 
 }  // namespace shardcheck

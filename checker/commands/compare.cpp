@@ -76,8 +76,8 @@ std::string listed(std::vector<std::string> names) {
   return text("{} and {} more", join(names, ", "), count - most_names);
 }
 
-void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool common_only,
-                  Result& result) {
+void give_verdict(const std::vector<Side>& sides, const Coverage& coverage,
+                  const CompareOptions& options, Result& result) {
   std::vector<std::string> obstacles;
   std::vector<std::string> unrecorded;
   for (const Side& side : sides) {
@@ -85,7 +85,8 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool
       obstacles.push_back(text("{} is cut short, on {}", side.name, rank_ranges(cut)));
     for (const auto& [rank, own] : side.record.ranks) {
       for (const std::string& what : own.end.unrecorded) {
-        if (std::ranges::count(unrecorded, what) == 0) unrecorded.push_back(what);
+        const std::string words = text("the record of {} lacks {}", side.name, what);
+        if (std::ranges::count(unrecorded, words) == 0) unrecorded.push_back(words);
       }
     }
     if (!side.record.partial) continue;
@@ -95,18 +96,18 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage, bool
   }
   const bool is_cut_short = !obstacles.empty();
   for (const auto& [why, gap] : coverage.gaps) {
-    (gap.matters && !common_only && !is_cut_short ? obstacles : result.verdict.notes)
+    (gap.matters && !options.common_only && !is_cut_short ? obstacles : result.verdict.notes)
         .push_back(text("not compared, as {}: {}", why, listed(gap.names)));
   }
-  std::string hint =
-      obstacles.empty() || is_cut_short ? "" : "To compare only what both hold, add --common.";
+  std::string hint = obstacles.empty() || is_cut_short ? "" : options.hint_for_gaps;
   obstacles.insert(obstacles.end(), unrecorded.begin(), unrecorded.end());
   if (coverage.tensors == 0 && !coverage.has_compared_calls && result.verdict.findings.empty()) {
     obstacles.emplace_back("no tensor and no call could be compared");
     hint.clear();
   }
-  result.verdict.notes.push_back(text("compared {} and {}", counted(coverage.tensors, "tensor"),
-                                      counted(coverage.calls, "call")));
+  result.verdict.notes.push_back(
+      text("compared {}", counted(coverage.tensors, "tensor")) +
+      (options.compares_calls ? " and " + counted(coverage.calls, "call") : ""));
   if (!result.verdict.findings.empty()) {
     result.verdict.status = Status::fail;
     result.verdict.notes.insert(result.verdict.notes.begin(), obstacles.begin(), obstacles.end());
@@ -137,10 +138,21 @@ void compare(const std::string& first, const std::string& second, const CompareO
     name_lone_tensor(sides[1], &sides[0]);
     compare_records(sides[0], sides[1], options, coverage, result);
   }
-  give_verdict(sides, coverage, options.common_only, result);
+  give_verdict(sides, coverage, options, result);
 }
 
 }  // namespace
+
+Result compare_sides(Side first, Side second, const CompareOptions& options) {
+  Result result{.spec = text("{} against {}", second.name, first.name), .mesh = second.record.mesh};
+  std::vector<Side> sides;
+  sides.push_back(std::move(first));
+  sides.push_back(std::move(second));
+  Coverage coverage;
+  compare_records(sides[0], sides[1], options, coverage, result);
+  give_verdict(sides, coverage, options, result);
+  return result;
+}
 
 Result compare_paths(const std::string& first, const std::string& second,
                      const CompareOptions& options) {

@@ -16,6 +16,8 @@ struct CompareOptions {
   bool common_only = false;
   std::optional<double> atol = {};
   std::optional<double> rtol = {};
+  bool compares_calls = true;
+  std::string hint_for_gaps = "To compare only what both hold, add --common.";
 };
 
 /// Holds the record or tensor file `second` against `first`, which may also be a spec. It never

@@ -45,4 +45,7 @@ void compare_records(const Side& first, const Side& second, const CompareOptions
 void compare_with_spec(const Spec& spec, const Side& second, const CompareOptions& options,
                        Coverage& coverage, Result& result);
 
+/// Holds `second` against `first`, and gives the verdict. Its last note says how much was compared.
+Result compare_sides(Side first, Side second, const CompareOptions& options);
+
 }  // namespace shardcheck

@@ -166,7 +166,7 @@ class RecordMatching {
 void compare_records(const Side& first, const Side& second, const CompareOptions& options,
                      Coverage& coverage, Result& result) {
   RecordMatching(first, second, options, coverage, result).compare_tensors();
-  compare_calls(first, second, coverage, result);
+  if (options.compares_calls) compare_calls(first, second, coverage, result);
 }
 
 }  // namespace shardcheck

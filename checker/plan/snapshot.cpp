@@ -39,14 +39,10 @@ bool is_count(std::string_view word) {
          word.find_first_not_of("0123456789") == word.npos;
 }
 
-// People edit and merge snapshots, so the file may have been saved in another encoding.
-bool is_snapshot(const std::string& path) {
-  return decode_source(path, read_file(path, most_snapshot_bytes))->text.starts_with(header);
-}
-
 }  // namespace
 
-const OutputFormat snapshot_format{"a snapshot", is_snapshot};
+// A snapshot is read before it is updated, which refuses any other file and gives the line.
+const OutputFormat snapshot_format{"a snapshot", [](const std::string& /*path*/) { return true; }};
 
 Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
   if (std::error_code ignored; !fs::exists(path_, ignored)) return;

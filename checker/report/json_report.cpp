@@ -132,6 +132,7 @@ Json result_json(const Result& result) {
   if (result.verdict.error) {
     entry["error"] = {{"message", result.verdict.error->what()},
                       {"hint", or_null(result.verdict.error->hint)}};
+    if (result.verdict.stopped_rank) entry["error"]["rank"] = *result.verdict.stopped_rank;
     add_location(entry["error"], result.verdict.error->location);
   }
   return entry;

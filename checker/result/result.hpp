@@ -23,6 +23,8 @@ struct Verdict {
   bool failed_as_expected = false;
   std::optional<InputError> error = {};  ///< Why the status is `error` or `inconclusive`.
   std::vector<std::string> notes = {};
+  /// The rank of a recorded job whose early end the error tells of.
+  std::optional<int> stopped_rank = {};
 };
 
 struct Seconds {

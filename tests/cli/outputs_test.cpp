@@ -42,7 +42,7 @@ BOOST_FIXTURE_TEST_SUITE(outputs_tests, UsersFolder)
 BOOST_AUTO_TEST_CASE(an_output_replaces_only_an_earlier_one_of_its_kind) {
   write("notes", R"({"results":[{"loss":2}]})");
   for (const std::string& flag : flags) {
-    check_refused("run spec.yaml " + flag + " notes", "notes", "left alone");
+    check_refused("run spec.yaml " + flag + " notes", "notes", "is not a");
     write("out", "");
     BOOST_TEST(shardcheck("run spec.yaml " + flag + " out").status == 0);
     BOOST_TEST(shardcheck("run spec.yaml " + flag + " out").status == 0);

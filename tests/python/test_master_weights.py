@@ -146,7 +146,7 @@ def test_a_plain_master_of_a_sharded_param_is_placed_as_that_param(cause):
 
 @pytest.mark.parametrize("averages", [True, False])
 def test_a_flat_master_is_inconclusive_and_says_why(averages):
-    words = r"could not record the gradients of 0\.weight, .* and 5 more: .* shape \[176\]"
+    words = r"(?s)lacks the gradients of 0\.weight, .*and\s+5\s+more:.*shape\s+\[176\]"
     with pytest.raises(shardcheck.Inconclusive, match=words):
         shardcheck.verify(partial(with_flat_master, averages), DP, dtype="float32")
 
@@ -164,7 +164,7 @@ def test_a_wrong_update_fails_even_where_gradients_are_not_found(cause):
 
 def test_gradients_that_exist_only_inside_the_step_are_inconclusive():
     train = partial(with_masters_filled_in_the_step, averages=False, keeps_gradients=False)
-    with pytest.raises(shardcheck.Inconclusive, match=r"the copies have no `\.grad`"):
+    with pytest.raises(shardcheck.Inconclusive, match=r"the\s+copies\s+have\s+no\s+`\.grad`"):
         shardcheck.verify(train, DP)
 
 
@@ -176,7 +176,7 @@ def test_a_trained_tensor_outside_any_module_is_inconclusive_but_an_idle_one_is_
         optimizer.step()
 
     assert "grad(weight)" in shardcheck.verify(train, DP).compared
-    with pytest.raises(shardcheck.Inconclusive, match="could not record a gradient"):
+    with pytest.raises(shardcheck.Inconclusive, match="lacks a gradient"):
         shardcheck.verify(partial(train, is_used=True), DP)
 
 
@@ -215,3 +215,5 @@ def test_recording_warns_of_gradients_that_it_cannot_find(tmp_path):
     with pytest.warns(RuntimeWarning, match=words), shardcheck.recording(tmp_path):
         model(torch.ones(2)).sum().backward()
         torch.optim.SGD([flat]).step()
+    report = shardcheck.compare(tmp_path, tmp_path)
+    assert report.status == "inconclusive" and "lacks" in report.text

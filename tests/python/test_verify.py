@@ -1,3 +1,4 @@
+import json
 import os
 import time
 from functools import partial
@@ -166,3 +167,28 @@ def test_bad_options_are_refused(options, words):
     check = partial(shardcheck.verify, lambda: step(layers()), mesh={"dp": 1})
     with pytest.raises(ValueError, match=words):
         check(**options)
+
+
+def ends_of(record):
+    lines = [file.read_text().splitlines()[-1] for file in sorted(record.glob("*.jsonl"))]
+    return [json.loads(line) for line in lines]
+
+
+@pytest.mark.parametrize(
+    ("stop", "how", "error", "words"),
+    [
+        (lambda: 1 / 0, "raised", shardcheck.RankError, "(?s)on the mesh, rank 1 failed.*Zero"),
+        (lambda: os._exit(7), "died", shardcheck.RankError, "rank 1 died with status 7"),
+        (lambda: time.sleep(60), "timed_out", shardcheck.Inconclusive, "rank 1 made no call"),
+    ],
+)
+def test_how_a_rank_stops_goes_into_its_record(stop, how, error, words, tmp_path):
+    def train():
+        nn.Linear(2, 2)(torch.ones(2))
+        if dist.get_rank() == 1:
+            stop()
+
+    with pytest.raises(error, match=words):
+        shardcheck.verify(train, 2, out=tmp_path, timeout=10 if how == "timed_out" else 120)
+    assert ends_of(tmp_path / "reference") == [{"event": "end"}]
+    assert ends_of(tmp_path / "mesh")[-1]["how"] == how

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from shardcheck._api import verdict
 from shardcheck._api.frameworks import TORCH
 from shardcheck._api.preparation import Train, name_of, require_installed, scratch_folder
 from shardcheck._core.mesh import Mesh, MeshShape
-from shardcheck._core.program import PathLike, compare, trace
+from shardcheck._core.program import PathLike, verdict
 from shardcheck._core.report import Report
 from shardcheck._launch.job import Job
 from shardcheck._launch.pickling import pickled
@@ -57,17 +56,15 @@ def capture_report(
             is_partial=is_partial,
         )
         clear_records([folder], [*inputs, *([Path(against)] if against else [])])
-        outcomes = run_ranks(job, chosen)
-        verdict.require_ends(job, chosen, outcomes, "under capture, where values are not real")
-        report = trace(folder, spec=None if is_capture else against, settings=settings)
-        if against and is_capture and report.status != "fail":
-            report = compare(against, folder)
+        run_ranks(job, chosen)
+        label = f"capture of {name_of(train)}"
+        report = verdict(folder, label, against=against or None, settings=settings)
     which = f"ranks {', '.join(map(str, chosen))} of" if is_partial else "all"
     note = (
         f"captured {which} {mesh.rank_count} ranks, on a fake process group. Values are not real, "
         "so branches and sizes that depend on data are not covered."
     )
-    return verdict.reworded(report, {folder: f"capture of {name_of(train)}"}).with_notes([note])
+    return report.with_notes([note])
 
 
 def capture(

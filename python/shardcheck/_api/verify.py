@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from shardcheck._api import verdict
 from shardcheck._api.frameworks import TORCH, FrameworkName, framework_named
 from shardcheck._api.preparation import Train, name_of, require_installed, scratch_folder
-from shardcheck._core.errors import Inconclusive
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.naming import Naming, Place, Rename
-from shardcheck._core.program import PathLike, compare
+from shardcheck._core.program import PathLike, trace, verdict
 from shardcheck._core.report import Report
 from shardcheck._launch import loopback
 from shardcheck._launch.job import Framework, Job, Outcome
@@ -80,27 +78,21 @@ def verify(
         clear_records([records / "reference", records / "mesh"])
         options = RecordOptions(naming=Naming(skip=skip))
         reference_job = make_job("reference", layout.of_one_rank(), reference or train, options)
-        reference_outcomes = run_ranks(reference_job, [0])
-        verdict.require_ends(reference_job, [0], reference_outcomes, "in the reference")
+        outcomes = list(run_ranks(reference_job, [0]).values())
 
         weights_from = reference_job.record if copy_weights else None
         options = RecordOptions(naming=naming, weights_from=weights_from)
         job = make_job("mesh", layout, train, options)
-        ranks = range(layout.rank_count)
-        outcomes = run_ranks(job, ranks, lambda: verdict.fault_in_calls(job, {}) is not None)
-        report = verdict.fault_in_calls(job, outcomes)
-        if not report:
-            verdict.require_ends(job, ranks, outcomes, "on the mesh")
-            _require_patterns_used(naming.place, outcomes)
-            report = compare(reference_job.record, job.record, atol=atol, rtol=rtol)
-    labels: dict[object, str] = {reference_job.record: "the reference", job.record: name_of(train)}
-    report = verdict.reworded(report, labels | verdict.VERIFY_WORDS)
-    verdict.require_no_omission(report, outcomes, "on the mesh")
-    verdict.require_no_omission(report, reference_outcomes, "in the reference")
-    if report.status == "pass" and not report.compared:
-        raise Inconclusive("no tensor was recorded: call a module, or `shardcheck.observe`")
-    notes = _notes_on_casts([*reference_outcomes.values(), *outcomes.values()], dtype)
-    return report.with_notes(notes).require_pass()
+        if _have_finished(outcomes, 1):
+            ranks = range(layout.rank_count)
+            on_mesh = run_ranks(job, ranks, lambda: trace(job.record).status == "fail").values()
+            if _have_finished(on_mesh, layout.rank_count):
+                _require_patterns_used(naming.place, on_mesh)
+            outcomes += on_mesh
+        report = verdict(
+            job.record, name_of(train), reference=reference_job.record, atol=atol, rtol=rtol
+        )
+    return report.with_notes(_notes_on_casts(outcomes, dtype)).require_pass()
 
 
 def _default_backend(framework: Framework, mesh: Mesh) -> str:
@@ -111,8 +103,12 @@ def _default_backend(framework: Framework, mesh: Mesh) -> str:
     return "nccl" if torch.cuda.device_count() >= mesh.rank_count else "gloo"
 
 
-def _require_patterns_used(place: Place, outcomes: Mapping[int, Outcome]) -> None:
-    used = set().union(*(outcome.used_patterns for outcome in outcomes.values()))
+def _have_finished(outcomes: Iterable[Outcome], count: int) -> bool:
+    return sum(outcome.stop is None for outcome in outcomes) == count
+
+
+def _require_patterns_used(place: Place, outcomes: Iterable[Outcome]) -> None:
+    used = set().union(*(outcome.used_patterns for outcome in outcomes))
     if unused := [pattern for pattern in place if pattern not in used]:
         raise ValueError(f"no tensor matches `{unused[0]}` in `place`")
 

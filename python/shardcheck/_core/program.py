@@ -9,6 +9,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from shardcheck._core.errors import Inconclusive, RankError
 from shardcheck._core.report import Finding, Report
 
 PathLike = str | os.PathLike[str]
@@ -29,11 +30,14 @@ def find_program() -> Path:
 
 
 def _run(*arguments: PathLike) -> Report:
+    __tracebackhide__ = True
     command = [find_program(), arguments[0], "--json", "-", *arguments[1:]]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if not done.stdout:
         raise RuntimeError(f"shardcheck ended with status {done.returncode}: {done.stderr}")
     result = json.loads(done.stdout)["results"][0]
+    if "rank" in (error := result["error"] or {}):
+        raise (RankError if result["status"] == "error" else Inconclusive)(error["message"])
     keys = [field.name for field in dataclasses.fields(Finding)]
     return Report(
         result["status"],
@@ -48,6 +52,10 @@ def _settings(settings: Mapping[str, object] | None) -> list[str]:
         f"--set={key}={value if isinstance(value, str) else json.dumps(value)}"
         for key, value in (settings or {}).items()
     ]
+
+
+def _flags(**values: object) -> list[str]:
+    return [f"--{name}={value}" for name, value in values.items() if value is not None]
 
 
 def trace(
@@ -66,6 +74,25 @@ def compare(
     settings: Mapping[str, object] | None = None,
 ) -> Report:
     """Run `shardcheck compare`, which holds `other` against a record, tensor file or spec."""
-    bounds = {"atol": atol, "rtol": rtol}
-    options = [f"--{name}={bound}" for name, bound in bounds.items() if bound is not None]
-    return _run("compare", *options, *_settings(settings), "--", standard, other)
+    return _run(
+        "compare", *_flags(atol=atol, rtol=rtol), *_settings(settings), "--", standard, other
+    )
+
+
+def verdict(
+    record: Path,
+    label: str,
+    *,
+    reference: Path | None = None,
+    against: PathLike | None = None,
+    settings: Mapping[str, object] | None = None,
+    atol: float | None = None,
+    rtol: float | None = None,
+) -> Report:
+    """The program's verdict on a job that we have launched, which its report calls `label`.
+
+    If that is the early end of a rank, it is raised as RankError or Inconclusive.
+    """
+    __tracebackhide__ = True
+    flags = _flags(label=label, reference=reference, against=against, atol=atol, rtol=rtol)
+    return _run("verdict", *flags, *_settings(settings), "--", record)

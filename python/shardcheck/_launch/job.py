@@ -12,7 +12,7 @@ from typing import Literal, Protocol, cast
 
 from shardcheck._core.mesh import Mesh
 from shardcheck._record.adapter import Adapter
-from shardcheck._record.gradients import Omission
+from shardcheck._record.stop import Stop
 
 
 class RankModule(Protocol):
@@ -75,9 +75,6 @@ class Job:
 class Outcome:
     """How a rank has ended."""
 
-    failure: str = ""  # Empty if the user's function has returned.
-    is_inconclusive: bool = False  # The failure is a limit of the check, and not the user's fault.
-    lost_a_peer: bool = False  # The failure only follows from another rank's.
+    stop: Stop | None = None  # None if the user's function has returned.
     used_patterns: set[str] = field(default_factory=set)
     precision: str = "float64"
-    omissions: list[Omission] = field(default_factory=list)

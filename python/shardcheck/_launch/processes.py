@@ -13,6 +13,7 @@ from typing import Any
 from shardcheck._launch.job import Job, Outcome
 from shardcheck._launch.rank import rank_main
 from shardcheck._record.files import events_path
+from shardcheck._record.stop import Stop, record_stop
 
 _OUTPUT_TAIL = 2000  # How many characters of a dead rank's output are shown.
 _POLL_SECONDS = 0.25
@@ -50,7 +51,7 @@ class _Processes:
                 path = self.job.output_path(rank)
                 output = path.read_text(errors="replace")[-_OUTPUT_TAIL:] if path.exists() else ""
                 self.outcomes[rank] = Outcome(
-                    failure=f"rank {rank} died with status {process.exitcode}\n{output}"
+                    stop=Stop("died", f"with status {process.exitcode}\n{output}")
                 )
             ended.append(rank)
         return ended
@@ -75,7 +76,7 @@ class _Processes:
 def run_ranks(
     job: Job, ranks: Sequence[int], is_stuck: Callable[[], bool] | None = None
 ) -> dict[int, Outcome]:
-    """The outcomes of the ranks that ended, in that order.
+    """The outcomes of the ranks that ended. Why one did not finish also goes into its record.
 
     Whenever the records stand still, `is_stuck` is asked whether waiting is pointless. Ranks on
     the fake backend need no peers, so only a few of them run at a time.
@@ -90,7 +91,7 @@ def run_ranks(
                 processes.start(waiting.pop())
                 moved_at = time.monotonic()
             ended = processes.collect(_POLL_SECONDS)
-            if any(processes.outcomes[rank].failure for rank in ended):
+            if any(processes.outcomes[rank].stop for rank in ended):
                 break
             if job.is_fake:
                 processes.stop(ended)
@@ -98,6 +99,8 @@ def run_ranks(
             if now != progress:
                 progress, moved_at, is_asked = now, time.monotonic(), False
             elif time.monotonic() - moved_at > job.timeout:
+                idle = Stop("timed_out", f"made no call and no step in {job.timeout:g} s")
+                processes.outcomes |= dict.fromkeys(processes.running.values(), Outcome(stop=idle))
                 break
             elif is_stuck and not is_asked and time.monotonic() - moved_at > _STALL_SECONDS:
                 is_asked = True
@@ -105,4 +108,7 @@ def run_ranks(
                     break
     finally:
         processes.stop_all()
+    for rank, outcome in processes.outcomes.items():
+        if outcome.stop:
+            record_stop(outcome.stop, job.record, rank, job.mesh, is_partial=job.is_partial)
     return processes.outcomes

@@ -8,7 +8,6 @@ import os
 import pickle
 import random
 import sys
-import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -17,6 +16,7 @@ import numpy as np
 from shardcheck._core.errors import Inconclusive
 from shardcheck._launch.job import Job, Outcome
 from shardcheck._record.steps import StepTracker
+from shardcheck._record.stop import Stop
 from shardcheck._record.writer import RankWriter
 
 
@@ -29,12 +29,9 @@ def rank_main(job: Job, rank: int, launcher: Connection) -> None:
     try:
         outcome = _run(job, rank)
     except Inconclusive as reason:
-        outcome = Outcome(failure=f"on rank {rank}, {reason}", is_inconclusive=True)
+        outcome = Outcome(stop=Stop("unsupported", str(reason)))
     except (Exception, SystemExit) as error:
-        outcome = Outcome(
-            failure=f"rank {rank} failed:\n{traceback.format_exc()}",
-            lost_a_peer=any(word in str(error).lower() for word in ("gloo", "nccl")),
-        )
+        outcome = Outcome(stop=Stop.of_exception(error))
     sys.stdout.flush()
     launcher.send(outcome)
     # Leaving would close the connections that other ranks may still be reading from.
@@ -62,7 +59,6 @@ def _run(job: Job, rank: int) -> Outcome:
     return Outcome(
         used_patterns=options.naming.used_patterns,
         precision=tracker.precision,
-        omissions=tracker.omissions,
     )
 
 

@@ -183,4 +183,5 @@ class StepTracker:
         if not self._is_finished:
             self._is_finished = True
             self._end_step()
-            self.writer.close(is_complete=True)
+            unrecorded = [f"{omission.what}: {omission.why}" for omission in self.omissions]
+            self.writer.close(is_complete=True, unrecorded=unrecorded)

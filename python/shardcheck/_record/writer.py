@@ -96,7 +96,7 @@ class RankWriter:
         self._tensors[key] = values
         self._write({"event": "tensor", "key": key, **fields})
 
-    def close(self, *, is_complete: bool) -> None:
+    def close(self, *, is_complete: bool, unrecorded: Sequence[str] = ()) -> None:
         """Without its last line, the record is cut short, and can never pass."""
         if self._file.closed:
             return
@@ -104,7 +104,8 @@ class RankWriter:
         with self._file:
             if is_complete and self._tensors:
                 self._save_tensors()
-            self._write(*([{"event": "end"}] if is_complete else []))
+            end = {"event": "end", "unrecorded": unrecorded} if unrecorded else {"event": "end"}
+            self._write(*([end] if is_complete else []))
         self._tensors.clear()
 
     def _save_tensors(self) -> None:

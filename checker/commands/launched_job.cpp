@@ -1,0 +1,133 @@
+#include "checker/commands/launched_job.hpp"
+
+#include <filesystem>
+
+#include "checker/commands/check.hpp"
+#include "checker/commands/sides.hpp"
+#include "checker/commands/trace_paths.hpp"
+#include "core/base/stopwatch.hpp"
+
+namespace shardcheck {
+namespace {
+
+using How = RankEnd::How;
+
+bool has_crashed(const RankEnd& end) {
+  return end.how == How::raised || end.how == How::died || end.how == How::unsupported;
+}
+
+// The rank to blame for a job that did not finish. One that only lost a peer, or was stopped for
+// making no progress, comes after one that failed by itself.
+std::optional<int> first_to_stop(const Record& record) {
+  std::optional<std::pair<int, int>> first;
+  for (const auto& [rank, own] : record.ranks) {
+    if (own.end.finished() || own.end.how == How::unknown) continue;
+    const std::pair place(!has_crashed(own.end) ? 2 : own.end.lost_peer ? 1 : 0, rank);
+    if (!first || place < *first) first = place;
+  }
+  return first ? std::optional(first->second) : std::nullopt;
+}
+
+Verdict verdict_on_stop(const Record& record, int rank, std::string_view where) {
+  const RankEnd& end = record.ranks.at(rank).end;
+  Verdict verdict{.status = Status::inconclusive, .stopped_rank = rank};
+  if (end.how == How::unsupported) {
+    verdict.error = InputError(text("on rank {}, {}", rank, end.message));
+  } else if (end.how == How::timed_out) {
+    verdict.error =
+        InputError(text("{}, rank {} {}, and no other rank is seen to hold it up; if it is only "
+                        "slow, raise `timeout`",
+                        where, rank, end.message));
+  } else {
+    verdict.status = Status::error;
+    verdict.error = InputError(text("{}, rank {} {}{}", where, rank,
+                                    end.how == How::raised ? "failed:\n" : "died ", end.message));
+  }
+  return verdict;
+}
+
+Result result_of_stop(const Side& side, int rank, std::string_view where) {
+  return {.spec = side.name,
+          .mesh = side.record.mesh,
+          .verdict = verdict_on_stop(side.record, rank, where)};
+}
+
+Result trace_under_label(const LaunchedJob& job, const std::string& spec,
+                         const Settings& settings) {
+  Result result = trace_paths({job.record}, spec, settings);
+  result.spec = job.label;
+  return result;
+}
+
+Result judge_capture(const LaunchedJob& job, const CompareOptions& options) {
+  Side captured{job.label, read_record(job.record)};
+  if (const std::optional<int> rank = first_to_stop(captured.record))
+    return result_of_stop(captured, *rank, "under capture, where values are not real");
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(job.against, ignored))
+    return trace_under_label(job, job.against, options.settings);
+  Result result = trace_under_label(job, {}, {});
+  if (result.verdict.status == Status::fail) return result;
+  return compare_sides({job.against, read_record(job.against)}, std::move(captured), options);
+}
+
+// A mismatch may crash a rank, but a rank that crashes by itself is no hang.
+bool explains_the_job(const Verdict& on_calls, const Record& record) {
+  return on_calls.status == Status::fail &&
+         (on_calls.findings[0].kind == FindingKind::mismatch ||
+          std::ranges::none_of(record.ranks, [](const auto& rank) {
+            return has_crashed(rank.second.end) && !rank.second.end.lost_peer;
+          }));
+}
+
+// A pass needs both: calls that match, and some values that were compared.
+void require_whole_check(const Verdict& on_calls, Result& result) {
+  Verdict& verdict = result.verdict;
+  if (on_calls.status == Status::pass) {
+    if (result.mesh.rank_count() > 1)
+      verdict.notes.insert(verdict.notes.end() - 1, "the ranks agree in their calls");
+  } else if (const std::string why = text("the calls are not checked: {}", on_calls.error->what());
+             verdict.status == Status::pass) {
+    verdict.status = Status::inconclusive;
+    verdict.error = InputError(why);
+  } else {
+    verdict.notes.insert(verdict.notes.end() - 1, why);
+  }
+  if (verdict.status == Status::pass && result.values.margins.empty()) {
+    verdict.status = Status::inconclusive;
+    verdict.error = InputError("no tensor was recorded: call a module, or `shardcheck.observe`");
+  }
+}
+
+Result judge_against_reference(const LaunchedJob& job, CompareOptions options) {
+  Side reference{"the reference", read_record(job.reference)};
+  if (const std::optional<int> rank = first_to_stop(reference.record))
+    return result_of_stop(reference, *rank, "in the reference");
+  Result calls = trace_under_label(job, {}, {});
+  Side mesh{job.label, read_record(job.record)};
+  if (explains_the_job(calls.verdict, mesh.record)) return calls;
+  if (const std::optional<int> rank = first_to_stop(mesh.record))
+    return result_of_stop(mesh, *rank, "on the mesh");
+  options.compares_calls = mesh.record.mesh.rank_count() == 1;
+  options.hint_for_gaps = "Name those in `rename`, `place` or `skip`.";
+  Result result = compare_sides(std::move(reference), std::move(mesh), options);
+  require_whole_check(calls.verdict, result);
+  return result;
+}
+
+}  // namespace
+
+Result judge_launched_job(const LaunchedJob& job, const CompareOptions& options) {
+  const Stopwatch stopwatch;
+  Result result{job.label};
+  try {
+    result =
+        job.reference.empty() ? judge_capture(job, options) : judge_against_reference(job, options);
+  } catch (const std::exception&) {
+    result = result_of_exception(std::move(result));
+  }
+  result.seconds.total = stopwatch.seconds();
+  return result;
+}
+
+}  // namespace shardcheck
