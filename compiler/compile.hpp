@@ -14,7 +14,7 @@ namespace shardcheck {
 /// Everything that a spec compiles to.
 struct Compiled {
   std::vector<DataSource> sources;
-  MeshProgram initial_data;  ///< Each probe's `order` is its number in `sources`.
+  MeshProgram initial_data;  ///< Each probe's `source` is its number in `sources`.
   MeshProgram input_data;
   MeshProgram reference;
   MeshProgram mesh;

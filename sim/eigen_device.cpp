@@ -6,20 +6,27 @@
 
 namespace shardcheck {
 
-void EigenDevice::launch_fused(const Fused* fused, const Op& op, std::span<const Tensor> operands,
-                               const Tensor& result) {
+void EigenDevice::launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) {
   if (result.count() == 0) return;
-  const kernels::Job job{*loops_, operands, result, std::get_if<Chain>(fused)};
-  if (const auto* attention = std::get_if<Attention>(fused)) return kernels::run(*attention, job);
+  const kernels::KernelArgs args{
+      .device = *this, .loops = *loops_, .operands = operands, .result = result};
   std::visit(
-      [&](const auto& primitive) {
-        if constexpr (requires { kernels::run(primitive, job); }) {
-          kernels::run(primitive, job);
-        } else {
+      [&]<class Primitive>(const Primitive& primitive) {
+        if constexpr (op::View<Primitive>) {
           throw std::logic_error("a view has no kernel");
+        } else {
+          kernels::run(primitive, args);
         }
       },
       op);
+}
+
+void EigenDevice::launch_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                               const Tensor& result) {
+  if (result.count() == 0) return;
+  const kernels::KernelArgs args{
+      .device = *this, .loops = *loops_, .operands = operands, .result = result};
+  std::visit([&](const auto& kind) { kernels::run(kind, args); }, kernel);
 }
 
 }  // namespace shardcheck

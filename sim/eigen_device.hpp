@@ -1,7 +1,7 @@
 #pragma once
 
 #include "core/ops/device.hpp"
-#include "sim/kernels/fused.hpp"
+#include "sim/vector/loops.hpp"
 
 namespace shardcheck {
 
@@ -11,13 +11,11 @@ class EigenDevice final : public Device {
   explicit EigenDevice(const Loops& loops = *supported_loops().front()) : loops_(&loops) {}
 
   Tensor allocate(const TensorType& type) override { return Tensor::allocate(type); }
-  void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
-    launch_fused(nullptr, op, operands, result);
-  }
+  void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override;
 
-  /// The same for an instruction that others may have been folded into.
-  void launch_fused(const Fused* fused, const Op& op, std::span<const Tensor> operands,
-                    const Tensor& result);
+  bool fuses() const override { return true; }
+  void launch_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                    const Tensor& result) override;
 
  private:
   const Loops* loops_;

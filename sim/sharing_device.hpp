@@ -17,16 +17,28 @@ class SharingDevice final : public Device {
   Tensor allocate(const TensorType& type) override { return device_.allocate(type); }
   void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override;
 
+  bool fuses() const override { return device_.fuses(); }
+  Tensor compute_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                       const TensorType& type) override;
+  void launch_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                    const Tensor& result) override;
+
   void flush();
 
  private:
   struct Work {
-    size_t op = 0;  // In `ops_`.
+    size_t op = 0;                        // In `ops_`, unless there is a `kernel`.
+    const FusedKernel* kernel = nullptr;  // Ranks that share a program share its address.
     SmallVector<Tensor> operands;
     Tensor result;
   };
 
   Work work_of(const Op& op, std::span<const Tensor> operands, const Tensor& result);
+
+  /// The result of known work that `is_same`, or null; then `hash` becomes a key that is free.
+  template <class IsSame>
+  const Tensor* find(uint64_t& hash, std::span<const Tensor> operands, const TensorType& type,
+                     const IsSame& is_same) const;
 
   Device& device_;
   std::vector<Op> ops_;  // Copying one may allocate, so ranks with the same op share a copy.

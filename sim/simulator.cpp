@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "core/base/error.hpp"
-#include "core/ops/counting_device.hpp"
 #include "core/program/executor.hpp"
 #include "sim/exchange.hpp"
 #include "sim/fusion/fusion.hpp"
@@ -14,35 +13,22 @@
 namespace shardcheck {
 namespace {
 
-// Gives the CPU what has been folded into the instruction being run, if anything has.
-struct FusingDevice final : Device {
-  FusingDevice(Device& device, EigenDevice* cpu) : device(device), cpu(cpu) {}
-
-  Tensor allocate(const TensorType& type) override { return device.allocate(type); }
-  void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
-    cpu ? cpu->launch_fused(fused, op, operands, result) : device.launch(op, operands, result);
-  }
-
-  Device& device;
-  EigenDevice* cpu;
-  const Fused* fused = nullptr;
-};
-
 // Ranks run in waves. In each, those at the same place in the same program go together to their
 // next call, so that equal work is seen at the same time and done once. Then the calls are matched.
 class Simulation final : public Run {
  public:
   Simulation(const MeshProgram& programs, Device& device)
       : origins_(programs.origins),
-        programs_{programs.mesh, programs.distinct, programs.program_of_rank, {}, {}},
-        fusions_(programs.distinct.size()),
-        fusing_(device, dynamic_cast<EigenDevice*>(&device)),
-        sharing_(fusing_),
+        programs_{.mesh = programs.mesh,
+                  .distinct = programs.distinct,
+                  .program_of_rank = programs.program_of_rank,
+                  .origins = {},
+                  .probes = {}},
+        device_(device),
+        sharing_(device),
         exchange_(programs_, device) {
-    // Any other device is there to look at each primitive.
-    if (fusing_.cpu || dynamic_cast<CountingDevice*>(&device)) {
-      for (size_t i = 0; i < fusions_.size(); ++i)
-        fusions_[i] = fuse(programs_.distinct[i], programs.microbatches);
+    if (device.fuses()) {
+      for (Program& program : programs_.distinct) fuse(program, programs.microbatches);
     }
     executors_.reserve(size_t(programs.mesh.rank_count()));
     for (int rank = 0; rank < programs.mesh.rank_count(); ++rank)
@@ -67,12 +53,8 @@ class Simulation final : public Run {
  private:
   void run_to_next_call(const Ranks& ranks, Data& data, Sink& sink) {
     const Executor& leader = executors_[ranks.front()];
-    const int program = programs_.program_of_rank[ranks.front()];
-    Device& device = ranks.size() == 1 ? static_cast<Device&>(fusing_) : sharing_;
+    Device& device = ranks.size() == 1 ? device_ : sharing_;
     while (!leader.finished() && !leader.next().call()) {
-      const auto fused = fusions_[program].find(
-          programs_.distinct[program].schedule[leader.position()].instruction);
-      fusing_.fused = fused == fusions_[program].end() ? nullptr : &fused->second;
       at_location(origins_[leader.next().origin].location, [&] {
         for (const int rank : ranks) executors_[rank].run_local(device, data, sink);
         sharing_.flush();
@@ -81,9 +63,8 @@ class Simulation final : public Run {
   }
 
   const std::vector<Origin>& origins_;
-  MeshProgram programs_;
-  std::vector<Fusions> fusions_;
-  FusingDevice fusing_;
+  MeshProgram programs_;  // A copy, which fusion rewrites.
+  Device& device_;
   SharingDevice sharing_;
   std::vector<Executor> executors_;
   Exchange exchange_;

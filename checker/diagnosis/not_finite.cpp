@@ -20,8 +20,7 @@ InputError cause(const Op& op, const Tensor& result, double worst_operand) {
                       "A count is zero on a rank with no rows or no labels: reduce the sum and the "
                       "count over the ranks, and divide afterwards.");
   }
-  if (function == Function::log || function == Function::sqrt || function == Function::rsqrt ||
-      function == Function::pow) {
+  if (function_info(function).needs_positive) {
     return InputError("its operand is zero or negative",
                       "Keep the operand above zero: add an epsilon, or clamp it.");
   }

@@ -9,7 +9,7 @@ class SourceSink final : public Sink {
       : program_(program), sources_(sources) {}
 
   void observe(int probe, int /*microbatch*/, int /*rank*/, const Tensor& piece) override {
-    sources_[program_.probes[probe].order] = piece;
+    sources_[program_.probes[probe].source] = piece;
   }
 
  private:

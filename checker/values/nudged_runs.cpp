@@ -11,20 +11,6 @@
 namespace shardcheck {
 namespace {
 
-bool rounds(const Op& op, std::span<const Tensor> operands, const Tensor& result) {
-  if (const auto* map = std::get_if<op::Map>(&op)) {
-    using enum Function;
-    if (map->function == copy)
-      return epsilon(result.dtype()) > epsilon(operands[0].dtype()) &&
-             is_floating(operands[0].dtype());
-    return map->function == pow || (map->function >= exp && map->function <= div);
-  }
-  const auto* reduce = std::get_if<op::Reduce>(&op);
-  return (reduce && reduce->reduction == Reduction::sum) ||
-         std::holds_alternative<op::Contract>(op) || std::holds_alternative<op::ScatterAdd>(op) ||
-         std::holds_alternative<op::Fold>(op) || std::holds_alternative<op::Cumsum>(op);
-}
-
 // The nudge is a function of the value, so equal values stay equal and an exact tie stays a tie.
 // Small whole numbers, such as counts and zeros, are taken to be exact.
 class NudgingDevice final : public Device {
@@ -35,7 +21,7 @@ class NudgingDevice final : public Device {
   Tensor allocate(const TensorType& type) override { return device_.allocate(type); }
 
   void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
-    if (!is_floating(result.dtype()) || !rounds(op, operands, result))
+    if (operands.empty() || !rounds(op, operands[0].dtype(), result.dtype()))
       return device_.launch(op, operands, result);
     std::vector<Tensor> terms(operands.begin(), operands.end());
     // A sum's error is relative to its terms, which may be data that nothing has nudged yet.

@@ -60,17 +60,16 @@ Object on_numbers(Function function, const Object& a, const Object& b) {
   const double x = a.number("");
   const double y = b.number("");
   const bool whole = a.is_whole() && b.is_whole();
-  if (is_comparison(function)) {
+  if (function_info(function).compares) {
     return whole ? apply<int64_t>(function, a.integer(""), b.integer(""), 0) != 0
                  : apply(function, x, y, 0.0) != 0;
   }
-  if (function == F::bit_and || function == F::bit_or) {
+  if (function_info(function).is_bitwise) {
     const int64_t bits = apply<int64_t>(function, a.integer("an operand of `&` or `|`"),
                                         b.integer("an operand of `&` or `|`"), 0);
     return a.as<bool>() && b.as<bool>() ? Object(bits != 0) : Object(bits);
   }
-  const bool divides = function == F::div || function == F::floor_div || function == F::mod;
-  if ((divides && y == 0) || (function == F::pow && x == 0 && y < 0))
+  if ((function_info(function).divides && y == 0) || (function == F::pow && x == 0 && y < 0))
     throw InputError("division by zero");
   if (whole && function != F::div && (function != F::pow || y >= 0))
     return whole_arithmetic(function, a.integer(""), b.integer(""));

@@ -47,7 +47,7 @@ Tracked through_primitive(const Graph& graph, const Node& node, const std::vecto
     const Factors factors = factors_of(graph, node);
     const int factor = factors.operands[i][own.dim];
     own.dim = int(std::ranges::find(factors.result, factor) - factors.result.begin());
-    if (factor == Factors::whole || own.dim == node.type.ndim()) return mixed;
+    if (factor == Factors::uncut || own.dim == node.type.ndim()) return mixed;
     if (result.state == Tracked::State::found && result != own) return mixed;
     result = own;
   }

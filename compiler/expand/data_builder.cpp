@@ -48,8 +48,8 @@ void DataBuilder::define(const std::vector<Definition>& definitions, const std::
 
 void DataBuilder::add_source(const Named& name, Value value) {
   if (widens_ && is_floating(value.dtype())) value = cast(value, DType::float64);
-  Probe probe{{name.name}};
-  probe.order = int64_t(sources_.size());
+  const Probe probe{
+      .tensor = {name.name}, .role = Probe::Role::data, .source = int(sources_.size())};
   value.graph->add(node::Observe{probe}, {value}, {});
   numbers_[name.name] = int(sources_.size());
   sources_.push_back({name.name, name.location, value.type(), value.graph == &inputs_});

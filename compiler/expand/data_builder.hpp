@@ -17,8 +17,8 @@ struct DataSource {
   bool is_input = false;  ///< Made anew for each training step.
 };
 
-/// Builds the two graphs that make the data. Each observes its tensors, with the source's number as
-/// the probe's `order`.
+/// Builds the two graphs that make the data. Each observes its tensors, with probes that have the
+/// role `data`.
 class DataBuilder {
  public:
   /// With `widens`, data is rounded to the spec's types and then given as float64.

@@ -6,11 +6,13 @@
 
 namespace shardcheck {
 
+struct TypedNode;
+
 /// How a primitive may be cut, said as an einsum says it: dims that share a factor are cut alike. A
 /// factor that the result lacks is reduced, so cutting it leaves a partial result.
 struct Factors {
-  /// For a dim that is needed whole, or is broadcast.
-  static constexpr int whole = -1;
+  /// For a dim that no axis may cut, or is broadcast.
+  static constexpr int uncut = -1;
 
   enum class Linearity : uint8_t {
     none,
@@ -26,10 +28,13 @@ struct Factors {
   std::vector<int> linear = {};
   bool only_moves_elements = false;  ///< So a partial max or min passes as well as a sum.
 
-  int indexed = whole;  ///< The factor that the last operand's values index.
+  int indexed = uncut;  ///< The factor that the last operand's values index.
 
-  /// Factor i is dim i of every operand and of the result, but for `whole_dim`.
-  static Factors alike(int operand_count, int ndim, int whole_dim = -1);
+  /// Factor i is dim i of every operand and of the result, but for `uncut_dim`.
+  static Factors alike(int operand_count, int ndim, int uncut_dim = -1);
+
+  /// No dim may be cut, which is valid for any primitive.
+  static Factors all_uncut(const TypedNode& typed);
 
   Factors& linear_together();
   Factors& linear_in_each(std::vector<int> which);
@@ -37,7 +42,7 @@ struct Factors {
 };
 
 /// A node's primitive, with the types that it works on.
-struct Typed {
+struct TypedNode {
   const Graph& graph;
   const Node& node;
 
@@ -49,7 +54,7 @@ struct Typed {
   std::vector<int> broadcast_factors(int index, const Shape& shape) const;
 };
 
-/// For every primitive but Reshape, whose factors depend on the cuts.
+/// A Reshape's are all uncut, as what it can keep depends on the cuts: see `choose_for_reshape`.
 Factors factors_of(const Graph& graph, const Node& node);
 
 /// The gradient of a primitive's operand; null if it has none.

@@ -18,7 +18,7 @@ class Assignment {
   /// Gives `factor` as many of `cuts` as extend those that it has, up to the first that is refused.
   template <class Allows>
   void extend(int factor, const Cuts& cuts, const Allows& allows) {
-    if (factor == Factors::whole) return;
+    if (factor == Factors::uncut) return;
     Cuts& own = cuts_[factor];
     if (own.size() > cuts.size() || !std::equal(own.begin(), own.end(), cuts.begin())) return;
     for (size_t i = own.size(); i < cuts.size(); ++i) {

@@ -15,6 +15,11 @@ class CountingDevice : public Device {
   void launch(const Op& /*op*/, std::span<const Tensor> /*operands*/,
               const Tensor& /*result*/) override {}
 
+  /// It counts for the CPU, which stores nothing within a fused kernel.
+  bool fuses() const override { return true; }
+  void launch_fused(const FusedKernel& /*kernel*/, std::span<const Tensor> /*operands*/,
+                    const Tensor& /*result*/) override {}
+
   double live() const { return *live_; }
   double peak() const { return peak_; }
 

@@ -1,6 +1,7 @@
 #include "core/ops/device.hpp"
 
 #include <array>
+#include <stdexcept>
 
 namespace shardcheck {
 namespace {
@@ -34,6 +35,18 @@ Tensor Device::compute(const Op& op, std::span<const Tensor> operands, const Ten
   }
   Tensor result = allocate(type);
   launch(op, operands, result);
+  return result;
+}
+
+void Device::launch_fused(const FusedKernel& /*kernel*/, std::span<const Tensor> /*operands*/,
+                          const Tensor& /*result*/) {
+  throw std::logic_error("a fused kernel reaches a device that does not fuse");
+}
+
+Tensor Device::compute_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                             const TensorType& type) {
+  Tensor result = allocate(type);
+  launch_fused(kernel, operands, result);
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <span>
 
+#include "core/ops/fused.hpp"
 #include "core/ops/op.hpp"
 
 namespace shardcheck {
@@ -23,6 +24,15 @@ class Device {
 
   /// The result of `op`: a view where it can be one, else a new tensor.
   virtual Tensor compute(const Op& op, std::span<const Tensor> operands, const TensorType& type);
+
+  /// Whether it may be given fused kernels. A device that looks at each primitive says no.
+  virtual bool fuses() const { return false; }
+
+  /// As `launch` and `compute`, for a device that fuses. `kernel` outlives any queued work.
+  virtual void launch_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                            const Tensor& result);
+  virtual Tensor compute_fused(const FusedKernel& kernel, std::span<const Tensor> operands,
+                               const TensorType& type);
 
   Tensor compute_from(const Op& op, const Tensor& operand, const TensorType& type) {
     return compute(op, {&operand, 1}, type);

@@ -65,10 +65,12 @@ std::optional<MatrixStack> as_matrices(const Tensor& tensor) {
   const int64_t down = tensor.strides()[tensor.ndim() - 2];
   const int64_t across = tensor.strides().back();
   if ((across == 1 || columns == 1) && (down >= columns || rows == 1)) {
-    return MatrixStack{tensor, true, rows == 1 ? columns : down};
+    return MatrixStack{
+        .tensor = tensor, .row_major = true, .leading_stride = rows == 1 ? columns : down};
   }
   if ((down == 1 || rows == 1) && (across >= rows || columns == 1)) {
-    return MatrixStack{tensor, false, columns == 1 ? rows : across};
+    return MatrixStack{
+        .tensor = tensor, .row_major = false, .leading_stride = columns == 1 ? rows : across};
   }
   return std::nullopt;
 }

@@ -5,6 +5,17 @@
 
 namespace shardcheck {
 
+bool is_view(const Op& op) {
+  return std::visit([]<class Primitive>(const Primitive&) { return op::View<Primitive>; }, op);
+}
+
+bool rounds(const Op& op, DType from, DType to) {
+  if (!is_floating(to)) return false;
+  if (const auto* map = std::get_if<op::Map>(&op); map && map->function == Function::copy)
+    return is_floating(from) && epsilon(to) > epsilon(from);
+  return std::visit([](const auto& primitive) { return primitive.rounds(); }, op);
+}
+
 size_t hash_of(const Op& op) {
   size_t hash = op.index();
   if (const auto* full = std::get_if<op::Full>(&op)) {

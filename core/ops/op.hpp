@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -11,6 +12,14 @@ namespace shardcheck {
 /// The primitives. None holds a size: its result's type comes with it, so one op serves the whole
 /// tensor and every piece. Operands may have any strides and may be empty. Arithmetic on the
 /// two-byte types is done in float32 and rounded once.
+///
+/// For example, `x @ w` is Contract{{0, 1}, {1, 2}, {0, 2}}. One device runs it on float32[4, 6]
+/// and float32[6, 8]; with the columns of `w` cut in two, each rank runs the same op on float32[4,
+/// 6] and float32[6, 4], for a result of float32[4, 4].
+///
+/// Each says whether it `rounds`: whether a floating result may differ in its last places with the
+/// device or the order of its terms. Each needs a kernel for every device, unless it is a View, and
+/// its rules in compiler/ops/primitives/rules.hpp. Leaving any of these out fails to compile.
 namespace op {
 
 /// Elementwise, with broadcasting. Operands of any type are converted to `compute` (float64,
@@ -18,6 +27,7 @@ namespace op {
 struct Map {
   Function function = Function::copy;
   DType compute = DType::float64;
+  bool rounds() const { return function_info(function).rounds; }
   bool operator==(const Map&) const = default;
 };
 
@@ -26,6 +36,7 @@ struct Reduce {
   Reduction reduction = Reduction::sum;
   std::vector<int> dims;
   int64_t divisor = 1;
+  bool rounds() const { return reduction == Reduction::sum; }
   bool operator==(const Reduce&) const = default;
 };
 
@@ -34,6 +45,7 @@ struct Contract {
   std::vector<int> left;
   std::vector<int> right;
   std::vector<int> result;
+  static bool rounds() { return true; }
   bool operator==(const Contract&) const = default;
 };
 
@@ -41,6 +53,7 @@ struct Contract {
 /// range gives zero.
 struct Gather {
   int dim = 0;
+  static bool rounds() { return false; }
   bool operator==(const Gather&) const = default;
 };
 
@@ -48,10 +61,12 @@ struct Gather {
 /// may be of size 1 on other dims; an index out of range is skipped.
 struct ScatterAdd {
   int dim = 0;
+  static bool rounds() { return true; }
   bool operator==(const ScatterAdd&) const = default;
 };
 
 struct Reshape {
+  static bool rounds() { return false; }
   bool operator==(const Reshape&) const = default;
 };
 
@@ -59,6 +74,7 @@ struct Reshape {
 /// Dims left out have size 1. It serves permute, squeeze, unsqueeze and expand.
 struct Arrange {
   std::vector<int> sources;
+  static bool rounds() { return false; }
   bool operator==(const Arrange&) const = default;
 };
 
@@ -66,6 +82,7 @@ struct Slice {
   int dim = 0;
   int64_t start = 0;
   int64_t step = 1;
+  static bool rounds() { return false; }
   bool operator==(const Slice&) const = default;
 };
 
@@ -75,11 +92,13 @@ struct Pad {
   int64_t start = 0;
   int64_t step = 1;
   double value = 0;
+  static bool rounds() { return false; }
   bool operator==(const Pad&) const = default;
 };
 
 struct Concat {
   int dim = 0;
+  static bool rounds() { return false; }
   bool operator==(const Concat&) const = default;
 };
 
@@ -89,6 +108,7 @@ struct Unfold {
   int dim = 0;
   int64_t step = 1;
   int64_t dilation = 1;
+  static bool rounds() { return false; }
   bool operator==(const Unfold&) const = default;
 };
 
@@ -97,12 +117,14 @@ struct Fold {
   int dim = 0;
   int64_t step = 1;
   int64_t dilation = 1;
+  static bool rounds() { return true; }
   bool operator==(const Fold&) const = default;
 };
 
 struct Cumsum {
   int dim = 0;
   bool reverse = false;
+  static bool rounds() { return true; }
   bool operator==(const Cumsum&) const = default;
 };
 
@@ -111,6 +133,7 @@ struct Cumsum {
 struct TopIndices {
   int dim = 0;
   bool largest = true;
+  static bool rounds() { return false; }
   bool operator==(const TopIndices&) const = default;
 };
 
@@ -118,16 +141,19 @@ struct TopIndices {
 struct Full {
   double real = 0;
   int64_t integer = 0;
+  static bool rounds() { return false; }
   bool operator==(const Full&) const = default;
 };
 
 /// 0, 1, 2... in one dim of int64.
 struct Iota {
+  static bool rounds() { return false; }
   bool operator==(const Iota&) const = default;
 };
 
 struct Literal {
   Tensor values;  ///< On the host.
+  static bool rounds() { return false; }
   bool operator==(const Literal&) const = default;
 };
 
@@ -141,14 +167,23 @@ struct Random {
   uint64_t key = 0;
   double shift = 0;
   double scale = 1;
+  static bool rounds() { return false; }
   bool operator==(const Random&) const = default;
 };
 
 /// A copy of int64 indices. Every device refuses any that is not in [0, limit).
 struct CheckRange {
   int64_t limit = 0;
+  static bool rounds() { return false; }
   bool operator==(const CheckRange&) const = default;
 };
+
+template <class Primitive, class... Listed>
+concept OneOf = (std::is_same_v<Primitive, Listed> || ...);
+
+/// A primitive that only looks at its operand in another way, and so needs no kernel.
+template <class Primitive>
+concept View = OneOf<Primitive, Reshape, Arrange, Slice, Unfold>;
 
 }  // namespace op
 
@@ -157,11 +192,10 @@ using Op =
                  op::Arrange, op::Slice, op::Pad, op::Concat, op::Unfold, op::Fold, op::Cumsum,
                  op::TopIndices, op::Full, op::Iota, op::Literal, op::Random, op::CheckRange>;
 
-/// Whether `op` only looks at its operand in another way, and so needs no kernel.
-inline bool is_view(const Op& op) {
-  return std::holds_alternative<op::Reshape>(op) || std::holds_alternative<op::Arrange>(op) ||
-         std::holds_alternative<op::Slice>(op) || std::holds_alternative<op::Unfold>(op);
-}
+bool is_view(const Op& op);
+
+/// Whether `op` rounds when it makes a result of type `to` from a first operand of type `from`.
+bool rounds(const Op& op, DType from, DType to);
 
 /// Equal ops give equal numbers. It tells apart the ops that differ by rank.
 size_t hash_of(const Op& op);

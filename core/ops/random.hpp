@@ -14,11 +14,11 @@
 // includes this file is compiled without fused multiply-adds.
 namespace shardcheck::random {
 
-struct Block {
+struct PhiloxWords {
   uint32_t word[4];  // NOLINT(modernize-avoid-c-arrays): std::array cannot be used on a GPU.
 };
 
-SHARDCHECK_SHARED Block block(uint64_t key, uint32_t step, uint64_t block_index) {
+SHARDCHECK_SHARED PhiloxWords block(uint64_t key, uint32_t step, uint64_t block_index) {
   const philox4x32_ctr_t counter = {{uint32_t(block_index), uint32_t(block_index >> 32), step, 0}};
   const philox4x32_key_t words = {{uint32_t(key), uint32_t(key >> 32)}};
   const philox4x32_ctr_t drawn = philox4x32(counter, words);
@@ -52,7 +52,7 @@ SHARDCHECK_SHARED float sine(uint32_t word) {
 constexpr uint32_t quarter_turn = 0x40000000;
 
 /// Element `lane` of a block of standard normals.
-SHARDCHECK_SHARED float normal(const Block& drawn, int lane) {
+SHARDCHECK_SHARED float normal(const PhiloxWords& drawn, int lane) {
   const int pair = lane & 2;
   return radius(drawn.word[pair]) * sine(drawn.word[pair + 1] + (lane & 1) * quarter_turn);
 }

@@ -11,7 +11,8 @@ namespace shardcheck {
 void refuse_ids_out_of_range(std::span<const int64_t> ids, int64_t limit);
 
 constexpr bool divides_integers(Function function) {
-  return function == Function::floor_div || function == Function::mod;
+  const FunctionInfo info = function_info(function);
+  return info.divides && !info.gives_reals;
 }
 
 void refuse_zero_divisors(std::span<const int64_t> divisors);

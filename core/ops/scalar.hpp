@@ -5,11 +5,19 @@
 #include <type_traits>
 
 #include "core/base/platform/portable.hpp"
+#include "core/tensor/reduction.hpp"
+
+// Here and in every file that includes this one, a switch with no `default` must name every
+// enumerator. So a function that lacks its row, a kernel or its gradient fails to compile.
+#pragma GCC diagnostic error "-Wswitch"
 
 namespace shardcheck {
 
-/// The elementwise functions, by number of operands. A `_slope` is a derivative. Comparisons give 0
-/// or 1 in the operands' type.
+/// The elementwise functions. Their order means nothing. A `_slope` is a derivative.
+///
+/// A new one gets its row and its arithmetic in this file, its gradient in
+/// compiler/ops/primitives/elementwise.cpp, and its name in
+/// compiler/eval/functions/elementwise.cpp.
 enum class Function : uint8_t {
   copy,
   neg,
@@ -49,15 +57,98 @@ enum class Function : uint8_t {
   where,
 };
 
-constexpr int function_count = int(Function::where) + 1;
+/// The operands that may be partial sums, with the result then a partial sum too.
+enum class LinearIn : uint8_t {
+  none,
+  all,       ///< All at once, as in a + b.
+  each,      ///< Any one, as in a * b.
+  first,     ///< As in a / b.
+  branches,  ///< Both of those that the first chooses between.
+};
 
-constexpr bool is_comparison(Function function) {
-  return function >= Function::eq && function <= Function::le;
+/// What the compiler, the devices and the checker know of an elementwise function.
+struct FunctionInfo {
+  const char* name = nullptr;
+  int arity = 0;
+  bool gives_reals = false;     ///< Its result is floating even if the operands are integers.
+  bool compares = false;        ///< It gives 0 or 1, which a graph stores as a boolean.
+  bool is_bitwise = false;      ///< It takes no floating operand.
+  bool rounds = false;          ///< A floating result may be inexact.
+  bool needs_positive = false;  ///< It may not be finite unless the first operand is above zero.
+  bool divides = false;         ///< By its second operand.
+  bool is_cheap = false;        ///< Computing it twice costs less than storing a large result.
+  LinearIn linear_in = LinearIn::none;
+};
+
+/// The table of elementwise functions. It is a switch so that the compiler finds a missing row.
+constexpr FunctionInfo function_info(Function function) {
+  using enum Function;
+  // clang-format off
+  switch (function) {
+    case copy: return {.name = "copy", .arity = 1, .is_cheap = true, .linear_in = LinearIn::all};
+    case neg: return {.name = "neg", .arity = 1, .is_cheap = true, .linear_in = LinearIn::all};
+    case abs: return {.name = "abs", .arity = 1, .is_cheap = true};
+    case sign: return {.name = "sign", .arity = 1, .is_cheap = true};
+    case relu: return {.name = "relu", .arity = 1, .is_cheap = true};
+    case bit_not: return {.name = "bit_not", .arity = 1, .is_bitwise = true, .is_cheap = true};
+    case exp:
+      return {.name = "exp", .arity = 1, .gives_reals = true, .rounds = true, .is_cheap = true};
+    case log:
+      return {.name = "log", .arity = 1, .gives_reals = true, .rounds = true,
+              .needs_positive = true};
+    case sqrt:
+      return {.name = "sqrt", .arity = 1, .gives_reals = true, .rounds = true,
+              .needs_positive = true};
+    case rsqrt:
+      return {.name = "rsqrt", .arity = 1, .gives_reals = true, .rounds = true,
+              .needs_positive = true};
+    case tanh: return {.name = "tanh", .arity = 1, .gives_reals = true, .rounds = true};
+    case sigmoid: return {.name = "sigmoid", .arity = 1, .gives_reals = true, .rounds = true};
+    case sin: return {.name = "sin", .arity = 1, .gives_reals = true, .rounds = true};
+    case cos: return {.name = "cos", .arity = 1, .gives_reals = true, .rounds = true};
+    case gelu: return {.name = "gelu", .arity = 1, .gives_reals = true, .rounds = true};
+    case gelu_slope: return {.name = "gelu_slope", .arity = 1, .gives_reals = true, .rounds = true};
+    case gelu_tanh: return {.name = "gelu_tanh", .arity = 1, .gives_reals = true, .rounds = true};
+    case gelu_tanh_slope:
+      return {.name = "gelu_tanh_slope", .arity = 1, .gives_reals = true, .rounds = true};
+    case silu: return {.name = "silu", .arity = 1, .gives_reals = true, .rounds = true};
+    case silu_slope: return {.name = "silu_slope", .arity = 1, .gives_reals = true, .rounds = true};
+    case add:
+      return {.name = "add", .arity = 2, .rounds = true, .is_cheap = true,
+              .linear_in = LinearIn::all};
+    case sub:
+      return {.name = "sub", .arity = 2, .rounds = true, .is_cheap = true,
+              .linear_in = LinearIn::all};
+    case mul:
+      return {.name = "mul", .arity = 2, .rounds = true, .is_cheap = true,
+              .linear_in = LinearIn::each};
+    case div:
+      return {.name = "div", .arity = 2, .gives_reals = true, .rounds = true, .divides = true,
+              .linear_in = LinearIn::first};
+    case floor_div: return {.name = "floor_div", .arity = 2, .divides = true};
+    case mod: return {.name = "mod", .arity = 2, .divides = true};
+    case pow: return {.name = "pow", .arity = 2, .rounds = true, .needs_positive = true};
+    case maximum: return {.name = "maximum", .arity = 2, .is_cheap = true};
+    case minimum: return {.name = "minimum", .arity = 2, .is_cheap = true};
+    case eq: return {.name = "eq", .arity = 2, .compares = true, .is_cheap = true};
+    case ne: return {.name = "ne", .arity = 2, .compares = true, .is_cheap = true};
+    case lt: return {.name = "lt", .arity = 2, .compares = true, .is_cheap = true};
+    case le: return {.name = "le", .arity = 2, .compares = true, .is_cheap = true};
+    case bit_and: return {.name = "bit_and", .arity = 2, .is_bitwise = true, .is_cheap = true};
+    case bit_or: return {.name = "bit_or", .arity = 2, .is_bitwise = true, .is_cheap = true};
+    case where:
+      return {.name = "where", .arity = 3, .is_cheap = true, .linear_in = LinearIn::branches};
+  }
+  // clang-format on
+  return {};
 }
 
-enum class Reduction : uint8_t { sum, avg, max, min };
-
-constexpr bool adds(Reduction op) { return op == Reduction::sum || op == Reduction::avg; }
+/// The functions are `Function(0)` to `Function(function_count - 1)`.
+constexpr int function_count = [] {
+  int count = 0;
+  while (function_info(Function(count)).arity > 0) ++count;
+  return count;
+}();
 
 namespace scalar {
 
@@ -66,14 +157,17 @@ constexpr double inverse_sqrt_2_pi = 0.39894228040143267794;
 constexpr double gelu_cubic = 0.044715;
 
 // Integers wrap round, and dividing one by zero gives zero: devices refuse that beforehand.
-SHARDCHECK_SHARED int64_t integer_function(Function function, int64_t a, int64_t b) {
+SHARDCHECK_SHARED int64_t integer_function(Function function, int64_t a, int64_t b, int64_t c) {
   using enum Function;
   const auto wide_a = uint64_t(a);
   const auto wide_b = uint64_t(b);
   const bool divides = b != 0 && b != -1;
   switch (function) {
+    case copy: return a;
     case neg: return int64_t(0 - wide_a);
     case abs: return a < 0 ? int64_t(0 - wide_a) : a;
+    case sign: return (a > 0 ? 1 : 0) - (a < 0 ? 1 : 0);
+    case relu: return a < 0 ? 0 : a;
     case bit_not: return ~a;
     case add: return int64_t(wide_a + wide_b);
     case sub: return int64_t(wide_a - wide_b);
@@ -94,8 +188,30 @@ SHARDCHECK_SHARED int64_t integer_function(Function function, int64_t a, int64_t
       }
       return int64_t(result);
     }
-    default: return a;
+    case maximum: return a > b ? a : b;
+    case minimum: return a < b ? a : b;
+    case eq: return a == b ? 1 : 0;
+    case ne: return a != b ? 1 : 0;
+    case lt: return a < b ? 1 : 0;
+    case le: return a <= b ? 1 : 0;
+    case where: return a != 0 ? b : c;
+    // The operands of these are converted to a floating type first.
+    case exp:
+    case log:
+    case sqrt:
+    case rsqrt:
+    case tanh:
+    case sigmoid:
+    case sin:
+    case cos:
+    case gelu:
+    case gelu_slope:
+    case gelu_tanh:
+    case gelu_tanh_slope:
+    case silu:
+    case silu_slope: break;
   }
+  return a;
 }
 
 template <class T>
@@ -105,13 +221,16 @@ SHARDCHECK_SHARED T floored_remainder(T a, T b) {
 }
 
 template <class T>
-SHARDCHECK_SHARED T real_function(Function function, T a, T b) {
+SHARDCHECK_SHARED T real_function(Function function, T a, T b, T c) {
   using enum Function;
   const T half = 0.5;
   const T stretch = 2 * inverse_sqrt_2_pi;
   switch (function) {
+    case copy: return a;
     case neg: return -a;
     case abs: return std::fabs(a);
+    case sign: return T(a > 0 ? 1 : 0) - T(a < 0 ? 1 : 0);
+    case relu: return a < 0 ? T(0) : a;
     case exp: return std::exp(a);
     case log: return std::log(a);
     case sqrt: return std::sqrt(a);
@@ -142,8 +261,19 @@ SHARDCHECK_SHARED T real_function(Function function, T a, T b) {
     case floor_div: return b == 0 ? a / b : std::round((a - floored_remainder(a, b)) / b);
     case mod: return floored_remainder(a, b);
     case pow: return std::pow(a, b);
-    default: return a;
+    case maximum: return a > b || a != a ? a : b;
+    case minimum: return a < b || a != a ? a : b;
+    case eq: return a == b ? T(1) : T(0);
+    case ne: return a != b ? T(1) : T(0);
+    case lt: return a < b ? T(1) : T(0);
+    case le: return a <= b ? T(1) : T(0);
+    case where: return a != 0 ? b : c;
+    // The compiler refuses floating operands for these.
+    case bit_not:
+    case bit_and:
+    case bit_or: break;
   }
+  return a;
 }
 
 }  // namespace scalar
@@ -152,23 +282,10 @@ SHARDCHECK_SHARED T real_function(Function function, T a, T b) {
 /// `relu`, `maximum` and `minimum` pass a NaN on, as in torch.
 template <class T>
 SHARDCHECK_SHARED T apply(Function function, T a, T b, T c) {
-  using enum Function;
-  switch (function) {
-    case sign: return T(a > 0 ? 1 : 0) - T(a < 0 ? 1 : 0);
-    case relu: return a < 0 ? T(0) : a;
-    case maximum: return a > b || a != a ? a : b;
-    case minimum: return a < b || a != a ? a : b;
-    case eq: return a == b ? T(1) : T(0);
-    case ne: return a != b ? T(1) : T(0);
-    case lt: return a < b ? T(1) : T(0);
-    case le: return a <= b ? T(1) : T(0);
-    case where: return a != 0 ? b : c;
-    default:
-      if constexpr (std::is_integral_v<T>) {
-        return scalar::integer_function(function, a, b);
-      } else {
-        return scalar::real_function(function, a, b);
-      }
+  if constexpr (std::is_integral_v<T>) {
+    return scalar::integer_function(function, a, b, c);
+  } else {
+    return scalar::real_function(function, a, b, c);
   }
 }
 

@@ -41,6 +41,9 @@ Tensor Executor::evaluate(Device& device, Data& data, Sink& sink) {
       Overloaded{[&](const Op& op) {
                    return device.compute(op, operands_, program_->registers[result].type);
                  },
+                 [&](const FusedKernel& kernel) {
+                   return device.compute_fused(kernel, operands_, program_->registers[result].type);
+                 },
                  [](const Call&) -> Tensor { throw std::logic_error("a call needs a transport"); },
                  [&](const action::Feed& feed) {
                    return device.upload(data.piece(

@@ -26,7 +26,19 @@ class Transport {
   virtual void communicate(std::span<Message> messages) = 0;
 };
 
-/// Runs one rank's program.
+/// Runs one rank's program. It keeps the rank's tensors, frees each after its last use, and keeps
+/// params and optimizer state from step to step. It computes only through a Device, reads only the
+/// Data, and reports only to a Sink, so the simulator, real ranks and the count of memory share it.
+/// `programs` must outlive it.
+///
+/// A real rank calls `run_step`. A scheduler of many ranks takes each to its next call:
+///
+///   executor.begin_step();
+///   while (!executor.finished() && !executor.next().call()) executor.run_local(device, data,
+///   sink);
+///
+/// Once all of a group is there, it fills in the results of their `pending_calls()`, and hands
+/// them to `complete_calls`.
 class Executor {
  public:
   Executor(const MeshProgram& programs, int rank);

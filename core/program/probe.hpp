@@ -18,10 +18,12 @@ struct Probe {
     share,              ///< One block's share of a gradient, as it leaves the block.
     replaced_gradient,  ///< A param's, before a step of `after` replaces it.
     param_gradient,
-    updated,  ///< A param or other state, at the end of the training step.
+    updated,     ///< A param or other state, at the end of the training step.
+    data,        ///< An input or an initial value, in the programs that make the Data.
+    inner_step,  ///< A step inside an opened block. On a mesh it has no type and no placement.
   };
 
-  /// How one microbatch's tensor relates to the whole batch's.
+  /// How one microbatch's tensor relates to the full batch's.
   enum class Part : uint8_t {
     whole,    ///< There is only one, or the reference has the same microbatches.
     rows,     ///< It is some rows of the batch.
@@ -35,7 +37,7 @@ struct Probe {
   std::string alias = {};  ///< For a share, the block's own name for the tensor.
   Location location = {};
 
-  TensorType type = {};  ///< Of the whole tensor, or the whole microbatch.
+  TensorType type = {};  ///< Of the whole tensor, or of one microbatch's.
   Placement placement = {};
 
   /// With a pipeline, only ranks at these coordinates of `stage_axis` hold it.
@@ -44,12 +46,14 @@ struct Probe {
 
   bool per_microbatch = false;
   Part part = Part::whole;
-  /// For `rows`: row-major, the whole batch's tensor is `outer` by `batch` by the rest.
+  /// For `rows`: row-major, the full batch's tensor is `outer` by `batch` by the rest.
   int64_t outer = 1;
   int64_t batch = 0;
   std::shared_ptr<const std::vector<Segments>> rows = {};  ///< Of each microbatch.
 
-  int64_t order = 0;  ///< Of the findings of one training step, the lowest comes first.
+  int64_t order = 0;    ///< Of the findings of one training step, the lowest comes first.
+  int source = -1;      ///< For `data`, its number among the sources of the Data.
+  int inner_step = -1;  ///< For an `inner_step`, its number among the block's steps.
 
   /// The same for the same tensor in the reference and on the mesh.
   TensorId id() const {
@@ -64,7 +68,10 @@ struct Probe {
     if (per_microbatch && part == Part::whole) in_reference.microbatch = microbatch;
     return in_reference;
   }
-  bool is_gradient() const { return role != Role::step && role != Role::updated; }
+  bool is_gradient() const {
+    return role == Role::step_gradient || role == Role::share || role == Role::replaced_gradient ||
+           role == Role::param_gradient;
+  }
 
   int holder_count(const Mesh& mesh) const {
     if (stage_axis < 0) return mesh.rank_count();

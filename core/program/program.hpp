@@ -7,9 +7,27 @@
 #include "core/base/location.hpp"
 #include "core/comm/call.hpp"
 #include "core/mesh/placement.hpp"
+#include "core/ops/fused.hpp"
 #include "core/ops/op.hpp"
 #include "core/program/probe.hpp"
 
+// What the compiler gives, and every backend runs: for each rank, a straight line of instructions
+// over registers of known types. Nothing branches on data, so a program's calls, bytes and memory
+// are known without running it. `y: x @ w`, with the 6 rows of `w` cut over two ranks of tp and `y`
+// placed as replicated, prints (core/program/printer.hpp) as:
+//
+//   ranks 0-1
+//   setup:
+//     %0 = feed 1 {tp: shard(0)} : float64[3, 8]
+//   step:
+//     %1 = feed 0 replicated : float64[4, 6]
+//     %2 = take_piece dim=1 over=tp %1 : float64[4, 3]
+//     # y: matmul
+//     %3 = contract ab,bc->ac %2 %0 : float64[4, 8]
+//     %4 = all_reduce(tp) sum %3 : float64[4, 8]
+//     observe y %4
+//
+// A Program is sent to real ranks field by field, so each action is an aggregate of plain fields.
 namespace shardcheck {
 
 enum class Phase : uint8_t { forward, backward, update };
@@ -29,7 +47,7 @@ struct Origin {
   }
 };
 
-/// What an instruction may do besides a primitive or a call.
+/// What an instruction may do besides a primitive, a fused kernel or a call.
 namespace action {
 
 /// Takes this rank's piece of a tensor of the Data.
@@ -89,9 +107,9 @@ struct Observe {
 
 }  // namespace action
 
-using Action = std::variant<Op, Call, action::Feed, action::TakePiece, action::PieceStart,
-                            action::TakeSegments, action::StepNumber, action::Move,
-                            action::Accumulate, action::Mark, action::Observe>;
+using Action = std::variant<Op, FusedKernel, Call, action::Feed, action::TakePiece,
+                            action::PieceStart, action::TakeSegments, action::StepNumber,
+                            action::Move, action::Accumulate, action::Mark, action::Observe>;
 
 constexpr int no_register = -1;
 

@@ -68,25 +68,18 @@ class Trials {
 
   void add_maps() {
     using enum Function;
-    const std::vector<std::string> names = split(
-        "copy neg abs sign relu bit_not exp log sqrt rsqrt tanh sigmoid sin cos gelu gelu_slope "
-        "gelu_tanh gelu_tanh_slope silu silu_slope add sub mul div floor_div mod pow maximum "
-        "minimum "
-        "eq ne lt le bit_and bit_or where",
-        ' ');
     for (int number = 0; number < function_count; ++number) {
       const auto function = Function(number);
-      const bool is_real = function >= exp && function < add;
-      const bool is_bitwise = function == bit_not || function == bit_and || function == bit_or;
-      if (is_floating(dtype_) ? is_bitwise : is_real) continue;
-      const bool divides = function == div || function == floor_div || function == mod;
+      const FunctionInfo info = function_info(function);
+      // An average of integers divides them, so `div` is tried on integers too.
+      if (is_floating(dtype_) ? info.is_bitwise : info.gives_reals && function != div) continue;
       const double positive = is_floating(dtype_) ? 2.5 : 10;
-      const bool needs_positive = function == pow || (function >= log && function <= rsqrt);
-      std::vector<int> operands{needs_positive ? values({5, 7}, positive) : turned({5, 7})};
-      if (function >= add) operands.push_back(values({7}, divides ? positive : 0));
-      if (function == where) operands.push_back(values({5, 1}));
-      trial(names.at(number), op::Map{function, arithmetic_type(dtype_)}, operands, {5, 7}, {},
-            is_real || function == pow || function == div);
+      std::vector<int> operands{info.needs_positive ? values({5, 7}, positive) : turned({5, 7})};
+      if (info.arity > 1) operands.push_back(values({7}, info.divides ? positive : 0));
+      if (info.arity > 2) operands.push_back(values({5, 1}));
+      const bool is_exact_on_quarters = function == add || function == sub || function == mul;
+      trial(info.name, op::Map{function, arithmetic_type(dtype_)}, operands, {5, 7}, {},
+            info.rounds && !is_exact_on_quarters);
     }
     trial("an empty sum", op::Map{add, arithmetic_type(dtype_)}, {values({0, 3}), values({3})},
           {0, 3});
@@ -128,7 +121,7 @@ class Trials {
     trial("gather", op::Gather{1}, {turned({4, 6}), indices({4, 9}, 7)}, {4, 9});
     trial("a lookup of rows", op::Gather{0}, {values({6, 5}), indices({8, 1}, 7)}, {8, 5});
     trial("a lookup in nothing", op::Gather{0}, {values({0, 5}), indices({3, 1}, 1)}, {3, 5});
-    trial("pad", op::Pad{1, 2, 2, 1}, {turned({3, 4})}, {3, 11});
+    trial("pad", op::Pad{.dim = 1, .start = 2, .step = 2, .value = 1}, {turned({3, 4})}, {3, 11});
     trial("concat", op::Concat{1}, {turned({3, 4}), values({3, 0}), values({3, 2})}, {3, 6});
     trial("slice", op::Slice{1, 1, 3}, {values({3, 11})}, {3, 4});
     trial("reshape", op::Reshape{}, {turned({4, 6})}, {3, 8});
@@ -142,19 +135,20 @@ class Trials {
     trial("scatter_add of rows", op::ScatterAdd{1}, {values({3, 8, 5}), indices({3, 8, 1}, 7)},
           {1, 6, 5});
     trial("fold", op::Fold{0, 2, 2}, {values({4, 2, 3})}, {12, 2});
-    trial("cumsum", op::Cumsum{0, false}, {values({9, 3})}, {9, 3});
-    trial("cumsum from the end", op::Cumsum{1, true}, {turned({3, 9})}, {3, 9});
+    trial("cumsum", op::Cumsum{.dim = 0, .reverse = false}, {values({9, 3})}, {9, 3});
+    trial("cumsum from the end", op::Cumsum{.dim = 1, .reverse = true}, {turned({3, 9})}, {3, 9});
   }
 
   void add_orderings() {
     for (const bool largest : {true, false}) {
-      trial("topk with ties", op::TopIndices{0, largest}, {values({30, 3})}, {4, 3}, DType::int64);
-      trial("a sort with ties", op::TopIndices{1, largest}, {turned({3, 40})}, {3, 33},
-            DType::int64);
+      trial("topk with ties", op::TopIndices{.dim = 0, .largest = largest}, {values({30, 3})},
+            {4, 3}, DType::int64);
+      trial("a sort with ties", op::TopIndices{.dim = 1, .largest = largest}, {turned({3, 40})},
+            {3, 33}, DType::int64);
       if (!is_floating(dtype_)) continue;
       const Tensor odd = tensor_of<double>({dtype_, {5}}, {1, NAN, -HUGE_VAL, NAN, HUGE_VAL});
-      trial("topk with NaN", op::TopIndices{0, largest}, {script_.feed(rank_, odd)}, {5},
-            DType::int64);
+      trial("topk with NaN", op::TopIndices{.dim = 0, .largest = largest},
+            {script_.feed(rank_, odd)}, {5}, DType::int64);
     }
   }
 
@@ -163,7 +157,8 @@ class Trials {
     const int numbers =
         script_.feed(rank_, tensor_of<int64_t>({DType::int64, {4}}, {7, 0, int64_t{1} << 40, 2}));
     for (const auto distribution : {op::Distribution::normal, op::Distribution::uniform}) {
-      const op::Random random{distribution, 0x1234'5678'9ABC, -2, 5};
+      const op::Random random{
+          .distribution = distribution, .key = 0x1234'5678'9ABC, .shift = -2, .scale = 5};
       trial("random numbers", random, {step}, {1001});
       trial("chosen random numbers", random, {step, numbers}, {4});
     }

@@ -250,7 +250,8 @@ struct Random {
   SHARDCHECK_SHARED void run(const Buffers& in, int64_t i) const {
     const int64_t number = in.b.data ? in.b.get<int64_t>(i) : i;
     const int lane = int(number % 4);
-    const random::Block drawn = random::block(key, uint32_t(in.a.load<int64_t>(0)), number / 4);
+    const random::PhiloxWords drawn =
+        random::block(key, uint32_t(in.a.load<int64_t>(0)), number / 4);
     const double draw =
         is_normal ? double(random::normal(drawn, lane)) : random::uniform(drawn.word[lane]);
     const double value = shift + scale * draw;

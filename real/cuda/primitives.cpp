@@ -220,13 +220,8 @@ void launch_primitive(CudaDevice& device, const Op& op, std::span<const Tensor> 
                       const Tensor& result) {
   const Launcher launcher(device, operands, result);
   std::visit(
-      [&](const auto& primitive) {
-        using Primitive = std::decay_t<decltype(primitive)>;
-        // Any other primitive without a kernel fails to compile.
-        if constexpr (std::is_same_v<Primitive, op::Reshape> ||
-                      std::is_same_v<Primitive, op::Arrange> ||
-                      std::is_same_v<Primitive, op::Slice> ||
-                      std::is_same_v<Primitive, op::Unfold>) {
+      [&]<class Primitive>(const Primitive& primitive) {
+        if constexpr (op::View<Primitive>) {
           throw std::logic_error("a view has no kernel");
         } else {
           launcher(primitive);

@@ -33,9 +33,9 @@ std::string form_of(const Instruction& instruction) {
 
 // Each step gives the operands of what made a register, if that is what it asks for. Otherwise it
 // gives `absent`, which fails every later step.
-class Matching {
+class AttentionMatcher {
  public:
-  Matching(const ProgramUses& uses, int weights)
+  AttentionMatcher(const ProgramUses& uses, int weights)
       : uses_(uses),
         program_(uses.program),
         weights_(weights),
@@ -214,7 +214,7 @@ std::optional<AttentionPattern> match_attention(const ProgramUses& uses, int num
   if (!primitive_of<op::Map>(instruction) || uses.issues[number].count == 0) return {};
   const TensorType& type = uses.program.registers[instruction.result].type;
   if (type.ndim() < 2 || !is_floating(type.dtype)) return {};
-  return Matching(uses, instruction.result).run();
+  return AttentionMatcher(uses, instruction.result).run();
 }
 
 }  // namespace shardcheck

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <set>
 
 #include "sim/fusion/attention_pattern.hpp"
@@ -27,16 +28,16 @@ bool has_empty_operand(const Program& program, const AttentionPattern& found) {
   });
 }
 
-class Blocker {
+class AttentionRewriter {
  public:
-  explicit Blocker(Program& program) : program_(program) {}
+  explicit AttentionRewriter(Program& program) : program_(program) {}
 
   void replace(const AttentionPattern& found) {
     dropped_.insert(found.inner.begin(), found.inner.end());
     if (found.out != AttentionPattern::absent) {
-      std::vector<int>& operands = program_.instructions[found.out].operands;
-      operands = with_mask({found.q, found.k, operands[1]}, found);
-      kernels[found.out] = {found.mask != AttentionPattern::absent, false};
+      Instruction& product = program_.instructions[found.out];
+      product.action = fused::Attention{.is_masked = found.mask != AttentionPattern::absent};
+      product.operands = with_mask({found.q, found.k, product.operands[1]}, found);
     }
     if (found.d_out != AttentionPattern::absent) replace_gradients(found);
   }
@@ -54,20 +55,20 @@ class Blocker {
     });
   }
 
-  std::map<int, Attention> kernels;
-
  private:
   static std::vector<int> with_mask(std::vector<int> operands, const AttentionPattern& found) {
     if (found.mask != AttentionPattern::absent) operands.push_back(found.mask);
     return operands;
   }
 
-  int add(Op op, std::vector<int> operands, int64_t count, int like) {
+  int add(Action action, std::vector<int> operands, int64_t count, int like) {
     const Instruction& model = program_.instructions[like];
     const DType dtype = program_.registers[model.result].type.dtype;
-    program_.registers.push_back({{dtype, {count}}, Storage::activation, true});
-    program_.instructions.push_back(
-        {std::move(op), std::move(operands), int(program_.registers.size() - 1), model.origin});
+    program_.registers.push_back({.type = {dtype, {count}}, .per_microbatch = true});
+    program_.instructions.push_back({.action = std::move(action),
+                                     .operands = std::move(operands),
+                                     .result = int(program_.registers.size() - 1),
+                                     .origin = model.origin});
     return int(program_.instructions.size() - 1);
   }
 
@@ -75,10 +76,11 @@ class Blocker {
   // part.
   void replace_gradients(const AttentionPattern& found) {
     const auto count_of = [&](int reg) { return program_.registers[reg].type.count(); };
+    const fused::Attention kernel{.is_masked = found.mask != AttentionPattern::absent,
+                                  .gives_gradients = true};
     const int all =
-        add(op::Contract{}, with_mask({found.q, found.k, found.v, found.d_out}, found),
+        add(kernel, with_mask({found.q, found.k, found.v, found.d_out}, found),
             count_of(found.q) + count_of(found.k) + count_of(found.v), found.inner.back());
-    kernels[all] = {found.mask != AttentionPattern::absent, true};
     int64_t start = 0;
     for (const auto& [product, operand] :
          {std::pair(found.d_q, found.q), {found.d_k, found.k}, {found.d_v, found.v}}) {
@@ -99,7 +101,7 @@ class Blocker {
 
 }  // namespace
 
-std::map<int, Attention> block_attentions(Program& program) {
+void block_attentions(Program& program) {
   std::optional<ProgramUses> uses;
   std::vector<AttentionPattern> all;
   for (int number = 0; number < int(program.instructions.size()); ++number) {
@@ -109,11 +111,10 @@ std::map<int, Attention> block_attentions(Program& program) {
         found && !has_empty_operand(program, *found))
       all.push_back(std::move(*found));
   }
-  if (all.empty()) return {};
-  Blocker blocker(program);
-  for (const AttentionPattern& found : all) blocker.replace(found);
-  blocker.reschedule();
-  return std::move(blocker.kernels);
+  if (all.empty()) return;
+  AttentionRewriter rewriter(program);
+  for (const AttentionPattern& found : all) rewriter.replace(found);
+  rewriter.reschedule();
 }
 
 }  // namespace shardcheck

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <tuple>
 
 #include "sim/fusion/blocked_attention.hpp"
 #include "sim/fusion/one_hot.hpp"
@@ -15,9 +16,12 @@ constexpr size_t most_links_to_fold = 8;
 // Far beyond the caches, it costs less to make a tensor again for each reader than to store it.
 constexpr int64_t least_bytes_to_repeat = int64_t{32} << 20;
 
-bool is_cheap(Function function) {
-  using enum Function;
-  return function <= exp || (function >= add && function <= mul) || function >= maximum;
+FusedKernel kernel_ending_in(const Instruction& reader, Chain chain) {
+  if (const auto* reduce = primitive_of<op::Reduce>(reader))
+    return fused::Reduce{*reduce, std::move(chain)};
+  if (const auto* gather = primitive_of<op::Gather>(reader))
+    return fused::Gather{*gather, std::move(chain)};
+  return fused::Map{std::move(chain)};
 }
 
 class Fuser {
@@ -25,8 +29,9 @@ class Fuser {
   explicit Fuser(Program& program)
       : program_(program), uses_(program), folded_(program.instructions.size()) {}
 
-  void run(Fusions& fusions) {
-    std::vector<std::pair<int, std::vector<int>>> new_operands;
+  void run() {
+    // Later recipes read the primitives, so these are put in only at the end.
+    std::vector<std::tuple<int, FusedKernel, std::vector<int>>> replacements;
     for (const int number : uses_.in_order) {
       const Instruction& instruction = program_.instructions[number];
       const bool reads_folded = std::ranges::any_of(
@@ -35,12 +40,14 @@ class Fuser {
       Recipe recipe = recipe_of(number);
       folded_[number] = has_foldable_result(number) && pays_to_fold(number, recipe);
       if (folded_[number] || !reads_folded) continue;
-      fusions[number] = chain_of(recipe);
+      FusedKernel kernel = kernel_ending_in(instruction, chain_of(recipe));
       if (primitive_of<op::Gather>(instruction)) recipe.leaves.push_back(instruction.operands[1]);
-      new_operands.emplace_back(number, std::move(recipe.leaves));
+      replacements.emplace_back(number, std::move(kernel), std::move(recipe.leaves));
     }
-    for (auto& [number, operands] : new_operands)
+    for (auto& [number, kernel, operands] : replacements) {
+      program_.instructions[number].action = std::move(kernel);
       program_.instructions[number].operands = std::move(operands);
+    }
     rewrite_schedule(program_, [&](const Issue& issue, std::vector<Issue>& schedule) {
       if (!folded_[issue.instruction]) schedule.push_back(issue);
     });
@@ -89,7 +96,7 @@ class Fuser {
     const int reg = program_.instructions[number].result;
     const Register& result = program_.registers[reg];
     const bool is_exact = result.type.dtype == map->compute;
-    if (!(is_exact || is_comparison(map->function)) || is_persistent(result.storage) ||
+    if (!(is_exact || function_info(map->function).compares) || is_persistent(result.storage) ||
         uses_.writers[reg].size() > 1 || uses_.readers[reg].empty() || result.type.count() == 0 ||
         (uses_.issues[number].count > 1 && !result.per_microbatch))
       return false;
@@ -122,7 +129,7 @@ class Fuser {
     return readers.size() == 1 || (type.bytes() >= least_bytes_to_repeat &&
                                    std::ranges::count_if(recipe.leaves, is_large) <= 1 &&
                                    std::ranges::all_of(recipe.maps, [&](int map) {
-                                     return is_cheap(map_of(map)->function);
+                                     return function_info(map_of(map)->function).is_cheap;
                                    }));
   }
 
@@ -164,13 +171,11 @@ class Fuser {
 
 }  // namespace
 
-Fusions fuse(Program& program, int microbatches) {
-  Fusions fusions;
-  for (const auto& [number, kernel] : block_attentions(program)) fusions[number] = kernel;
+void fuse(Program& program, int microbatches) {
+  block_attentions(program);
   spell_out_one_hots(program, least_bytes_to_repeat);
-  Fuser(program).run(fusions);
+  Fuser(program).run();
   program.plan_slots(microbatches);
-  return fusions;
 }
 
 }  // namespace shardcheck

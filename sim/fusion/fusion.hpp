@@ -1,18 +1,17 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "core/program/program.hpp"
-#include "sim/kernels/fused.hpp"
 
 namespace shardcheck {
 
-/// By the number of the instruction that ends each.
-using Fusions = std::unordered_map<int, Fused>;
-
-/// Folds elementwise instructions into the Map, Reduce or Gather that reads them, which keeps every
-/// bit, and long attentions into their products, which rounds otherwise. The folded ones leave the
-/// schedule, and the reader takes their operands. Every instruction that stays keeps its number.
-Fusions fuse(Program& program, int microbatches);
+/// Rewrites a program to use fused kernels. Elementwise instructions are folded into the Map,
+/// Reduce or Gather that reads them, which keeps every bit; long attentions become one kernel for
+/// each pass, which rounds otherwise. The folded instructions leave the schedule, and calls never
+/// change.
+///
+///   %2 = sub %0 %1
+///   %3 = exp %2              becomes    %4 = fused sum dims=[1] of exp(sub($0, $1)) %0 %1
+///   %4 = sum dims=[1] %3
+void fuse(Program& program, int microbatches);
 
 }  // namespace shardcheck

@@ -17,8 +17,11 @@ void rewrite(Program& program, int number, int dim) {
   const DType type = result.type.dtype;
   const auto add = [&](Op op, std::vector<int> operands, TensorType made) {
     const auto reg = int(program.registers.size());
-    program.registers.push_back({std::move(made), Storage::activation, result.per_microbatch});
-    program.instructions.push_back({std::move(op), std::move(operands), reg, scatter.origin});
+    program.registers.push_back({.type = std::move(made), .per_microbatch = result.per_microbatch});
+    program.instructions.push_back({.action = std::move(op),
+                                    .operands = std::move(operands),
+                                    .result = reg,
+                                    .origin = scatter.origin});
     return reg;
   };
   const int64_t length = result.type.shape[dim];

@@ -14,7 +14,10 @@ ProgramUses::ProgramUses(const Program& program)
     Issues& own = issues[number];
     own.last = position;
     if (own.count++ > 0) continue;
-    own = {1, position, position, program.schedule[position].microbatch};
+    own = {.count = 1,
+           .first = position,
+           .last = position,
+           .first_microbatch = program.schedule[position].microbatch};
     in_order.push_back(number);
     const Instruction& instruction = program.instructions[number];
     for (const int reg : instruction.operands) {

@@ -13,25 +13,25 @@ Tensor strided_slice(const Tensor& tensor, int dim, int64_t start, int64_t step,
 
 }  // namespace
 
-void run(const op::Pad& pad, const Job& job) {
-  const Tensor& x = job.operands[0];
-  copy_elements(constant_tensor({x.dtype(), {}}, pad.value), job.result);
-  copy_elements(x, strided_slice(job.result, pad.dim, pad.start, pad.step, x.shape()[pad.dim]));
+void run(const op::Pad& pad, const KernelArgs& args) {
+  const Tensor& x = args.operands[0];
+  copy_elements(constant_tensor({x.dtype(), {}}, pad.value), args.result);
+  copy_elements(x, strided_slice(args.result, pad.dim, pad.start, pad.step, x.shape()[pad.dim]));
 }
 
-void run(const op::Concat& concat, const Job& job) {
+void run(const op::Concat& concat, const KernelArgs& args) {
   int64_t start = 0;
-  for (const Tensor& part : job.operands) {
+  for (const Tensor& part : args.operands) {
     const int64_t length = part.shape()[concat.dim];
-    copy_elements(part, job.result.narrow(concat.dim, {start, length}));
+    copy_elements(part, args.result.narrow(concat.dim, {start, length}));
     start += length;
   }
 }
 
-void run(const op::Fold& fold, const Job& job) {
-  const Tensor& windows = job.operands[0];
+void run(const op::Fold& fold, const KernelArgs& args) {
+  const Tensor& windows = args.operands[0];
   const DType type = arithmetic_type(windows.dtype());
-  const Tensor sums = Tensor::allocate({type, job.result.shape()});
+  const Tensor sums = Tensor::allocate({type, args.result.shape()});
   copy_elements(constant_tensor({type, {}}, 0), sums);
   const Shape shape(windows.shape().begin(), windows.shape().end() - 1);
   const Shape strides(windows.strides().begin(), windows.strides().end() - 1);
@@ -40,10 +40,10 @@ void run(const op::Fold& fold, const Job& job) {
     const Tensor target =
         strided_slice(sums, fold.dim, k * fold.dilation, fold.step, shape[fold.dim]);
     const std::array terms{target, windows.view(shape, strides, k * windows.strides().back())};
-    run(op::Map{Function::add, type}, {job.loops, terms, added});
+    args.device.launch(op::Map{Function::add, type}, terms, added);
     copy_elements(added, target);
   }
-  copy_elements(sums, job.result);
+  copy_elements(sums, args.result);
 }
 
 }  // namespace shardcheck::kernels

@@ -16,7 +16,7 @@ MatrixStack matrices_of(const Tensor& tensor) {
 }
 
 // Some queries, and the first keys, among which are all that they see.
-struct Block {
+struct QueryBlock {
   Interval queries;
   int64_t keys = 0;
 };
@@ -24,12 +24,12 @@ struct Block {
 template <class T>
 class BlockedAttention {
  public:
-  BlockedAttention(const Attention& attention, const Job& job)
-      : loops_(job.loops.of<T>()),
-        q_(matrices_of(job.operands[0])),
-        k_(matrices_of(job.operands[1])),
-        v_(matrices_of(job.operands[2])),
-        mask_(attention.is_masked ? dense_as(job.operands.back(), DType::boolean) : Tensor()),
+  BlockedAttention(const fused::Attention& attention, const KernelArgs& args)
+      : loops_(args.loops.of<T>()),
+        q_(matrices_of(args.operands[0])),
+        k_(matrices_of(args.operands[1])),
+        v_(matrices_of(args.operands[2])),
+        mask_(attention.is_masked ? dense_as(args.operands.back(), DType::boolean) : Tensor()),
         heads_(q_.tensor.count() / (q_.rows() * q_.columns())) {
     for (int64_t first = 0; first < q_.rows(); first += block_queries) {
       const Interval queries{first, std::min(block_queries, q_.rows() - first)};
@@ -43,7 +43,7 @@ class BlockedAttention {
     const MatrixStack out = matrices_of(result);
     parallel_for(heads_ * int64_t(blocks_.size()), [&](int64_t task) {
       const int64_t head = task / int64_t(blocks_.size());
-      const Block& block = blocks_[task % int64_t(blocks_.size())];
+      const QueryBlock& block = blocks_[task % int64_t(blocks_.size())];
       const Tensor weights = scratch();
       loops_.multiply(matrix_at<T>(out, head).from(block.queries.start, 0),
                       weigh(head, block, weights), matrix_at<const T>(v_, head),
@@ -66,24 +66,28 @@ class BlockedAttention {
     parallel_for(heads_, [&](int64_t head) {
       const Tensor for_weights = scratch();
       const Tensor for_gradient = scratch();
-      for (const Block& block : blocks_) {
+      for (const QueryBlock& block : blocks_) {
         const auto [first, queries] = block.queries;
         const Matrix<const T> weights = weigh(head, block, for_weights);
         const Matrix<const T> d_rows = matrix_at<const T>(d_out, head).from(first, 0);
-        const Matrix<T> d_weights{for_gradient.data_as<T>(), weights.stride, true};
-        loops_.multiply(matrix_at<T>(d_v, head), weights.transposed(), d_rows,
-                        {block.keys, v_.columns(), queries, true});
+        const Matrix<T> d_weights{
+            .data = for_gradient.data_as<T>(), .stride = weights.stride, .row_major = true};
+        loops_.multiply(
+            matrix_at<T>(d_v, head), weights.transposed(), d_rows,
+            {.rows = block.keys, .columns = v_.columns(), .terms = queries, .adds = true});
         loops_.multiply(d_weights, d_rows, matrix_at<const T>(v_, head).transposed(),
                         {queries, block.keys, v_.columns()});
         for (int64_t row = 0; row < queries; ++row)
           loops_.softmax_gradient(d_weights.from(row, 0).data, weights.from(row, 0).data,
                                   block.keys);
-        const Matrix<const T> d_scores{d_weights.data, d_weights.stride, true};
+        const Matrix<const T> d_scores{
+            .data = d_weights.data, .stride = d_weights.stride, .row_major = true};
         loops_.multiply(matrix_at<T>(d_q, head).from(first, 0), d_scores,
                         matrix_at<const T>(k_, head), {queries, k_.columns(), block.keys});
-        loops_.multiply(matrix_at<T>(d_k, head), d_scores.transposed(),
-                        matrix_at<const T>(q_, head).from(first, 0),
-                        {block.keys, q_.columns(), queries, true});
+        loops_.multiply(
+            matrix_at<T>(d_k, head), d_scores.transposed(),
+            matrix_at<const T>(q_, head).from(first, 0),
+            {.rows = block.keys, .columns = q_.columns(), .terms = queries, .adds = true});
       }
     });
   }
@@ -109,14 +113,15 @@ class BlockedAttention {
     return Tensor::allocate({q_.tensor.dtype(), {block_queries, softmax_room(k_.rows())}});
   }
 
-  Matrix<const T> weigh(int64_t head, const Block& block, const Tensor& into) const {
+  Matrix<const T> weigh(int64_t head, const QueryBlock& block, const Tensor& into) const {
     const auto [first, queries] = block.queries;
-    const Matrix<T> scores{into.data_as<T>(), softmax_room(block.keys), true};
+    const Matrix<T> scores{
+        .data = into.data_as<T>(), .stride = softmax_room(block.keys), .row_major = true};
     loops_.multiply(scores, matrix_at<const T>(q_, head).from(first, 0),
                     matrix_at<const T>(k_, head).transposed(), {queries, block.keys, q_.columns()});
     for (int64_t row = 0; row < queries; ++row)
       loops_.softmax(scores.from(row, 0).data, seen_by(first + row), block.keys);
-    return {scores.data, scores.stride, true};
+    return {.data = scores.data, .stride = scores.stride, .row_major = true};
   }
 
   const TypedLoops<T>& loops_;
@@ -125,21 +130,21 @@ class BlockedAttention {
   MatrixStack v_;
   Tensor mask_;
   int64_t heads_;
-  SmallVector<Block> blocks_;
+  SmallVector<QueryBlock> blocks_;
 };
 
 template <class T>
-void run_in(const Attention& attention, const Job& job) {
-  const BlockedAttention<T> blocked(attention, job);
-  attention.gives_gradients ? blocked.backward(job.operands[3], job.result)
-                            : blocked.forward(job.result);
+void run_in(const fused::Attention& attention, const KernelArgs& args) {
+  const BlockedAttention<T> blocked(attention, args);
+  attention.gives_gradients ? blocked.backward(args.operands[3], args.result)
+                            : blocked.forward(args.result);
 }
 
 }  // namespace
 
-void run(const Attention& attention, const Job& job) {
-  job.result.dtype() == DType::float32 ? run_in<float>(attention, job)
-                                       : run_in<double>(attention, job);
+void run(const fused::Attention& attention, const KernelArgs& args) {
+  args.result.dtype() == DType::float32 ? run_in<float>(attention, args)
+                                        : run_in<double>(attention, args);
 }
 
 }  // namespace shardcheck::kernels

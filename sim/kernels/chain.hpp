@@ -1,27 +1,12 @@
 #pragma once
 
-#include <array>
 #include <span>
-#include <vector>
 
+#include "core/ops/fused.hpp"
 #include "core/tensor/elements.hpp"
 #include "sim/vector/loops.hpp"
 
 namespace shardcheck {
-
-/// Elementwise functions applied one after another to a tile, so that nothing between them is
-/// stored. Values are numbered: first the tensors that it reads, its leaves, and then each link's.
-struct Chain {
-  struct Link {
-    Function function = Function::copy;
-    std::array<int, 3> operands = {};  ///< Those that the function lacks repeat the first.
-    int tile = 0;                      ///< The value whose scratch tile it may overwrite.
-  };
-
-  DType compute = DType::float64;
-  Shape shape = {};
-  std::vector<Link> links = {};
-};
 
 /// Walks the last value of some links, or with none the only leaf, in row-major order.
 class ChainCursor {

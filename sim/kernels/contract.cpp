@@ -3,14 +3,13 @@
 #include "core/base/parallel.hpp"
 #include "core/ops/matrix_product.hpp"
 #include "core/tensor/half.hpp"
-#include "sim/eigen_device.hpp"
 #include "sim/kernels/kernels.hpp"
 
 namespace shardcheck::kernels {
 namespace {
 
 // Threads share a product by blocks of its result. Each packs the right operand again, so they are
-// tall. They are as narrow as a packed panel, and end on whole tiles.
+// tall. They are as narrow as a packed panel, and end at the edge of a tile.
 constexpr int64_t block_rows = 1024;
 constexpr int64_t block_columns = 256;
 constexpr int64_t widest_tile = 64;
@@ -47,12 +46,11 @@ void multiply(const Loops& loops, const MatrixStack& c, const MatrixStack& a,
 
 }  // namespace
 
-void run(const op::Contract& contract, const Job& job) {
-  EigenDevice device(job.loops);
-  contract_by_products(contract, job.operands, job.result, device,
+void run(const op::Contract& contract, const KernelArgs& args) {
+  contract_by_products(contract, args.operands, args.result, args.device,
                        [&](const MatrixStack& c, const MatrixStack& a, const MatrixStack& b) {
                          with_arithmetic_type(c.tensor.dtype(), [&](auto zero) {
-                           multiply<decltype(zero)>(job.loops, c, a, b);
+                           multiply<decltype(zero)>(args.loops, c, a, b);
                          });
                        });
 }

@@ -9,28 +9,30 @@
 
 namespace shardcheck::kernels {
 
-void run(const op::Full& full, const Job& job) {
-  const Tensor scalar = Tensor::allocate({job.result.dtype(), {}});
+void run(const op::Full& full, const KernelArgs& args) {
+  const Tensor scalar = Tensor::allocate({args.result.dtype(), {}});
   is_floating(scalar.dtype()) ? ElementCursor(scalar).write(0, 1, &full.real)
                               : ElementCursor(scalar).write(0, 1, &full.integer);
-  copy_elements(scalar, job.result);
+  copy_elements(scalar, args.result);
 }
 
-void run(const op::Iota& /*iota*/, const Job& job) {
-  auto* values = job.result.data_as<int64_t>();
-  std::iota(values, values + job.result.count(), 0);
+void run(const op::Iota& /*iota*/, const KernelArgs& args) {
+  auto* values = args.result.data_as<int64_t>();
+  std::iota(values, values + args.result.count(), 0);
 }
 
-void run(const op::Literal& literal, const Job& job) { copy_elements(literal.values, job.result); }
+void run(const op::Literal& literal, const KernelArgs& args) {
+  copy_elements(literal.values, args.result);
+}
 
-void run(const op::Random& random, const Job& job) {
-  const auto step = uint32_t(*job.operands[0].data_as<int64_t>());
-  const auto draw = random.distribution == op::Distribution::normal ? job.loops.draw_normal
-                                                                    : job.loops.draw_uniform;
-  const ElementCursor result(job.result);
-  const bool indexed = job.operands.size() > 1;
-  const ElementCursor indices(indexed ? job.operands[1] : job.result, job.result.shape());
-  parallel_ranges(job.result.count(), grain, [&](int64_t begin, int64_t end) {
+void run(const op::Random& random, const KernelArgs& args) {
+  const auto step = uint32_t(*args.operands[0].data_as<int64_t>());
+  const auto draw = random.distribution == op::Distribution::normal ? args.loops.draw_normal
+                                                                    : args.loops.draw_uniform;
+  const ElementCursor result(args.result);
+  const bool indexed = args.operands.size() > 1;
+  const ElementCursor indices(indexed ? args.operands[1] : args.result, args.result.shape());
+  parallel_ranges(args.result.count(), grain, [&](int64_t begin, int64_t end) {
     Tile<double> draws;
     Tile<int64_t> spare;
     for (int64_t first = begin; first < end; first += tile_size) {
@@ -47,7 +49,7 @@ void run(const op::Random& random, const Job& job) {
         draw(draws.data(), random.key, step, first / 4, (count + 3) / 4);
       }
       for (int64_t i = 0; i < count; ++i) draws[i] = random.shift + random.scale * draws[i];
-      if (!is_floating(job.result.dtype())) {
+      if (!is_floating(args.result.dtype())) {
         for (int64_t i = 0; i < count; ++i) draws[i] = std::floor(draws[i]);
       }
       result.write(first, count, draws.data());

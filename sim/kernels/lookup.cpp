@@ -51,34 +51,13 @@ class Lookup {
   int64_t jump_;
 };
 
-// Picks from each leaf, and applies the chain only to what was picked.
-void gather_from_chain(const op::Gather& gather, const Job& job) {
-  const Chain& chain = *job.chain;
-  const auto picked_from = [&](const Tensor& leaf) {
-    Tensor picked = Tensor::allocate({leaf.dtype(), job.result.shape()});
-    run(gather,
-        {job.loops, std::array{leaf.broadcast_to(chain.shape), job.operands.back()}, picked});
-    return picked;
-  };
-  SmallVector<Tensor> leaves;
-  for (const Tensor& leaf : job.operands.first(job.operands.size() - 1))
-    leaves.push_back(picked_from(leaf));
-  const Tensor values = Tensor::allocate(job.result.type());
-  run(op::Map{Function::copy, chain.compute}, {job.loops, leaves, values, &chain});
-  const Tensor is_in_range = picked_from(constant_tensor({chain.compute, {}}, 1));
-  run(op::Map{Function::where, chain.compute},
-      {job.loops, std::array{is_in_range, values, constant_tensor({chain.compute, {}}, 0)},
-       job.result});
-}
-
 }  // namespace
 
-void run(const op::Gather& gather, const Job& job) {
-  if (job.chain) return gather_from_chain(gather, job);
-  const Lookup lookup(job.operands[0], job.operands[1], job.result, gather.dim);
-  with_stored_type(job.result.dtype(), [&](auto zero) {
-    const auto* table = job.operands[0].data_as<decltype(zero)>();
-    auto* picked = job.result.data_as<decltype(zero)>();
+void run(const op::Gather& gather, const KernelArgs& args) {
+  const Lookup lookup(args.operands[0], args.operands[1], args.result, gather.dim);
+  with_stored_type(args.result.dtype(), [&](auto zero) {
+    const auto* table = args.operands[0].data_as<decltype(zero)>();
+    auto* picked = args.result.data_as<decltype(zero)>();
     parallel_ranges(
         lookup.row_count(), 1 + grain / lookup.row_length(), [&](int64_t begin, int64_t end) {
           for (int64_t row = begin; row < end; ++row) {
@@ -89,14 +68,33 @@ void run(const op::Gather& gather, const Job& job) {
   });
 }
 
-void run(const op::ScatterAdd& scatter, const Job& job) {
-  const DType type = arithmetic_type(job.result.dtype());
-  const bool direct = type == job.result.dtype();
-  const Tensor sums = direct ? job.result : Tensor::allocate({type, job.result.shape()});
-  const Tensor values = direct ? job.operands[0] : dense_as(job.operands[0], type);
+// Picks from each leaf, and applies the chain only to what was picked.
+void run(const fused::Gather& gather, const KernelArgs& args) {
+  const Chain& chain = gather.chain;
+  Device& device = args.device;
+  const auto picked_from = [&](const Tensor& leaf) {
+    return device.compute(gather.gather,
+                          std::array{leaf.broadcast_to(chain.shape), args.operands.back()},
+                          {leaf.dtype(), args.result.shape()});
+  };
+  SmallVector<Tensor> leaves;
+  for (const Tensor& leaf : args.operands.first(args.operands.size() - 1))
+    leaves.push_back(picked_from(leaf));
+  const Tensor values = device.compute_fused(fused::Map{chain}, leaves, args.result.type());
+  const Tensor is_in_range = picked_from(constant_tensor({chain.compute, {}}, 1));
+  device.launch(op::Map{Function::where, chain.compute},
+                std::array{is_in_range, values, constant_tensor({chain.compute, {}}, 0)},
+                args.result);
+}
+
+void run(const op::ScatterAdd& scatter, const KernelArgs& args) {
+  const DType type = arithmetic_type(args.result.dtype());
+  const bool direct = type == args.result.dtype();
+  const Tensor sums = direct ? args.result : Tensor::allocate({type, args.result.shape()});
+  const Tensor values = direct ? args.operands[0] : dense_as(args.operands[0], type);
   copy_elements(constant_tensor({type, {}}, 0), sums);
   if (values.count() > 0) {
-    const Lookup lookup(sums, job.operands[1], values, scatter.dim);
+    const Lookup lookup(sums, args.operands[1], values, scatter.dim);
     with_arithmetic_type(type, [&](auto zero) {
       auto* table = sums.data_as<decltype(zero)>();
       const auto* added = values.data_as<decltype(zero)>();
@@ -107,12 +105,13 @@ void run(const op::ScatterAdd& scatter, const Job& job) {
       }
     });
   }
-  if (!direct) copy_elements(sums, job.result);
+  if (!direct) copy_elements(sums, args.result);
 }
 
-void run(const op::CheckRange& check, const Job& job) {
-  copy_elements(job.operands[0], job.result);
-  refuse_ids_out_of_range({job.result.data_as<int64_t>(), size_t(job.result.count())}, check.limit);
+void run(const op::CheckRange& check, const KernelArgs& args) {
+  copy_elements(args.operands[0], args.result);
+  refuse_ids_out_of_range({args.result.data_as<int64_t>(), size_t(args.result.count())},
+                          check.limit);
 }
 
 }  // namespace shardcheck::kernels

@@ -21,16 +21,22 @@ void store(const ChainCursor& values, const Tensor& result) {
   });
 }
 
+void run_links(std::span<const Chain::Link> links, DType compute, const KernelArgs& args) {
+  const ChainCursor values(args.loops, links, compute, args.operands, args.result.shape());
+  with_arithmetic_type(compute, [&](auto zero) { store<decltype(zero)>(values, args.result); });
+}
+
 }  // namespace
 
-void run(const op::Map& map, const Job& job) {
-  if (!job.chain && map.function == Function::copy)
-    return copy_elements(job.operands[0], job.result);
-  const auto count = int(job.operands.size());
+void run(const op::Map& map, const KernelArgs& args) {
+  if (map.function == Function::copy) return copy_elements(args.operands[0], args.result);
+  const auto count = int(args.operands.size());
   const Chain::Link only{map.function, {0, count > 1 ? 1 : 0, count > 2 ? 2 : 0}};
-  const ChainCursor values(job.loops, job.chain ? job.chain->links : std::span(&only, 1),
-                           map.compute, job.operands, job.result.shape());
-  with_arithmetic_type(map.compute, [&](auto zero) { store<decltype(zero)>(values, job.result); });
+  run_links({&only, 1}, map.compute, args);
+}
+
+void run(const fused::Map& map, const KernelArgs& args) {
+  run_links(map.chain.links, map.chain.compute, args);
 }
 
 }  // namespace shardcheck::kernels

@@ -89,36 +89,44 @@ bool keeps_innermost(const Tensor& x, const std::vector<int>& reduced) {
   return !contains(reduced, innermost);
 }
 
-}  // namespace
-
-void run(const op::Reduce& reduce, const Job& job) {
-  const Chain* chain = job.chain;
-  // A chain's value is added up as it would be if it had been stored.
-  const Tensor x = chain ? Tensor({chain->compute, chain->shape}, nullptr) : job.operands[0];
-  const bool by_columns = keeps_innermost(x, reduce.dims) && job.result.count() >= loop_width;
+// `x` is laid out as the value of `links` would be. With no links it is the operand itself.
+void reduce_links(const op::Reduce& reduce, const Tensor& x, std::span<const Chain::Link> links,
+                  const KernelArgs& args) {
+  const bool by_columns = keeps_innermost(x, reduce.dims) && args.result.count() >= loop_width;
   SmallVector<int> order;
   for (int dim = 0; dim < x.ndim(); ++dim) {
     if (!contains(reduce.dims, dim)) order.push_back(dim);
   }
   order.insert(by_columns ? order.begin() : order.end(), reduce.dims.begin(), reduce.dims.end());
   SmallVector<Tensor> leaves;
-  for (const Tensor& leaf : job.operands)
+  for (const Tensor& leaf : args.operands)
     leaves.push_back(leaf.broadcast_to(x.shape()).permuted(order));
-  const ChainCursor cursor(job.loops, chain ? chain->links : std::span<const Chain::Link>(),
-                           x.dtype(), leaves, leaves[0].shape());
-  const int64_t terms = x.count() / job.result.count();
+  const ChainCursor cursor(args.loops, links, x.dtype(), leaves, leaves[0].shape());
+  const int64_t terms = x.count() / args.result.count();
   with_arithmetic_type(x.dtype(), [&](auto zero) {
     using T = decltype(zero);
-    SmallVector<Total<T>, 64> totals(job.result.count(),
+    SmallVector<Total<T>, 64> totals(args.result.count(),
                                      neutral_element<Total<T>>(reduce.reduction));
     if (x.count() > 0 && by_columns) {
-      reduce_columns(job.loops, reduce.reduction, cursor, terms, totals);
+      reduce_columns(args.loops, reduce.reduction, cursor, terms, totals);
     } else if (x.count() > 0) {
-      reduce_rows<T>(job.loops, reduce.reduction, cursor, terms, totals);
+      reduce_rows<T>(args.loops, reduce.reduction, cursor, terms, totals);
     }
     for (Total<T>& total : totals) total = apply<Total<T>>(Function::div, total, reduce.divisor, 0);
-    ElementCursor(job.result).write(0, job.result.count(), totals.data());
+    ElementCursor(args.result).write(0, args.result.count(), totals.data());
   });
+}
+
+}  // namespace
+
+void run(const op::Reduce& reduce, const KernelArgs& args) {
+  reduce_links(reduce, args.operands[0], {}, args);
+}
+
+// A chain's value is added up as it would be if it had been stored.
+void run(const fused::Reduce& reduce, const KernelArgs& args) {
+  const Chain& chain = reduce.chain;
+  reduce_links(reduce.reduce, Tensor({chain.compute, chain.shape}, nullptr), chain.links, args);
 }
 
 }  // namespace shardcheck::kernels

@@ -1,4 +1,4 @@
-// Kernels that need a whole row at once.
+// Kernels that need all of a row at once.
 #include <algorithm>
 #include <numeric>
 
@@ -12,15 +12,15 @@ namespace {
 // Calls `transform(row, length, results)` for each row along `dim`. `results` is as long as `row`,
 // and as much of it is kept as the result holds.
 template <class In, class Out, class Transform>
-void transform_rows(const Job& job, int dim, const Transform& transform) {
-  SmallVector<int> order(job.result.ndim());
+void transform_rows(const KernelArgs& args, int dim, const Transform& transform) {
+  SmallVector<int> order(args.result.ndim());
   std::iota(order.begin(), order.end(), 0);
   std::rotate(order.begin() + dim, order.begin() + dim + 1, order.end());
-  const ElementCursor from(job.operands[0].permuted(order));
-  const ElementCursor to(job.result.permuted(order));
-  const int64_t length = job.operands[0].shape()[dim];
-  const int64_t kept = job.result.shape()[dim];
-  parallel_ranges(job.result.count() / kept, 1 + grain / length, [&](int64_t begin, int64_t end) {
+  const ElementCursor from(args.operands[0].permuted(order));
+  const ElementCursor to(args.result.permuted(order));
+  const int64_t length = args.operands[0].shape()[dim];
+  const int64_t kept = args.result.shape()[dim];
+  parallel_ranges(args.result.count() / kept, 1 + grain / length, [&](int64_t begin, int64_t end) {
     SmallVector<In, 64> spare(length);
     SmallVector<Out, 64> results(length);
     for (int64_t row = begin; row < end; ++row) {
@@ -31,8 +31,8 @@ void transform_rows(const Job& job, int dim, const Transform& transform) {
 }
 
 template <class T>
-void running_sums(const op::Cumsum& cumsum, const Job& job) {
-  transform_rows<T, T>(job, cumsum.dim, [&](const T* row, int64_t length, T* sums) {
+void running_sums(const op::Cumsum& cumsum, const KernelArgs& args) {
+  transform_rows<T, T>(args, cumsum.dim, [&](const T* row, int64_t length, T* sums) {
     T total = 0;
     for (int64_t i = 0; i < length; ++i) {
       const int64_t at = cumsum.reverse ? length - 1 - i : i;
@@ -42,9 +42,9 @@ void running_sums(const op::Cumsum& cumsum, const Job& job) {
 }
 
 template <class T>
-void top_indices(const op::TopIndices& top, const Job& job) {
-  const int64_t kept = job.result.shape()[top.dim];
-  transform_rows<T, int64_t>(job, top.dim, [&](const T* row, int64_t length, int64_t* indices) {
+void top_indices(const op::TopIndices& top, const KernelArgs& args) {
+  const int64_t kept = args.result.shape()[top.dim];
+  transform_rows<T, int64_t>(args, top.dim, [&](const T* row, int64_t length, int64_t* indices) {
     std::iota(indices, indices + length, 0);
     std::partial_sort(indices, indices + kept, indices + length, [&](int64_t i, int64_t j) {
       return comes_before(row[i], i, row[j], j, top.largest);
@@ -54,14 +54,14 @@ void top_indices(const op::TopIndices& top, const Job& job) {
 
 }  // namespace
 
-void run(const op::Cumsum& cumsum, const Job& job) {
-  is_floating(job.result.dtype()) ? running_sums<double>(cumsum, job)
-                                  : running_sums<int64_t>(cumsum, job);
+void run(const op::Cumsum& cumsum, const KernelArgs& args) {
+  is_floating(args.result.dtype()) ? running_sums<double>(cumsum, args)
+                                   : running_sums<int64_t>(cumsum, args);
 }
 
-void run(const op::TopIndices& top, const Job& job) {
-  is_floating(job.operands[0].dtype()) ? top_indices<double>(top, job)
-                                       : top_indices<int64_t>(top, job);
+void run(const op::TopIndices& top, const KernelArgs& args) {
+  is_floating(args.operands[0].dtype()) ? top_indices<double>(top, args)
+                                        : top_indices<int64_t>(top, args);
 }
 
 }  // namespace shardcheck::kernels

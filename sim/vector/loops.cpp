@@ -39,49 +39,85 @@ Strip<T> logistic(const Strip<T>& x) {
   return T(1) / (T(1) + exponential<T>(-x));
 }
 
-// The functions that call libm, which a compiler cannot vectorise and Eigen can.
-template <Function function, class T>
-Strip<T> transcendental(const Strip<T>& a) {
-  using enum Function;
-  const T half = 0.5;
-  const T stretch = 2 * scalar::inverse_sqrt_2_pi;
-  if constexpr (function == exp) {
-    return exponential(a);
-  } else if constexpr (function == tanh) {
-    return a.tanh();
-  } else if constexpr (function == sigmoid) {
-    return logistic(a);
-  } else if constexpr (function == silu) {
-    return a * logistic(a);
-  } else if constexpr (function == silu_slope) {
-    const Strip<T> gate = logistic(a);
-    return gate * (T(1) + a * (T(1) - gate));
-  } else if constexpr (function == gelu || function == gelu_slope) {
-    const Strip<T> below = half * (T(1) + (a * T(scalar::inverse_sqrt_2)).erf());
-    if constexpr (function == gelu) return a * below;
-    return below + a * T(scalar::inverse_sqrt_2_pi) * exponential<T>(-half * a * a);
-  } else {
-    // (1 + tanh u) / 2 is the logistic function of 2 u.
-    const Strip<T> gate = logistic<T>(2 * stretch * (a + T(scalar::gelu_cubic) * a * a * a));
-    if constexpr (function == gelu_tanh) return a * gate;
-    return gate +
-           2 * stretch * a * gate * (T(1) - gate) * (T(1) + T(3 * scalar::gelu_cubic) * a * a);
-  }
+// Quicker forms of functions that call libm, which a compiler cannot vectorise and Eigen can. A
+// function that has none here runs as core/ops/scalar.hpp writes it.
+template <Function function>
+using Of = std::integral_constant<Function, function>;
+
+template <class T>
+Strip<T> vectorised(Of<Function::exp> /*function*/, const Strip<T>& a) {
+  return exponential(a);
 }
 
-constexpr bool is_transcendental(Function function) {
-  using enum Function;
-  return function == exp || function == tanh || function == sigmoid ||
-         (function >= gelu && function <= silu_slope);
+template <class T>
+Strip<T> vectorised(Of<Function::tanh> /*function*/, const Strip<T>& a) {
+  return a.tanh();
 }
+
+template <class T>
+Strip<T> vectorised(Of<Function::sigmoid> /*function*/, const Strip<T>& a) {
+  return logistic(a);
+}
+
+template <class T>
+Strip<T> vectorised(Of<Function::silu> /*function*/, const Strip<T>& a) {
+  return a * logistic(a);
+}
+
+template <class T>
+Strip<T> vectorised(Of<Function::silu_slope> /*function*/, const Strip<T>& a) {
+  const Strip<T> gate = logistic(a);
+  return gate * (T(1) + a * (T(1) - gate));
+}
+
+template <class T>
+SHARDCHECK_ALWAYS_INLINE inline Strip<T> normal_cdf(const Strip<T>& a) {
+  return T(0.5) * (T(1) + (a * T(scalar::inverse_sqrt_2)).erf());
+}
+
+template <class T>
+Strip<T> vectorised(Of<Function::gelu> /*function*/, const Strip<T>& a) {
+  return a * normal_cdf(a);
+}
+
+template <class T>
+Strip<T> vectorised(Of<Function::gelu_slope> /*function*/, const Strip<T>& a) {
+  return normal_cdf(a) + a * T(scalar::inverse_sqrt_2_pi) * exponential<T>(T(-0.5) * a * a);
+}
+
+template <class T>
+constexpr T gelu_stretch = 2 * scalar::inverse_sqrt_2_pi;
+
+// (1 + tanh u) / 2 is the logistic function of 2 u.
+template <class T>
+SHARDCHECK_ALWAYS_INLINE inline Strip<T> gelu_gate(const Strip<T>& a) {
+  return logistic<T>(2 * gelu_stretch<T> * (a + T(scalar::gelu_cubic) * a * a * a));
+}
+
+template <class T>
+Strip<T> vectorised(Of<Function::gelu_tanh> /*function*/, const Strip<T>& a) {
+  return a * gelu_gate(a);
+}
+
+template <class T>
+Strip<T> vectorised(Of<Function::gelu_tanh_slope> /*function*/, const Strip<T>& a) {
+  const Strip<T> gate = gelu_gate(a);
+  return gate + 2 * gelu_stretch<T> * a * gate * (T(1) - gate) *
+                    (T(1) + T(3 * scalar::gelu_cubic) * a * a);
+}
+
+template <Function function, class T>
+concept HasVectorisedForm = std::is_floating_point_v<T> && requires(const Strip<T>& a) {
+  vectorised<T>(Of<function>(), a);
+};
 
 template <Function function, class T>
 void map_one(T* result, const T* a, const T* b, const T* c, int64_t count) {
-  if constexpr (is_transcendental(function) && std::is_floating_point_v<T>) {
+  if constexpr (HasVectorisedForm<function, T>) {
     for (int64_t first = 0; first < count; first += strip) {
       const int64_t length = count - first < strip ? count - first : strip;
       Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>(result + first, length) =
-          transcendental<function, T>(StripView<T>(a + first, length));
+          vectorised<T>(Of<function>(), StripView<T>(a + first, length));
     }
   } else {
     for (int64_t i = 0; i < count; ++i) result[i] = apply(function, a[i], b[i], c[i]);
@@ -225,7 +261,7 @@ void multiply_integers(Matrix<int64_t> c, Matrix<const int64_t> a, Matrix<const 
 struct Words {
   Words(uint64_t key, uint32_t step, uint64_t first_block, int64_t blocks) {
     for (int64_t i = 0; i < blocks; ++i) {
-      const random::Block drawn = random::block(key, step, first_block + i);
+      const random::PhiloxWords drawn = random::block(key, step, first_block + i);
       for (int lane = 0; lane < 4; ++lane) word[lane][i] = drawn.word[lane];
     }
   }
@@ -244,21 +280,29 @@ void draw_uniform(double* draws, uint64_t key, uint32_t step, uint64_t first_blo
 void draw_normal(double* draws, uint64_t key, uint32_t step, uint64_t first_block, int64_t blocks) {
   const Words words(key, step, first_block, blocks);
   for (int64_t i = 0; i < blocks; ++i) {
-    const random::Block drawn{
+    const random::PhiloxWords drawn{
         {words.word[0][i], words.word[1][i], words.word[2][i], words.word[3][i]}};
     for (int lane = 0; lane < 4; ++lane) draws[4 * i + lane] = random::normal(drawn, lane);
   }
 }
 
+template <class T>
+constexpr TypedLoops<T> floating_loops{.map = map<T>,
+                                       .reduce_rows = reduce_rows<T>,
+                                       .multiply = multiply<T>,
+                                       .softmax = softmax<T>,
+                                       .softmax_gradient = softmax_gradient<T>};
+
 }  // namespace
 
 extern const Loops SHARDCHECK_LOOPS;
-const Loops SHARDCHECK_LOOPS{
-    SHARDCHECK_INSTRUCTION_SET,
-    {map<double>, reduce_rows<double>, multiply<double>, softmax<double>, softmax_gradient<double>},
-    {map<float>, reduce_rows<float>, multiply<float>, softmax<float>, softmax_gradient<float>},
-    {map<int64_t>, reduce_rows<int64_t>, multiply_integers},
-    draw_normal,
-    draw_uniform};
+const Loops SHARDCHECK_LOOPS{.instruction_set = SHARDCHECK_INSTRUCTION_SET,
+                             .float64 = floating_loops<double>,
+                             .float32 = floating_loops<float>,
+                             .int64 = {.map = map<int64_t>,
+                                       .reduce_rows = reduce_rows<int64_t>,
+                                       .multiply = multiply_integers},
+                             .draw_normal = draw_normal,
+                             .draw_uniform = draw_uniform};
 
 }  // namespace shardcheck

@@ -9,7 +9,7 @@
 
 namespace shardcheck {
 
-/// Elementwise loops run on whole multiples of this, so an element's value never depends on whether
+/// Elementwise loops run on multiples of this, so an element's value never depends on whether
 /// it fell in a vector or in a scalar tail.
 constexpr int64_t loop_width = 16;
 
@@ -21,9 +21,13 @@ struct Matrix {
 
   // Always inlined, or the linker might keep a copy with instructions that this processor lacks.
   SHARDCHECK_ALWAYS_INLINE Matrix from(int64_t row, int64_t column) const {
-    return {data + (row_major ? row * stride + column : column * stride + row), stride, row_major};
+    return {.data = data + (row_major ? row * stride + column : column * stride + row),
+            .stride = stride,
+            .row_major = row_major};
   }
-  SHARDCHECK_ALWAYS_INLINE Matrix transposed() const { return {data, stride, !row_major}; }
+  SHARDCHECK_ALWAYS_INLINE Matrix transposed() const {
+    return {.data = data, .stride = stride, .row_major = !row_major};
+  }
 };
 
 /// The sizes of a product whose result is `rows` by `columns`.

@@ -15,7 +15,7 @@ BOOST_AUTO_TEST_SUITE(fusion_tests)
 
 namespace {
 
-// The simulator fuses nothing for a device that it does not know.
+// It does not say that it fuses, so it is given each primitive.
 struct OneByOne final : Device {
   Tensor allocate(const TensorType& type) override { return cpu.allocate(type); }
   void launch(const Op& op, std::span<const Tensor> operands, const Tensor& result) override {
@@ -62,9 +62,12 @@ double rounding_by_fusion(const Spec& spec) {
 
 int blocked_passes(const Spec& spec) {
   Compiled compiled = compile(spec);
-  return int(std::ranges::count_if(
-      fuse(compiled.mesh.distinct.back(), compiled.mesh.microbatches),
-      [](const auto& one) { return std::holds_alternative<Attention>(one.second); }));
+  Program& program = compiled.mesh.distinct.back();
+  fuse(program, compiled.mesh.microbatches);
+  return int(std::ranges::count_if(program.instructions, [](const Instruction& instruction) {
+    const auto* kernel = std::get_if<FusedKernel>(&instruction.action);
+    return kernel && std::holds_alternative<fused::Attention>(*kernel);
+  }));
 }
 
 double reference_peak(const Spec& spec) {

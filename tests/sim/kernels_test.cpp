@@ -51,7 +51,7 @@ BOOST_AUTO_TEST_CASE(each_instruction_set_maps_as_the_c_library_does) {
           expected[i] = apply(Function(number), a[i], b[i], c[i]);
         const Tensor got = device.compute(op::Map{Function(number), type}, operands, shape);
         BOOST_TEST(largest_gap(values_of<double>(got), expected) < 32 * epsilon(type),
-                   loops->instruction_set << ", function " << number);
+                   loops->instruction_set << ", " << function_info(Function(number)).name);
       }
       const Tensor masked =
           device.compute_from(op::Map{Function::exp, type},
@@ -146,7 +146,7 @@ BOOST_AUTO_TEST_CASE(every_instruction_set_draws_the_same_bits) {
 BOOST_AUTO_TEST_CASE(normals_are_box_muller_transforms) {
   double gap = 0;
   for (int i = 0; i < 5000; ++i) {
-    const random::Block words = random::block(7, 0, i);
+    const random::PhiloxWords words = random::block(7, 0, i);
     const double radius = std::sqrt(-2 * std::log((double(words.word[0] >> 1) + 0.5) * 0x1p-31));
     const double angle = 2 * M_PI * words.word[1] * 0x1p-32;
     gap = std::max({gap, std::fabs(random::normal(words, 0) - radius * std::sin(angle)),

@@ -5,13 +5,13 @@ namespace shardcheck {
 namespace {
 
 // Torch lets an index be shorter than the tensor on the other dims, and uses only that corner.
-Value corner(Value x, const Shape& shape, int whole_dim) {
+Value corner(Value x, const Shape& shape, int uncut_dim) {
   const auto refusal = [&, given = x.shape()] {
     return InputError(text("an index of shape {} does not fit a tensor of shape {}", shape, given));
   };
   if (x.ndim() != int(shape.size())) throw refusal();
   for (int dim = 0; dim < x.ndim(); ++dim) {
-    if (dim == whole_dim) continue;
+    if (dim == uncut_dim) continue;
     if (shape[dim] > x.size(dim)) throw refusal();
     x = slice(x, dim, 0, shape[dim]);
   }

@@ -29,7 +29,7 @@ Value whole_number(Graph& graph, int64_t value, DType dtype) {
   return made;
 }
 
-Factors rules::factors(const op::Full& /*full*/, const Typed& typed) {
+Factors rules::factors(const op::Full& /*full*/, const TypedNode& typed) {
   return Factors::alike(0, typed.result().ndim());
 }
 
@@ -37,9 +37,17 @@ Value iota(Graph& graph, int64_t count) {
   return graph.add(op::Iota{}, {}, {DType::int64, {count}});
 }
 
+Factors rules::factors(const op::Iota& /*iota*/, const TypedNode& typed) {
+  return Factors::all_uncut(typed);
+}
+
 Value literal(Graph& graph, Tensor values) {
   const TensorType type = values.type();
   return graph.add(op::Literal{std::move(values)}, {}, type);
+}
+
+Factors rules::factors(const op::Literal& /*literal*/, const TypedNode& typed) {
+  return Factors::all_uncut(typed);
 }
 
 Value step_number(Graph& graph) { return graph.add(node::StepNumber{}, {}, {DType::int64, {}}); }
@@ -48,9 +56,9 @@ Value draw(const op::Random& random, const TensorType& type, Value step, Value i
   return step.graph->add(random, index ? std::vector{step, index} : std::vector{step}, type);
 }
 
-Factors rules::factors(const op::Random& /*random*/, const Typed& typed) {
+Factors rules::factors(const op::Random& /*random*/, const TypedNode& typed) {
   if (typed.operand_count() == 1)
-    return {{{}}, std::vector<int>(typed.result().ndim(), Factors::whole)};
+    return {{{}}, std::vector<int>(typed.result().ndim(), Factors::uncut)};
   return {{{}, typed.broadcast_factors(1, typed.result().shape)},
           first_dims(typed.result().ndim())};
 }

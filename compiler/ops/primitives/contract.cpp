@@ -23,7 +23,7 @@ Value contract(Value a, Value b, const op::Contract& labels) {
   return a.graph->add(labels, {cast(a, type.dtype), cast(b, type.dtype)}, type);
 }
 
-Factors rules::factors(const op::Contract& contract, const Typed& /*typed*/) {
+Factors rules::factors(const op::Contract& contract, const TypedNode& /*typed*/) {
   return Factors{{contract.left, contract.right}, contract.result}.linear_in_each({0, 1});
 }
 

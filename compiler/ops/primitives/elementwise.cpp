@@ -26,10 +26,6 @@ DType common_type(std::span<const Value> operands) {
   return result.value();
 }
 
-bool gives_reals(Function function) {
-  return (function >= F::exp && function <= F::silu_slope) || function == F::div;
-}
-
 Value as_real(Value condition, Value like) { return cast(condition, like.dtype()); }
 
 Value unless(Value condition, Value gradient) {
@@ -44,6 +40,8 @@ Value broadcast_gradient(Function function, const Backward& backward, int index)
   const auto b = [&] { return backward.operand(1); };
   const auto is_zero = [&](Value x) { return map(F::eq, {x, number(graph, 0)}); };
   switch (function) {
+    case F::copy:
+    case F::add: return g;
     case F::neg: return -g;
     case F::abs: return g * map(F::sign, {a()});
     case F::relu: return unless(map(F::le, {backward.result(), number(graph, 0)}), g);
@@ -73,9 +71,23 @@ Value broadcast_gradient(Function function, const Backward& backward, int index)
       return g * unless(loses, number(graph, 1) - as_real(map(F::eq, {a(), b()}), g) * 0.5);
     }
     case F::where: return index == 1 ? where(a(), g, number(graph, 0)) : unless(a(), g);
-    case F::floor_div: return {};
-    default: return g;
+    // Only the count of an unsynchronised batch norm is a floating `eq` that a gradient reaches.
+    case F::eq: return g;
+    // These are constant wherever they are continuous.
+    case F::sign:
+    case F::floor_div:
+    case F::ne:
+    case F::lt:
+    case F::le:
+    case F::bit_not:
+    case F::bit_and:
+    case F::bit_or: return {};
+    // Only gradients use these, and nothing is differentiated twice.
+    case F::gelu_slope:
+    case F::gelu_tanh_slope:
+    case F::silu_slope: break;
   }
+  throw std::logic_error("a gradient reaches a function that has none");
 }
 
 }  // namespace
@@ -95,42 +107,41 @@ Shape broadcast_shapes(const Shape& a, const Shape& b) {
 
 Value map(Function function, const std::vector<Value>& operands, std::optional<DType> dtype) {
   Graph& graph = *operands[0].graph;
+  const FunctionInfo info = function_info(function);
   Shape shape;
   for (const Value& operand : operands) shape = broadcast_shapes(shape, operand.shape());
   DType common = common_type(std::span(operands).subspan(function == F::where ? 1 : 0));
-  if (gives_reals(function) && !is_floating(common)) common = graph.float_type;
-  if ((function == F::bit_and || function == F::bit_or || function == F::bit_not) &&
-      is_floating(common)) {
+  if (info.gives_reals && !is_floating(common)) common = graph.float_type;
+  if (info.is_bitwise && is_floating(common)) {
     throw InputError("`&`, `|` and `~` take booleans or integers, not floating tensors",
                      "they bind tighter than comparisons: write (a > 0) & (b > 0)");
   }
   if ((function == F::sub || function == F::neg) && common == DType::boolean) {
     throw InputError("booleans cannot be subtracted or negated", "use `~`, or cast them first");
   }
-  const DType result = dtype.value_or(is_comparison(function) ? DType::boolean : common);
+  const DType result = dtype.value_or(info.compares ? DType::boolean : common);
   return graph.add(op::Map{function, arithmetic_type(promote(common, result))}, operands,
                    {result, shape});
 }
 
-Factors rules::factors(const op::Map& map, const Typed& typed) {
+Factors rules::factors(const op::Map& map, const TypedNode& typed) {
   Factors factors = Factors::alike(0, typed.result().ndim());
   for (int i = 0; i < typed.operand_count(); ++i) {
     factors.operands.push_back(typed.broadcast_factors(i, typed.result().shape));
   }
   const DType result = typed.result().dtype;
   if (result == DType::boolean) return factors;
-  switch (map.function) {
-    case F::copy:
-      return category(result) >= category(typed.operand(0).dtype) ? factors.linear_together()
-                                                                  : factors;
-    case F::neg:
-    case F::add:
-    case F::sub: return factors.linear_together();
-    case F::mul: return factors.linear_in_each({0, 1});
-    case F::div: return factors.linear_in_each({0});
-    case F::where: factors.linear_together().linear = {1, 2}; return factors;
-    default: return factors;
+  // A cast to integers truncates each share, which is not truncating their sum.
+  if (map.function == F::copy && category(result) < category(typed.operand(0).dtype))
+    return factors;
+  switch (function_info(map.function).linear_in) {
+    case LinearIn::none: break;
+    case LinearIn::all: factors.linear_together(); break;
+    case LinearIn::each: factors.linear_in_each({0, 1}); break;
+    case LinearIn::first: factors.linear_in_each({0}); break;
+    case LinearIn::branches: factors.linear_together().linear = {1, 2}; break;
   }
+  return factors;
 }
 
 Value rules::gradient(const op::Map& map, const Backward& backward, int operand) {

@@ -11,6 +11,10 @@ Value reshape(Value x, const Shape& shape) {
   return shape == x.shape() ? x : x.graph->add(op::Reshape{}, {x}, {x.dtype(), shape});
 }
 
+Factors rules::factors(const op::Reshape& /*reshape*/, const TypedNode& typed) {
+  return Factors::all_uncut(typed);
+}
+
 Value rules::gradient(const op::Reshape& /*reshape*/, const Backward& backward, int /*operand*/) {
   return reshape(backward.gradient, backward.operand_type(0).shape);
 }
@@ -20,8 +24,8 @@ Value arrange(Value x, const std::vector<int>& sources, const Shape& shape) {
   return x.graph->add(op::Arrange{sources}, {x}, {x.dtype(), shape});
 }
 
-Factors rules::factors(const op::Arrange& arrange, const Typed& typed) {
-  Factors factors{{std::vector<int>(typed.operand(0).ndim(), Factors::whole)},
+Factors rules::factors(const op::Arrange& arrange, const TypedNode& typed) {
+  Factors factors{{std::vector<int>(typed.operand(0).ndim(), Factors::uncut)},
                   first_dims(typed.result().ndim())};
   for (const int dim : factors.result) {
     if (arrange.sources[dim] >= 0) factors.operands[0][arrange.sources[dim]] = dim;
@@ -51,7 +55,7 @@ Value slice(Value x, int dim, int64_t start, int64_t length, int64_t step) {
   return x.graph->add(op, {x}, {x.dtype(), with_dim(x.shape(), dim, length)});
 }
 
-Factors rules::factors(const op::Slice& slice, const Typed& typed) {
+Factors rules::factors(const op::Slice& slice, const TypedNode& typed) {
   return Factors::alike(1, typed.result().ndim(), slice.dim).moving_elements();
 }
 
@@ -65,7 +69,7 @@ Value pad(Value x, const op::Pad& where, int64_t length) {
   return x.graph->add(where, {x}, {x.dtype(), with_dim(x.shape(), where.dim, length)});
 }
 
-Factors rules::factors(const op::Pad& pad, const Typed& typed) {
+Factors rules::factors(const op::Pad& pad, const TypedNode& typed) {
   Factors factors = Factors::alike(1, typed.result().ndim(), pad.dim);
   return pad.value == 0 ? factors.moving_elements() : factors;
 }
@@ -92,7 +96,7 @@ Value concat(const std::vector<Value>& parts, int dim) {
   return alike.size() == 1 ? alike[0] : parts[0].graph->add(op::Concat{dim}, alike, type);
 }
 
-Factors rules::factors(const op::Concat& concat, const Typed& typed) {
+Factors rules::factors(const op::Concat& concat, const TypedNode& typed) {
   return Factors::alike(typed.operand_count(), typed.result().ndim(), concat.dim).moving_elements();
 }
 
@@ -113,9 +117,9 @@ Value unfold(Value x, const op::Unfold& how, int64_t window) {
   return x.graph->add(how, {x}, {x.dtype(), shape});
 }
 
-Factors rules::factors(const op::Unfold& unfold, const Typed& typed) {
+Factors rules::factors(const op::Unfold& unfold, const TypedNode& typed) {
   Factors factors = Factors::alike(1, typed.operand(0).ndim(), unfold.dim);
-  factors.result.push_back(Factors::whole);
+  factors.result.push_back(Factors::uncut);
   return factors.moving_elements();
 }
 
@@ -125,9 +129,9 @@ Value rules::gradient(const op::Unfold& unfold, const Backward& backward, int /*
                       {g.dtype(), backward.operand_type(0).shape});
 }
 
-Factors rules::factors(const op::Fold& fold, const Typed& typed) {
+Factors rules::factors(const op::Fold& fold, const TypedNode& typed) {
   Factors factors = Factors::alike(1, typed.result().ndim(), fold.dim);
-  factors.operands[0].push_back(Factors::whole);
+  factors.operands[0].push_back(Factors::uncut);
   return factors.linear_together();
 }
 

@@ -8,7 +8,7 @@ namespace {
 std::vector<int> table_factors(const Shape& table, const Shape& picked, int dim) {
   std::vector<int> factors = first_dims(int(table.size()));
   for (size_t other = 0; other < table.size(); ++other) {
-    if (table[other] != picked[other]) factors[other] = Factors::whole;
+    if (table[other] != picked[other]) factors[other] = Factors::uncut;
   }
   factors[dim] = int(table.size());
   return factors;
@@ -21,7 +21,7 @@ Value gather(Value x, int dim, Value index) {
   return x.graph->add(op::Gather{dim}, {x, index}, {x.dtype(), shape});
 }
 
-Factors rules::factors(const op::Gather& gather, const Typed& typed) {
+Factors rules::factors(const op::Gather& gather, const TypedNode& typed) {
   const Shape& picked = typed.result().shape;
   Factors factors{{table_factors(typed.operand(0).shape, picked, gather.dim),
                    typed.broadcast_factors(1, picked)},
@@ -40,7 +40,7 @@ Value scatter_into_zeros(Value values, int dim, Value index, const Shape& shape)
   return values.graph->add(op::ScatterAdd{dim}, {values, index}, {values.dtype(), shape});
 }
 
-Factors rules::factors(const op::ScatterAdd& scatter, const Typed& typed) {
+Factors rules::factors(const op::ScatterAdd& scatter, const TypedNode& typed) {
   const Shape& picked = typed.operand(0).shape;
   Factors factors{{first_dims(int(picked.size())), typed.broadcast_factors(1, picked)},
                   table_factors(typed.result().shape, picked, scatter.dim)};
@@ -60,7 +60,7 @@ Value checked_index(Value index, int64_t limit) {
   return index.graph->add(op::CheckRange{limit}, {index}, index.type());
 }
 
-Factors rules::factors(const op::CheckRange& /*check*/, const Typed& typed) {
+Factors rules::factors(const op::CheckRange& /*check*/, const TypedNode& typed) {
   return Factors::alike(1, typed.result().ndim());
 }
 

@@ -43,7 +43,7 @@ Value reduce(Value x, Reduction reduction, const std::vector<int>& dims, bool ke
   return keep_dims ? restored(reduced, dims, with_ones(x.shape(), dims)) : reduced;
 }
 
-Factors rules::factors(const op::Reduce& reduce, const Typed& typed) {
+Factors rules::factors(const op::Reduce& reduce, const TypedNode& typed) {
   Factors factors = Factors::alike(1, typed.operand(0).ndim());
   std::erase_if(factors.result, [&](int dim) { return contains(reduce.dims, dim); });
   factors.reduction = reduce.reduction;
@@ -83,7 +83,7 @@ Value cumsum(Value x, int dim, bool reverse) {
   return x.graph->add(op::Cumsum{dim, reverse}, {x}, x.type());
 }
 
-Factors rules::factors(const op::Cumsum& cumsum, const Typed& typed) {
+Factors rules::factors(const op::Cumsum& cumsum, const TypedNode& typed) {
   return Factors::alike(1, typed.result().ndim(), cumsum.dim).linear_together();
 }
 
@@ -100,7 +100,7 @@ Value top_indices(Value x, int dim, int64_t count, bool largest) {
                       {DType::int64, with_dim(x.shape(), dim, count)});
 }
 
-Factors rules::factors(const op::TopIndices& top, const Typed& typed) {
+Factors rules::factors(const op::TopIndices& top, const TypedNode& typed) {
   return Factors::alike(1, typed.result().ndim(), top.dim);
 }
 

@@ -7,22 +7,31 @@
 // Each primitive's sharding rule and gradient. They are defined beside its shape rule.
 namespace shardcheck::rules {
 
-Factors factors(const op::Map& map, const Typed& typed);
-Factors factors(const op::Reduce& reduce, const Typed& typed);
-Factors factors(const op::Contract& contract, const Typed& typed);
-Factors factors(const op::Gather& gather, const Typed& typed);
-Factors factors(const op::ScatterAdd& scatter, const Typed& typed);
-Factors factors(const op::CheckRange& check, const Typed& typed);
-Factors factors(const op::Arrange& arrange, const Typed& typed);
-Factors factors(const op::Slice& slice, const Typed& typed);
-Factors factors(const op::Pad& pad, const Typed& typed);
-Factors factors(const op::Concat& concat, const Typed& typed);
-Factors factors(const op::Unfold& unfold, const Typed& typed);
-Factors factors(const op::Fold& fold, const Typed& typed);
-Factors factors(const op::Cumsum& cumsum, const Typed& typed);
-Factors factors(const op::TopIndices& top, const Typed& typed);
-Factors factors(const op::Full& full, const Typed& typed);
-Factors factors(const op::Random& random, const Typed& typed);
+Factors factors(const op::Map& map, const TypedNode& typed);
+Factors factors(const op::Reduce& reduce, const TypedNode& typed);
+Factors factors(const op::Contract& contract, const TypedNode& typed);
+Factors factors(const op::Gather& gather, const TypedNode& typed);
+Factors factors(const op::ScatterAdd& scatter, const TypedNode& typed);
+Factors factors(const op::CheckRange& check, const TypedNode& typed);
+Factors factors(const op::Reshape& reshape, const TypedNode& typed);
+Factors factors(const op::Arrange& arrange, const TypedNode& typed);
+Factors factors(const op::Slice& slice, const TypedNode& typed);
+Factors factors(const op::Pad& pad, const TypedNode& typed);
+Factors factors(const op::Concat& concat, const TypedNode& typed);
+Factors factors(const op::Unfold& unfold, const TypedNode& typed);
+Factors factors(const op::Fold& fold, const TypedNode& typed);
+Factors factors(const op::Cumsum& cumsum, const TypedNode& typed);
+Factors factors(const op::TopIndices& top, const TypedNode& typed);
+Factors factors(const op::Full& full, const TypedNode& typed);
+Factors factors(const op::Iota& iota, const TypedNode& typed);
+Factors factors(const op::Literal& literal, const TypedNode& typed);
+Factors factors(const op::Random& random, const TypedNode& typed);
+
+/// These have no floating operand, or give integers, or occur only in gradients. Any other
+/// primitive needs a `gradient` below.
+template <class Primitive>
+concept NeverDifferentiated = op::OneOf<Primitive, op::Full, op::Iota, op::Literal, op::Random,
+                                        op::CheckRange, op::TopIndices, op::Fold>;
 
 Value gradient(const op::Map& map, const Backward& backward, int operand);
 Value gradient(const op::Reduce& reduce, const Backward& backward, int operand);
