@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/eval/functions.hpp"
+#include "compiler/ops/graph_printer.hpp"
 #include "compiler/partition/buckets.hpp"
 #include "compiler/schedule/lower.hpp"
 #include "compiler/syntax/limits.hpp"
@@ -16,15 +18,15 @@ MeshProgram on_one_device(const Graph& graph, const Mesh& mesh,
   return lower(partition(graph, options), options, {graph, timetable, body_of_microbatch});
 }
 
-// A second stream could start a gradient's reduction on one rank while another is in batch norm's.
-int streams_in_force(const Spec& spec, const SpmdProgram& program, const Origins& origins,
+int streams_in_force(const Spec& spec, const SpmdProgram& program,
                      std::vector<std::string>& notes) {
+  if (spec.runtime.streams == 1) return 1;
   const bool communicates =
       std::ranges::any_of(program.instructions, [&](const SpmdInstruction& instruction) {
-        return instruction.call() && origins[instruction.origin].op == "batch_norm";
+        return instruction.call() &&
+               traits_of(program.origins[instruction.origin].op).needs_one_stream;
       });
-  if (spec.runtime.streams == 1 || (!communicates && spec.runtime.sync_batch_norm != true))
-    return spec.runtime.streams;
+  if (!communicates && spec.runtime.sync_batch_norm != true) return spec.runtime.streams;
   notes.push_back(
       text("synchronised batch norm forces 1 stream, not the {} asked for", spec.runtime.streams));
   return 1;
@@ -43,8 +45,10 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
   const Graph& graph = *expansion.graph;
   const Pipeline pipeline = spec.pipeline.value_or(Pipeline{});
   const bool has_stages = spec.pipeline && spec.mesh.size(pipeline.axis) > 1;
-  const PartitionOptions options{spec.mesh, has_stages ? pipeline.axis : -1,
-                                 expansion.microbatches(), spec.runtime.manual};
+  const PartitionOptions options{.mesh = spec.mesh,
+                                 .stage_axis = has_stages ? pipeline.axis : -1,
+                                 .microbatches = expansion.microbatches(),
+                                 .manual_axes = spec.runtime.manual};
   const int64_t nodes_in_a_section = graph.size() / int(graph.sections().size());
   if ((int64_t(options.stage_count()) * pipeline.chunks + nodes_in_a_section) *
           options.microbatches >
@@ -57,47 +61,68 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
   for (const std::string& warning : program.warnings) {
     if (std::ranges::count(compiled.notes, warning) == 0) compiled.notes.push_back(warning);
   }
-  const int streams = streams_in_force(spec, program, graph.origins(), compiled.notes);
+  const int streams = streams_in_force(spec, program, compiled.notes);
   compiled.timetable = lay_out(pipeline.schedule, options.stage_count(), pipeline.chunks,
                                options.microbatches, spec.train.has_value());
   compiled.dependence = Dependence(graph, std::move(program.node_of_probe));
   compiled.forbidden_calls = std::move(program.forbidden_calls);
   compiled.mesh = lower(std::move(program), options,
-                        {graph, compiled.timetable, expansion.body_of_microbatch, streams});
+                        {.graph = graph,
+                         .timetable = compiled.timetable,
+                         .body_of_microbatch = expansion.body_of_microbatch,
+                         .streams = streams});
 }
+
+// A spec is expanded up to three times. The graphs of one device come first, as they tell the
+// mesh's blocks what shapes to give.
+struct Expansions {
+  Expansions(const Spec& spec, const CompileOptions& options)
+      : data(spec, origins, options.widens),
+        full_batch(expand_spec(spec,
+                               {.widens = options.widens, .opened_block = options.opened_block},
+                               data, origins)) {
+    const bool has_microbatches = spec.train && spec.train->microbatches > 1;
+    const bool reference_has_them = has_microbatches && spec.train->reference_has_microbatches;
+    ExpandOptions how{
+        .with_microbatches = true, .widens = options.widens, .full_batch = &full_batch};
+    try {
+      if (has_microbatches) in_microbatches = expand_spec(spec, how, data, origins);
+    } catch (const InputError&) {
+      // Otherwise it only tells blocks their shapes, and a `reference` need not suit a microbatch.
+      if (reference_has_them) throw;
+    }
+    if (reference_has_them) reference = &in_microbatches.value();
+    how.on_mesh = true;
+    how.shapes = !has_microbatches ? &full_batch : in_microbatches ? &*in_microbatches : nullptr;
+    how.opened_block = options.opened_block;
+    on_mesh = expand_spec(spec, how, data, origins);
+  }
+
+  Origins origins;
+  DataBuilder data;
+  Expansion full_batch;
+  std::optional<Expansion> in_microbatches;
+  Expansion on_mesh;
+  const Expansion* reference = &full_batch;
+};
 
 }  // namespace
 
-Compiled compile(const Spec& spec, const CompileOptions& options) {
-  Origins origins;
-  DataBuilder data(spec, origins, options.widens);
-  const Expansion whole_batch = expand_spec(
-      spec, {false, false, options.widens, nullptr, nullptr, options.opened_block}, data, origins);
+std::string graph_text(const Spec& spec) {
+  return to_string(*Expansions(spec, {}).on_mesh.graph, spec.mesh);
+}
 
-  const bool has_microbatches = spec.train && spec.train->microbatches > 1;
-  const bool reference_has_them = has_microbatches && spec.train->reference_has_microbatches;
-  std::optional<Expansion> in_microbatches;
-  try {
-    if (has_microbatches)
-      in_microbatches =
-          expand_spec(spec, {false, true, options.widens, &whole_batch}, data, origins);
-  } catch (const InputError&) {
-    // Otherwise it only tells blocks their shapes, and a `reference` need not suit a microbatch.
-    if (reference_has_them) throw;
-  }
-  const Expansion* shapes = !has_microbatches ? &whole_batch
-                            : in_microbatches ? &*in_microbatches
-                                              : nullptr;
-  Expansion on_mesh =
-      expand_spec(spec, {true, true, options.widens, &whole_batch, shapes, options.opened_block},
-                  data, origins);
+Compiled compile(const Spec& spec, const CompileOptions& options) {
+  Expansions expansions(spec, options);
+  Expansion& on_mesh = expansions.on_mesh;
+  DataBuilder& data = expansions.data;
 
   Compiled compiled;
   add_mesh_program(spec, on_mesh, compiled);
   compiled.coarsest_type =
       coarsest_type(compiled.mesh, options.widens ? DType::float64 : spec.dtype);
   if (options.for_running) {
-    const Expansion& reference = reference_has_them ? in_microbatches.value() : whole_batch;
+    const Expansion& reference = *expansions.reference;
     compiled.reference =
         on_one_device(*reference.graph, reference.mesh, reference.body_of_microbatch);
     compiled.initial_data = on_one_device(data.initial_graph(), reference.mesh, {0});
@@ -105,13 +130,13 @@ Compiled compile(const Spec& spec, const CompileOptions& options) {
     compiled.coarsest_type = coarsest_type(compiled.reference, compiled.coarsest_type);
   }
   compiled.sources = data.sources();
-  compiled.plain_steps = whole_batch.plain_steps;
+  compiled.plain_steps = expansions.full_batch.plain_steps;
   compiled.data_placements = std::move(on_mesh.data_placements);
   compiled.parameter_count = on_mesh.parameter_count;
-  compiled.inner_steps = std::move(on_mesh.inner_steps);
-  compiled.written_calls = std::move(on_mesh.written_calls);
-  compiled.defects = std::move(on_mesh.defects);
-  compiled.error_after_call = std::move(on_mesh.error_after_call);
+  compiled.inner_steps = std::move(on_mesh.blocks.inner_steps);
+  compiled.written_calls = std::move(on_mesh.blocks.written_calls);
+  compiled.misfits = std::move(on_mesh.blocks.misfits);
+  compiled.error_after_call = std::move(on_mesh.blocks.error_after_call);
   return compiled;
 }
 

@@ -7,6 +7,8 @@
 
 #include "compiler/dependence.hpp"
 #include "compiler/expand/expansion.hpp"
+#include "compiler/partition/spmd.hpp"
+#include "compiler/read/read_spec.hpp"
 #include "compiler/schedule/schedule.hpp"
 
 namespace shardcheck {
@@ -28,8 +30,8 @@ struct Compiled {
 
   std::vector<Definition> inner_steps;
   WrittenCalls written_calls;
-  std::vector<Defect> defects;
-  std::vector<Finding> forbidden_calls;
+  std::vector<ShapeMisfit> misfits;
+  std::vector<ForbiddenCall> forbidden_calls;
   std::optional<InputError> error_after_call;
   std::vector<std::string> notes;
 };
@@ -40,6 +42,18 @@ struct CompileOptions {
   std::string opened_block = {};  ///< See ExpandOptions.
 };
 
+/// Turns a spec into programs: `reference` for one device, and `mesh` for the spec's ranks. Both
+/// start from the same `sources`, and observe each named tensor through probes of the same id. It
+/// runs nothing and judges nothing. A bad spec throws InputError, and one too large to schedule
+/// Unavailable; a plan that is only wrong still compiles, with its `misfits` and `forbidden_calls`.
+///
+/// For `y: x @ w` with the rows of `w` cut over tp, the reference feeds `x` and `w`, multiplies and
+/// observes `y`. Each rank feeds its rows of `w`, takes its columns of `x`, multiplies, and
+/// observes its share, whose probe says {tp: partial(sum)}.
 Compiled compile(const Spec& spec, const CompileOptions& options = {});
+
+/// The graph that `compile` partitions for the mesh, as text. For the programs, see
+/// core/program/printer.hpp.
+std::string graph_text(const Spec& spec);
 
 }  // namespace shardcheck

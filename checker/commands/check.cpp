@@ -6,11 +6,13 @@
 #include "checker/calls/stall.hpp"
 #include "checker/diagnosis/causes.hpp"
 #include "checker/diagnosis/fixes.hpp"
+#include "checker/diagnosis/misfits.hpp"
 #include "checker/plan/expectations.hpp"
 #include "checker/plan/summary.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/memory_guard.hpp"
 #include "checker/values/recorder.hpp"
+#include "compiler/read/read_spec.hpp"
 #include "core/base/platform/host_memory.hpp"
 #include "core/base/stopwatch.hpp"
 
@@ -28,7 +30,7 @@ class SpecCheck {
         options_(options),
         result_(result),
         backend_(options.backend ? *options.backend : options.simulator),
-        compiled_(compile(spec, {false, options.runs})) {
+        compiled_(compile(spec, {.for_running = options.runs})) {
     if (!options.save_path.empty()) saver_.emplace(options.saves_mesh);
   }
 
@@ -36,7 +38,9 @@ class SpecCheck {
     const std::optional<Finding> stall = find_stall(compiled_);
     summarise_plan(spec_, compiled_, result_);
     check_expected_names(spec_, compiled_);
-    std::vector<Finding> of_plan = compiled_.forbidden_calls;
+    std::vector<Finding> of_plan;
+    for (const ForbiddenCall& call : compiled_.forbidden_calls)
+      of_plan.push_back(finding_of(call, spec_.mesh));
     std::ranges::move(check_plan_expectations(spec_.expect, result_), std::back_inserter(of_plan));
     try {
       find_faults(stall);
@@ -70,8 +74,8 @@ class SpecCheck {
     } else if (options_.runs) {
       check_values();
     } else {
-      for (const Defect& defect : compiled_.defects)
-        result_.verdict.findings.push_back(defect.finding);
+      for (const ShapeMisfit& misfit : compiled_.misfits)
+        result_.verdict.findings.push_back(finding_of(misfit, spec_.mesh));
     }
   }
 
@@ -83,14 +87,21 @@ class SpecCheck {
       return;
     }
     require_memory(compiled_, options_.simulator, false, available_memory());
-    ValueCheck{spec_, compiled_, options_.simulator, backend_, true, &*saver_}.save_reference();
+    ValueCheck{.spec = spec_,
+               .compiled = compiled_,
+               .simulator = options_.simulator,
+               .backend = backend_,
+               .in_own_types = true,
+               .saver = &*saver_}
+        .save_reference();
   }
 
   // In float64, rounding and a bug are many orders of magnitude apart, so that run decides.
   void check_values() {
     if (!options_.record_path.empty()) recorder_.emplace(compiled_.mesh);
     try {
-      if (needs_float64_run(spec_, compiled_)) check_values_of(compile(spec_, {true}), false);
+      if (needs_float64_run(spec_, compiled_))
+        check_values_of(compile(spec_, {.widens = true}), false);
       if (result_.verdict.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
       if (recorder_) recorder_->finish();
     } catch (const RankFailure& failure) {
@@ -111,10 +122,13 @@ class SpecCheck {
     } catch (const Unavailable&) {
       return false;
     }
-    return compiled.defects.empty() &&
-           ValueCheck{spec, compiled, options_.simulator, options_.simulator, in_own_types}
-               .run()
-               .passed();
+    return compiled.misfits.empty() && ValueCheck{.spec = spec,
+                                                  .compiled = compiled,
+                                                  .simulator = options_.simulator,
+                                                  .backend = options_.simulator,
+                                                  .in_own_types = in_own_types}
+                                           .run()
+                                           .passed();
   }
 
   // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
@@ -130,7 +144,11 @@ class SpecCheck {
   void check_values_of(const Compiled& compiled, bool in_own_types) {
     require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
                    available_memory());
-    ValueCheck check{spec_, compiled, options_.simulator, backend_, in_own_types};
+    ValueCheck check{.spec = spec_,
+                     .compiled = compiled,
+                     .simulator = options_.simulator,
+                     .backend = backend_,
+                     .in_own_types = in_own_types};
     if (in_own_types && saver_) check.saver = &*saver_;
     if (in_own_types && recorder_) check.recorder = &*recorder_;
     const int runs = needs_float64_run(spec_, compiled_) ? 2 : 1;
@@ -176,9 +194,9 @@ class SpecCheck {
   bool passes(const Spec& changed) const {
     try {
       const Compiled own = compile(changed);
-      if (find_stall(own) || !own.defects.empty() || !own.forbidden_calls.empty()) return false;
+      if (find_stall(own) || !own.misfits.empty() || !own.forbidden_calls.empty()) return false;
       return (!needs_float64_run(changed, own) ||
-              passes_on_simulator(changed, compile(changed, {true}), false)) &&
+              passes_on_simulator(changed, compile(changed, {.widens = true}), false)) &&
              passes_on_simulator(changed, own, true);
     } catch (const InputError&) {
       return false;

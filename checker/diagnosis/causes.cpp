@@ -5,6 +5,7 @@
 #include <set>
 
 #include "checker/diagnosis/inner_steps.hpp"
+#include "checker/diagnosis/misfits.hpp"
 #include "checker/diagnosis/not_finite.hpp"
 #include "checker/diagnosis/pieces_diagnosis.hpp"
 
@@ -81,8 +82,10 @@ std::vector<Finding> find_causes(const ValueCheck& check, const ValueOutcome& ou
     return compiled.dependence.downstream_of(sources);
   };
   std::vector<Cause> causes;
-  for (const Defect& defect : compiled.defects)
-    causes.push_back({defect.order, defect.finding, downstream_of(defect.probe)});
+  for (const ShapeMisfit& misfit : compiled.misfits) {
+    causes.push_back({misfit.probe.order, finding_of(misfit, check.spec.mesh),
+                      downstream_of(misfit.probe.id())});
+  }
   for (const Ruling& fault : outcome.faults) {
     const Probe& probe = *fault.comparison.probe;
     const auto on_mesh =

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 
+#include "checker/diagnosis/call_edits.hpp"
 #include "core/base/error.hpp"
 
 namespace shardcheck {
 namespace {
 
+// A rewriting of the spec, and what to tell the user if the rewritten one passes.
 struct Candidate {
   std::function<void(Spec&)> change;
   std::string fix;
@@ -36,24 +38,23 @@ std::vector<Candidate> setting_changes(const Spec& spec) {
   return candidates;
 }
 
-std::vector<Candidate> call_changes(WrittenCalls calls, const Finding& cause) {
-  // A call on the finding's own line, or just above its claims, is the likeliest.
+// A call on the finding's own line, or just above its claims, is the likeliest.
+WrittenCalls nearest_first(WrittenCalls calls, const Finding& cause) {
   std::ranges::stable_sort(calls, {}, [&](const WrittenCall& call) {
     const bool is_near = cause.location && call.location.file == cause.location.file;
     return is_near ? std::max(call.location.offset, cause.location.offset) -
                          std::min(call.location.offset, cause.location.offset)
                    : SIZE_MAX;
   });
+  return calls;
+}
+
+std::vector<Candidate> call_changes(const WrittenCalls& calls, const Mesh& mesh) {
   std::vector<Candidate> candidates;
-  for (const char* parameter : {"backward", "op", "axis"}) {
-    for (const WrittenCall& call : calls) {
-      for (const CallEdit& edit : call.alternatives) {
-        if (edit.parameter != parameter) continue;
-        candidates.push_back({[edit](Spec& changed) { changed.edit = edit; },
-                              text("In `{}` ({}), write {}. With that change the check passes.",
-                                   call.step, call.location, edit.rewritten())});
-      }
-    }
+  for (const CallEdit& edit : offer_edits(calls, mesh)) {
+    candidates.push_back({[edit](Spec& changed) { edit.apply_to(changed); },
+                          text("In `{}` ({}), write {}. With that change the check passes.",
+                               edit.call->step, edit.call->location, edit.rewritten())});
   }
   return candidates;
 }
@@ -71,13 +72,13 @@ void for_each_block(AnySpec& spec, const Visit& visit) {
   for (auto* steps : {&spec.train->before, &spec.train->after, &spec.train->update}) within(*steps);
 }
 
-Candidate wrapping(const Block* block, size_t index, const std::string& function,
+Candidate wrapping(const LocalBlock* block, size_t index, const std::string& function,
                    const std::string& arguments) {
   const Step& step = block->local[index];
   Expr call =
       parse_expression(parse_yaml(decode_source("a fix", text("{}(x, {})", function, arguments))));
   call.parts[0] = step.expr;
-  const auto changed = std::make_shared<Block>(*block);
+  const auto changed = std::make_shared<LocalBlock>(*block);
   changed->local[index].expr = std::move(call);
   return {
       [block, changed](Spec& spec) {
@@ -136,7 +137,8 @@ size_t affordable_tries(const MeshProgram& mesh, int training_steps) {
 
 void try_fixes(const Spec& spec, const WrittenCalls& calls, size_t most_tries,
                const std::function<bool(const Spec&)>& passes, Finding& cause) {
-  std::vector<Candidate> candidates = call_changes(calls, cause);
+  const WrittenCalls suspects = nearest_first(calls, cause);
+  std::vector<Candidate> candidates = call_changes(suspects, spec.mesh);
   std::ranges::move(added_calls(spec, cause), std::back_inserter(candidates));
   // One microbatch hides every fault of accumulation, so it is only the last resort.
   std::ranges::move(setting_changes(spec), std::back_inserter(candidates));

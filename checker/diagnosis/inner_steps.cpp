@@ -10,14 +10,19 @@ namespace {
 
 class InnerSink final : public Sink {
  public:
-  InnerSink(const Mesh& mesh, size_t count)
-      : steps(count, Pieces{&mesh, std::vector<Tensor>(mesh.rank_count())}) {}
+  InnerSink(const MeshProgram& programs, size_t count)
+      : steps(count, Pieces{&programs.mesh, std::vector<Tensor>(programs.mesh.rank_count())}),
+        probes_(programs.probes) {}
 
   void observe(int probe, int /*microbatch*/, int rank, const Tensor& piece) override {
-    if (probe < 0) steps[-1 - probe].of_rank[rank] = piece;
+    if (probes_[probe].role == Probe::Role::inner_step)
+      steps[probes_[probe].inner_step].of_rank[rank] = piece;
   }
 
   std::vector<Pieces> steps;
+
+ private:
+  const std::vector<Probe>& probes_;
 };
 
 bool fits_from_axis(const Pieces& pieces, const Tensor& expected, double bound,
@@ -92,12 +97,12 @@ std::optional<Definition> first_stray_step(const Spec& spec, const Probe& value,
   constexpr size_t most_axes = 4;  // The placements to try grow as a power of this.
   if ((spec.train && spec.train->microbatches > 1) || spec.mesh.long_axes().size() > most_axes)
     return std::nullopt;
-  const Compiled compiled = compile(spec, {true, true, value.block});
+  const Compiled compiled = compile(spec, {.widens = true, .opened_block = value.block});
   DataFeed feed(compiled, simulator, simulator.device());
   Data data(feed.next());
   Collector whole(compiled.reference);
   simulator.start(compiled.reference)->step(data, whole);
-  InnerSink inner(spec.mesh, compiled.inner_steps.size());
+  InnerSink inner(compiled.mesh, compiled.inner_steps.size());
   simulator.start(compiled.mesh)->step(data, inner);
   for (size_t i = 0; i < inner.steps.size(); ++i) {
     const auto expected = whole.tensors.find({compiled.inner_steps[i].name});

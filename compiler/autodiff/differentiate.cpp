@@ -20,12 +20,12 @@ void Differentiator::sweep(int first, int end) {
     Section section = graph_.sections()[forward.section];
     section.backward = true;
     const int origin = graph_.origins().backward(forward.origin);
-    graph_.context = {graph_.origins().unlisted(origin),
-                      section.in_body() ? graph_.section_number(section) : Section::epilogue,
-                      id,
-                      -1,
-                      forward.within_fused_kernel,
-                      false};
+    graph_.context = {
+        .origin = graph_.origins().unlisted(origin),
+        .section = section.in_body() ? graph_.section_number(section) : Section::epilogue,
+        .forward = id,
+        .within_fused_kernel = forward.within_fused_kernel,
+        .tracks_gradients = false};
     const Value gradient =
         graph_.add_direct(node::GradientSum{}, take_gradients(graph_.value(id)), forward.type);
     graph_.context.origin = origin;
@@ -76,7 +76,7 @@ void Differentiator::leave_section(Value enter, Value gradient) {
 
 void Differentiator::pass_through_block(Value block, Value gradient) {
   const Node& node = block.node();
-  const BlockCode& code = *std::get<node::Block>(node.kind).code;
+  const BlockCode& code = *std::get<node::BlockForward>(node.kind).code;
   if (code.backward_refusal) throw InputError(*code.backward_refusal);
   const Backward backward{block, gradient};
   std::vector<Value> operands{gradient, backward.result()};

@@ -16,7 +16,8 @@ bool takes_word(std::string_view name) {
 Parameters::Parameters(std::string_view written) {
   for (std::string word : split(written, ' ')) {
     if (word.empty()) continue;
-    Parameter parameter{{}, word.ends_with('?'), word.ends_with('*')};
+    Parameter parameter{
+        .names = {}, .optional = word.ends_with('?'), .gathers = word.ends_with('*')};
     if (parameter.optional || parameter.gathers) word.pop_back();
     parameter.names = split(word == "x" ? "x|input" : word, '|');
     all.push_back(std::move(parameter));

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/eval/object.hpp"
+#include "compiler/ops/object.hpp"
 #include "compiler/syntax/expression.hpp"
 
 namespace shardcheck {

@@ -15,29 +15,33 @@ using Kind = Expr::Kind;
 
 // Runs `build` with the nodes that it adds belonging to the call `name`.
 template <class Build>
-Object as_call(const std::string& name, const Expr& expr, Site& site, bool lists_alias,
-               const Build& build) {
+Object as_call(const std::string& name, const Expr& expr, ExprSite& site,
+               const BuiltinTraits& traits, const Build& build) {
   Graph& graph = site.graph;
   const int first_new = graph.size();
-  const Restore origin(graph.context.origin,
-                       graph.origins().number({name, site.step, expr.location, site.phase}));
+  const bool is_listed = !traits.is_collective;
+  const Restore origin(graph.context.origin, graph.origins().number({.op = is_listed ? name : "",
+                                                                     .serves = site.step,
+                                                                     .location = expr.location,
+                                                                     .phase = site.phase}));
+  if (!traits.lists_gradient) graph.origins().unlist_gradient(graph.context.origin);
   Object result = build();
-  if (const auto* tensor = result.as<Value>(); tensor && !name.empty() && tensor->graph == &graph) {
+  if (const auto* tensor = result.as<Value>(); tensor && is_listed && tensor->graph == &graph) {
     // A call that changes nothing is still an op.
-    if (tensor->id < first_new && lists_alias) result = alias(*tensor);
+    if (tensor->id < first_new && traits.use != Use::block) result = alias(*tensor);
     if (result.as<Value>()->id >= first_new) result.as<Value>()->node().ends_call = true;
   }
   return result;
 }
 
 Object evaluate_operator(const Expr& expr, const std::string& symbol, const Object& a,
-                         const Object& b, Site& site) {
+                         const Object& b, ExprSite& site) {
   const auto apply = [&] { return binary_operator(symbol, a, b, site.graph); };
   if (!a.as<Value>() && !b.as<Value>()) return apply();
-  return as_call(operator_name(symbol, false), expr, site, true, apply);
+  return as_call(operator_name(symbol, false), expr, site, {}, apply);
 }
 
-Object evaluate_binary(const Expr& expr, Site& site) {
+Object evaluate_binary(const Expr& expr, ExprSite& site) {
   const Object left = evaluate(expr.parts[0], site);
   if (expr.text != "and" && expr.text != "or")
     return evaluate_operator(expr, expr.text, left, evaluate(expr.parts[1], site), site);
@@ -45,7 +49,7 @@ Object evaluate_binary(const Expr& expr, Site& site) {
   return evaluate(expr.parts[1], site).truth();
 }
 
-Object evaluate_comparison(const Expr& expr, Site& site) {
+Object evaluate_comparison(const Expr& expr, ExprSite& site) {
   Object left = evaluate(expr.parts[0], site);
   for (size_t i = 1;; ++i) {
     Object right = evaluate(expr.parts[i], site);
@@ -56,7 +60,7 @@ Object evaluate_comparison(const Expr& expr, Site& site) {
 }
 
 template <class Evaluate>
-Object evaluate_list(const Expr& expr, Site& site, const Evaluate& evaluate_item) {
+Object evaluate_list(const Expr& expr, ExprSite& site, const Evaluate& evaluate_item) {
   Object::List items;
   int64_t weight = 0;
   for (const Expr& part : expr.parts) {
@@ -69,24 +73,24 @@ Object evaluate_list(const Expr& expr, Site& site, const Evaluate& evaluate_item
   return items;
 }
 
-Object evaluate_attribute(const Expr& expr, Site& site) {
+Object evaluate_attribute(const Expr& expr, ExprSite& site) {
   const Value x = evaluate(expr.parts[0], site).tensor(text("what has `.{}`", expr.text));
   if (expr.text == "shape") return Object::list_of(x.shape());
   if (expr.text == "ndim") return x.ndim();
   Shape reversed;
   for (int dim = x.ndim(); dim-- > 0;) reversed.push_back(dim);
-  return as_call("transpose", expr, site, true, [&] { return permute(x, reversed); });
+  return as_call("transpose", expr, site, {}, [&] { return permute(x, reversed); });
 }
 
-Object evaluate_index(const Expr& expr, Site& site) {
-  const Object whole = evaluate(expr.parts[0], site);
+Object evaluate_index(const Expr& expr, ExprSite& site) {
+  const Object base = evaluate(expr.parts[0], site);
   Object::List indices;
   for (size_t i = 1; i < expr.parts.size(); ++i) indices.push_back(evaluate(expr.parts[i], site));
-  if (!whole.as<Value>()) return indexed(whole, indices);
-  return as_call("index", expr, site, true, [&] { return indexed(whole, indices); });
+  if (!base.as<Value>()) return indexed(base, indices);
+  return as_call("index", expr, site, {}, [&] { return indexed(base, indices); });
 }
 
-Object evaluate_slice(const Expr& expr, Site& site) {
+Object evaluate_slice(const Expr& expr, ExprSite& site) {
   const auto bound = [&](int part) -> std::optional<int64_t> {
     const Object value = evaluate(expr.parts[part], site);
     if (value.as<Object::None>()) return std::nullopt;
@@ -96,7 +100,7 @@ Object evaluate_slice(const Expr& expr, Site& site) {
 }
 
 // `split` is both a block's function of an axis and torch's function of sizes.
-bool splits_over_axis(const Expr& call, Site& site) {
+bool splits_over_axis(const Expr& call, ExprSite& site) {
   const auto by_keyword = std::ranges::find(call.parts, "axis", &Expr::keyword);
   if (by_keyword != call.parts.end()) return true;
   if (call.parts.size() < 2 || !call.parts[1].keyword.empty()) return false;
@@ -111,7 +115,7 @@ bool splits_over_axis(const Expr& call, Site& site) {
   return !bound || bound->as<std::string>();
 }
 
-[[noreturn]] void refuse_unknown_function(const Expr& call, Site& site) {
+[[noreturn]] void refuse_unknown_function(const Expr& call, ExprSite& site) {
   if (call.text == "repeat" || site.spec.modules.contains(call.text)) {
     throw InputError(text(
         "`{}` must be called as the whole of a step, whose name its params and steps then take",
@@ -129,42 +133,37 @@ bool splits_over_axis(const Expr& call, Site& site) {
                 : suggestion(last, known));
 }
 
-void check_use(const Builtin& builtin, const Site& site) {
-  if (builtin.use == Builtin::Use::data && site.kind != Site::Kind::data) {
+void check_use(const Builtin& builtin, const ExprSite& site) {
+  if (builtin.traits.use == Use::data && site.kind != ExprSite::Kind::data) {
     throw InputError(text("{} makes data, so it belongs in `inputs` or `params`", builtin.name));
   }
-  if (builtin.use == Builtin::Use::steps && !site.context) {
+  if (builtin.traits.use == Use::steps && !site.context) {
     throw InputError(text("{} can be used only in a step", builtin.name));
   }
-  if (builtin.use == Builtin::Use::block && !site.rank &&
-      (builtin.name != "size" || site.kind != Site::Kind::constant)) {
+  if (builtin.traits.use == Use::block && !site.rank &&
+      (!builtin.traits.allowed_in_constants || site.kind != ExprSite::Kind::constant)) {
     throw InputError(text("{} can be used only in a `local` block", builtin.name),
                      "outside a block, give tensors a `place` and the collectives are inserted");
   }
 }
 
-Object evaluate_call(const Expr& call, Site& site) {
+Object evaluate_call(const Expr& call, ExprSite& site) {
   const Builtin* builtin =
       find_builtin(call.text, call.text == "split" && splits_over_axis(call, site));
   if (!builtin) refuse_unknown_function(call, site);
   check_use(*builtin, site);
   const int first_new = site.graph.size();
   Arguments arguments(call, builtin->parameters, [&](const Expr& argument, bool as_word) {
-    // `batch` draws its source once.
-    const Restore scope(site.scope, builtin->name == "batch" ? site.first_step_scope : site.scope);
+    const Restore scope(site.scope,
+                        builtin->traits.draws_arguments_once ? site.first_step_scope : site.scope);
     return as_word ? evaluate_word(argument, site) : evaluate(argument, site);
   });
-  if (const std::optional<CallEdit>& edit = site.spec.edit; edit && edit->call == call.location) {
-    arguments.replace(edit->parameter, edit->words.size() == 1 ? Object(edit->words[0])
-                                                               : Object::list_of(edit->words));
-  }
   site.first_argument_node = first_new;
-  const std::string listed = parse_collective(call.text) ? "" : call.text;
-  return as_call(listed, call, site, builtin->use != Builtin::Use::block,
+  return as_call(call.text, call, site, builtin->traits,
                  [&] { return builtin->body(arguments, site); });
 }
 
-Object evaluate_unlocated(const Expr& expr, Site& site) {
+Object evaluate_unlocated(const Expr& expr, ExprSite& site) {
   switch (expr.kind) {
     case Kind::none: return {};
     case Kind::boolean: return expr.integer != 0;
@@ -172,7 +171,7 @@ Object evaluate_unlocated(const Expr& expr, Site& site) {
     case Kind::real: return expr.real;
     case Kind::string: return expr.text;
     case Kind::ellipsis: return Object::Ellipsis{};
-    case Kind::name: return site.scope->get(expr.text, expr.location);
+    case Kind::name: return site.scope->get(expr.text, expr.location, expr.form);
     case Kind::list: return evaluate_list(expr, site, evaluate);
     case Kind::binary: return evaluate_binary(expr, site);
     case Kind::comparison: return evaluate_comparison(expr, site);
@@ -186,17 +185,17 @@ Object evaluate_unlocated(const Expr& expr, Site& site) {
   }
   const Object x = evaluate(expr.parts[0], site);
   if (!x.as<Value>()) return unary_operator(expr.text, x);
-  return as_call(operator_name(expr.text, true), expr, site, true,
+  return as_call(operator_name(expr.text, true), expr, site, {},
                  [&] { return unary_operator(expr.text, x); });
 }
 
 }  // namespace
 
-Object evaluate(const Expr& expr, Site& site) {
+Object evaluate(const Expr& expr, ExprSite& site) {
   return at_location(expr.location, [&] { return evaluate_unlocated(expr, site); });
 }
 
-Object evaluate_word(const Expr& expr, Site& site) {
+Object evaluate_word(const Expr& expr, ExprSite& site) {
   if (expr.kind == Kind::list) return evaluate_list(expr, site, evaluate_word);
   if (expr.kind == Kind::conditional)
     return evaluate_word(expr.parts[evaluate(expr.parts[0], site).truth() ? 1 : 2], site);
@@ -209,7 +208,7 @@ Object evaluate_word(const Expr& expr, Site& site) {
 Object evaluate_constant(const Expr& expr, Scope& scope, const Spec& spec) {
   Origins origins;
   Graph graph(origins, DType::float64);
-  Site site{Site::Kind::constant, spec, graph, &scope};
+  ExprSite site{.kind = ExprSite::Kind::constant, .spec = spec, .graph = graph, .scope = &scope};
   Object value = evaluate(expr, site);
   if (value.holds_tensor())
     throw InputError(expr.location, "a plain value belongs here, not a tensor");

@@ -27,9 +27,14 @@ const std::multimap<std::string, Builtin>& builtins() {
 const Builtin* find_builtin(const std::string& name, bool for_block) {
   const Builtin* found = nullptr;
   for (auto [entry, end] = builtins().equal_range(name); entry != end; ++entry) {
-    if (!found || (entry->second.use == Builtin::Use::block) == for_block) found = &entry->second;
+    if (!found || (entry->second.traits.use == Use::block) == for_block) found = &entry->second;
   }
   return found;
+}
+
+BuiltinTraits traits_of(const std::string& name, bool for_block) {
+  const Builtin* builtin = find_builtin(name, for_block);
+  return builtin ? builtin->traits : BuiltinTraits{};
 }
 
 std::vector<std::string> builtin_names() {
@@ -44,7 +49,7 @@ std::vector<std::string> op_names() {
   return names;
 }
 
-DType dtype_argument(const Arguments& arguments, const Site& site, DType otherwise) {
+DType dtype_argument(const Arguments& arguments, const ExprSite& site, DType otherwise) {
   if (!arguments.has("dtype")) return otherwise;
   const std::string& word = arguments["dtype"].word("a type");
   if (word == "float") return site.graph.float_type;
@@ -54,7 +59,7 @@ DType dtype_argument(const Arguments& arguments, const Site& site, DType otherwi
                    "int64 and bool");
 }
 
-Axes axes_named(const Object& words, const Site& site) {
+Axes axes_named(const Object& words, const ExprSite& site) {
   Axes axes;
   for (const Object& word : words.as<Object::List>() ? words.list("") : Object::List{words}) {
     const int axis = site.spec.mesh.axis_named(word.word("an axis"));
@@ -65,7 +70,7 @@ Axes axes_named(const Object& words, const Site& site) {
 }
 
 // FNV-1a, spelled out because the data must be the same with every standard library.
-uint64_t random_key(const Arguments& arguments, const Site& site, std::optional<int64_t> seed) {
+uint64_t random_key(const Arguments& arguments, const ExprSite& site, std::optional<int64_t> seed) {
   const std::string identity =
       seed ? text("{} seed {}", site.spec.seed, *seed)
            : text("{} {} {}", site.spec.seed, site.step, arguments.call().integer);

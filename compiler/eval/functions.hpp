@@ -7,26 +7,41 @@
 
 namespace shardcheck {
 
-struct Site;
+struct ExprSite;
+
+/// Where a function may be called.
+enum class Use : uint8_t {
+  anywhere,
+  data,   ///< In `inputs` and `params`.
+  steps,  ///< In steps, of the model or a block.
+  block,
+};
+
+/// What sets some functions apart. Code asks these, and never tests a function's name.
+struct BuiltinTraits {
+  Use use = Use::anywhere;
+  bool allowed_in_constants = false;  ///< Though it is a block's, as `size` is.
+  bool is_collective = false;         ///< Lists of ops show the call that it makes, in its place.
+  bool lists_gradient = true;  ///< Otherwise lists of ops have no `NAME_grad`, only any calls.
+  bool draws_arguments_once = false;  ///< Its random arguments are the first training step's.
+  bool gives_earlier_steps = false;   ///< The tensors in its list have names and probes already.
+  bool keeps_statistics = false;      ///< It sets ExprSite::statistics for its step.
+  /// If it communicates, a second stream could start a gradient's reduction on one rank while
+  /// another rank is in this function's.
+  bool needs_one_stream = false;
+};
 
 /// One of the functions that a spec may call.
 struct Builtin {
-  using Body = Object (*)(const Arguments&, Site&);
+  using Body = Object (*)(const Arguments&, ExprSite&);
 
-  enum class Use : uint8_t {
-    anywhere,
-    data,   ///< In `inputs` and `params`.
-    steps,  ///< In steps, of the model or a block.
-    block,
-  };
-
-  Builtin(const char* name, const char* parameters, Body body, Use use = Use::anywhere)
-      : name(name), parameters(parameters), body(body), use(use) {}
+  Builtin(const char* name, const char* parameters, Body body, BuiltinTraits traits = {})
+      : name(name), parameters(parameters), body(body), traits(traits) {}
 
   std::string name;
   Parameters parameters;
   Body body;
-  Use use;
+  BuiltinTraits traits;
 };
 
 using Builtins = std::vector<Builtin>;
@@ -45,18 +60,22 @@ Builtins block_functions();
 const Builtin* find_builtin(const std::string& name, bool for_block);
 std::vector<std::string> builtin_names();
 
+/// The traits of the function that `find_builtin` gives; the defaults if there is none.
+BuiltinTraits traits_of(const std::string& name, bool for_block = false);
+
 /// Every name that a call or an operator has in lists of ops.
 std::vector<std::string> op_names();
 
 /// The type that a `dtype` argument names.
-DType dtype_argument(const Arguments& arguments, const Site& site, DType otherwise);
+DType dtype_argument(const Arguments& arguments, const ExprSite& site, DType otherwise);
 
 /// The axes that a word or a list of words names.
-std::vector<int> axes_named(const Object& words, const Site& site);
+std::vector<int> axes_named(const Object& words, const ExprSite& site);
 
 /// A key for the random numbers of this call, or with a `seed` for every call with that seed.
-uint64_t random_key(const Arguments& arguments, const Site& site, std::optional<int64_t> seed = {});
+uint64_t random_key(const Arguments& arguments, const ExprSite& site,
+                    std::optional<int64_t> seed = {});
 
-Object dropout(const Arguments& arguments, Site& site);
+Object dropout(const Arguments& arguments, ExprSite& site);
 
 }  // namespace shardcheck

@@ -21,22 +21,23 @@ struct Operator {
 };
 
 const std::map<std::string, Operator>& binary_operators() {
-  static const std::map<std::string, Operator> table{{"+", {"add", F::add}},
-                                                     {"-", {"sub", F::sub}},
-                                                     {"*", {"mul", F::mul}},
-                                                     {"/", {"div", F::div}},
-                                                     {"//", {"floor_divide", F::floor_div}},
-                                                     {"%", {"remainder", F::mod}},
-                                                     {"**", {"pow", F::pow}},
-                                                     {"@", {"matmul", F::copy}},
-                                                     {"&", {"bitwise_and", F::bit_and}},
-                                                     {"|", {"bitwise_or", F::bit_or}},
-                                                     {"==", {"eq", F::eq}},
-                                                     {"!=", {"ne", F::ne}},
-                                                     {"<", {"lt", F::lt}},
-                                                     {"<=", {"le", F::le}},
-                                                     {">", {"gt", F::lt, true}},
-                                                     {">=", {"ge", F::le, true}}};
+  static const std::map<std::string, Operator> table{
+      {"+", {"add", F::add}},
+      {"-", {"sub", F::sub}},
+      {"*", {"mul", F::mul}},
+      {"/", {"div", F::div}},
+      {"//", {"floor_divide", F::floor_div}},
+      {"%", {"remainder", F::mod}},
+      {"**", {"pow", F::pow}},
+      {"@", {"matmul", F::copy}},
+      {"&", {"bitwise_and", F::bit_and}},
+      {"|", {"bitwise_or", F::bit_or}},
+      {"==", {"eq", F::eq}},
+      {"!=", {"ne", F::ne}},
+      {"<", {"lt", F::lt}},
+      {"<=", {"le", F::le}},
+      {">", {.name = "gt", .function = F::lt, .swapped = true}},
+      {">=", {.name = "ge", .function = F::le, .swapped = true}}};
   return table;
 }
 
@@ -44,7 +45,7 @@ const std::map<std::string, Operator>& binary_operators() {
   throw InputError("this overflows: whole numbers must stay below 2**63");
 }
 
-int64_t whole_arithmetic(Function function, int64_t a, int64_t b) {
+int64_t integer_arithmetic(Function function, int64_t a, int64_t b) {
   int64_t result = 0;
   if (function == F::pow && std::pow(std::fabs(double(a)), double(b)) >= 0x1p63) refuse_overflow();
   if ((function == F::add && add_overflows(a, b, result)) ||
@@ -59,10 +60,10 @@ int64_t whole_arithmetic(Function function, int64_t a, int64_t b) {
 Object on_numbers(Function function, const Object& a, const Object& b) {
   const double x = a.number("");
   const double y = b.number("");
-  const bool whole = a.is_whole() && b.is_whole();
+  const bool are_integers = a.is_integer() && b.is_integer();
   if (function_info(function).compares) {
-    return whole ? apply<int64_t>(function, a.integer(""), b.integer(""), 0) != 0
-                 : apply(function, x, y, 0.0) != 0;
+    return are_integers ? apply<int64_t>(function, a.integer(""), b.integer(""), 0) != 0
+                        : apply(function, x, y, 0.0) != 0;
   }
   if (function_info(function).is_bitwise) {
     const int64_t bits = apply<int64_t>(function, a.integer("an operand of `&` or `|`"),
@@ -71,8 +72,8 @@ Object on_numbers(Function function, const Object& a, const Object& b) {
   }
   if ((function_info(function).divides && y == 0) || (function == F::pow && x == 0 && y < 0))
     throw InputError("division by zero");
-  if (whole && function != F::div && (function != F::pow || y >= 0))
-    return whole_arithmetic(function, a.integer(""), b.integer(""));
+  if (are_integers && function != F::div && (function != F::pow || y >= 0))
+    return integer_arithmetic(function, a.integer(""), b.integer(""));
   return checked_real(apply(function, x, y, 0.0));
 }
 
@@ -96,11 +97,11 @@ Object repeated(const Object& list, int64_t times, const Object::List& tail = {}
 }
 
 Value power(Value base, const Object& exponent) {
-  if (exponent.is_whole() && exponent.integer("") < 0 && !is_floating(base.dtype())) {
+  if (exponent.is_integer() && exponent.integer("") < 0 && !is_floating(base.dtype())) {
     throw InputError("integers cannot be raised to a negative power", "cast(x, float) first");
   }
   const bool keeps_type =
-      is_floating(base.dtype()) || (exponent.is_whole() && base.dtype() == DType::int64);
+      is_floating(base.dtype()) || (exponent.is_integer() && base.dtype() == DType::int64);
   if (exponent.is_number() && exponent.number("") == 2 && keeps_type) return base * base;
   return map(F::pow, {base, exponent.operand(*base.graph, "an exponent")});
 }
@@ -176,10 +177,11 @@ Object unary_operator(const std::string& symbol, const Object& x) {
   if (const auto* tensor = x.as<Value>()) {
     if (symbol != "~") return symbol == "-" ? -*tensor : *tensor;
     if (tensor->dtype() != DType::boolean) return map(F::bit_not, {*tensor});
-    return map(F::eq, {*tensor, whole_number(*tensor->graph, 0)});
+    return map(F::eq, {*tensor, integer_constant(*tensor->graph, 0)});
   }
   if (symbol == "~") return x.as<bool>() ? Object(!x.truth()) : Object(~x.integer(subject));
-  if (x.is_whole()) return whole_arithmetic(symbol == "-" ? F::sub : F::add, 0, x.integer(subject));
+  if (x.is_integer())
+    return integer_arithmetic(symbol == "-" ? F::sub : F::add, 0, x.integer(subject));
   return symbol == "-" ? -x.number(subject) : x.number(subject);
 }
 
@@ -203,10 +205,10 @@ Object binary_operator(const std::string& symbol, const Object& a, const Object&
   return swapped ? map(function, {right, left}) : map(function, {left, right});
 }
 
-Object indexed(const Object& whole, const Object::List& indices) {
-  if (whole.as<Object::List>() && indices.size() == 1)
-    return indexed_list(whole.list(""), indices[0]);
-  return indexed_tensor(whole.tensor("what is indexed"), indices);
+Object indexed(const Object& base, const Object::List& indices) {
+  if (base.as<Object::List>() && indices.size() == 1)
+    return indexed_list(base.list(""), indices[0]);
+  return indexed_tensor(base.tensor("what is indexed"), indices);
 }
 
 std::string operator_name(const std::string& symbol, bool is_unary) {

@@ -57,10 +57,10 @@ const Object* Scope::peek(const std::string& name) const {
   return outer_ ? outer_->peek(name) : nullptr;
 }
 
-const Object& Scope::get(const std::string& name, const Location& location) {
+const Object& Scope::get(const std::string& name, const Location& location, NameForm form) {
   if (const Object* found = find(name)) return *found;
   std::string hint = suggestion(name, visible_names());
-  if (hint.empty() && name.starts_with("grad(")) {
+  if (hint.empty() && form == NameForm::gradient) {
     hint =
         "grad(PARAM) is for `train.after` and `train.update`, and grad(BLOCK) for a block's "
         "`backward`";

@@ -33,7 +33,8 @@ class Scope {
 
   /// The same, but it makes and imports nothing.
   const Object* peek(const std::string& name) const;
-  const Object& get(const std::string& name, const Location& location);
+  const Object& get(const std::string& name, const Location& location,
+                    NameForm form = NameForm::plain);
 
   const std::map<std::string, Object>& own() const { return own_; }
   std::vector<std::string> visible_names() const;

@@ -21,9 +21,9 @@ class StepContext {
   virtual int microbatch() = 0;
   virtual int microbatch_count() = 0;
 
-  /// Turns the row-major `numbers` of `x`'s elements into those of the whole batch's tensor. `key`
+  /// Turns the row-major `numbers` of `x`'s elements into those of the full batch's tensor. `key`
   /// tells the call from others.
-  virtual Value whole_batch_numbers(Value x, Value numbers, uint64_t key) = 0;
+  virtual Value full_batch_numbers(Value x, Value numbers, uint64_t key) = 0;
 };
 
 /// The rank that a block's code is being read for.
@@ -44,7 +44,7 @@ struct RankView {
 };
 
 /// Where an expression stands.
-struct Site {
+struct ExprSite {
   enum class Kind : uint8_t { constant, data, model };
 
   Kind kind;
@@ -65,5 +65,7 @@ struct Site {
   /// Set by the last batch_norm evaluated, with its momentum.
   std::optional<std::pair<BatchNorm, double>> statistics = {};
 };
+
+using Site = ExprSite;  ///< Only for tests/support/random_spec.cpp.
 
 }  // namespace shardcheck

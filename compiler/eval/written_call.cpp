@@ -4,11 +4,10 @@
 
 namespace shardcheck {
 
-std::string CallEdit::rewritten() const {
-  std::string source(call.source());
-  const std::string value = words.size() == 1 ? words[0] : "[" + join(words, ", ") + "]";
-  if (argument) {
-    source.replace(argument.offset - call.offset, argument.length, value);
+std::string WrittenCall::text_with(const std::string& parameter, const std::string& value) const {
+  std::string source(location.source());
+  if (const auto given = arguments.find(parameter); given != arguments.end()) {
+    source.replace(given->second.offset - location.offset, given->second.length, value);
   } else {
     source.erase(source.find_last_not_of(", \n", source.size() - 2) + 1);
     source += text(", {}={})", parameter, value);

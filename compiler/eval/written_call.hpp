@@ -1,30 +1,31 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "core/base/location.hpp"
+#include "core/mesh/mesh.hpp"
+#include "core/tensor/reduction.hpp"
 
 namespace shardcheck {
 
-/// One argument of one call in a block, changed. It is how a fix is tried.
-struct CallEdit {
-  Location call;
-  std::string parameter;           ///< `backward`, `op` or `axis`.
-  std::vector<std::string> words;  ///< Several only for a list of axes.
-  Location argument;               ///< Unknown if the call leaves the argument out.
-
-  /// The call as it would read.
-  std::string rewritten() const;
-};
-
-/// A call in a block, with the changes to it that might mend a bug.
+/// A call in a block, as the first rank to reach it read it.
 struct WrittenCall {
   Location location;
-  std::string function;
   std::string step;
-  std::vector<int> axes;
-  std::vector<CallEdit> alternatives;
+  Axes axes;
+  std::optional<Reduction> op = {};  ///< If its function takes one.
+
+  /// If a gradient can reach it: its `backward`, and each rule that its function has.
+  std::string backward = {};
+  std::vector<std::string> backward_rules = {};
+
+  std::map<std::string, Location> arguments = {};  ///< Of those of the above that it spells out.
+
+  /// The call on one line, as it would read with `value` for `parameter`.
+  std::string text_with(const std::string& parameter, const std::string& value) const;
 };
 
 using WrittenCalls = std::vector<WrittenCall>;

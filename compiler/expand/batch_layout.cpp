@@ -31,7 +31,7 @@ Tracked through_reshape(const Tracked& tracked, const Shape& from, const Shape& 
   for (int dim = 0; dim < int(to.size()) && element_count(to) > 0 && outer % before == 0;
        before *= to[dim++]) {
     if (to[dim] % (outer / before * tracked.batch) == 0)
-      return {tracked.state, dim, outer / before, tracked.batch};
+      return {.state = tracked.state, .dim = dim, .outer = outer / before, .batch = tracked.batch};
   }
   return mixed;
 }
@@ -63,7 +63,7 @@ std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph) {
     const Node& node = graph[id];
     const Section& section = graph.sections()[node.section];
     if (node.as<node::Input>() && node.type.count() > 0 && node.type.ndim() > 0) {
-      known[id] = {Tracked::State::found, 0, 1, node.type.shape[0]};
+      known[id] = {.state = Tracked::State::found, .batch = node.type.shape[0]};
     } else if (!section.in_body() || section.backward) {
       continue;
     } else if (node.as<Op>()) {

@@ -14,7 +14,7 @@ struct BatchLayout {
   int64_t batch = 0;
 };
 
-/// Follows dim 0 of the inputs through a graph of the whole batch. It gives an entry for each node.
+/// Follows dim 0 of the inputs through a graph of the full batch. It gives an entry for each node.
 std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph);
 
 }  // namespace shardcheck

@@ -14,7 +14,7 @@ BlockWalker::BlockWalker(ModelBuilder& model, Graph& graph, RankView& rank, cons
       import_(std::move(import)),
       scope_(outside, [this](const std::string& alias,
                              const Object& value) { return imported(alias, value); }),
-      phase_(model.site_for(step.name, outside).phase) {
+      phase_(model.phase()) {
   unseen_prefix_ = prefix_.size();
 }
 
@@ -38,23 +38,27 @@ void BlockWalker::run_backward(const Steps& steps) {
   run(steps, scope_, prefix_);
 }
 
-Site BlockWalker::site_for(const std::string& name, Scope& scope) {
-  Site site{Site::Kind::model, spec_, graph_, &scope, name, phase_};
-  site.context = this;
-  site.rank = &rank_;
-  return site;
+ExprSite BlockWalker::site_for(const std::string& name, Scope& scope) {
+  return {.kind = ExprSite::Kind::model,
+          .spec = spec_,
+          .graph = graph_,
+          .scope = &scope,
+          .step = name,
+          .phase = phase_,
+          .context = this,
+          .rank = &rank_};
 }
 
-Object BlockWalker::define(const Named& step, Object value, const Expr* expr, Site* /*site*/) {
-  if (step.name.ends_with(')') && phase_ != Phase::backward) {
+Object BlockWalker::define(const Named& step, Object value, const Expr* expr, ExprSite* /*site*/) {
+  if (step.form != NameForm::plain && phase_ != Phase::backward) {
     throw InputError("inside a block, only the steps of `backward` may be named grad(NAME)");
   }
   if (value.as<Value>() && phase_ != Phase::backward &&
       model_.options().opened_block + "." == prefix_) {
-    std::vector<Definition>& known = model_.out().inner_steps;
-    Probe probe{{step.name}};
-    probe.order = std::ranges::find(known, step.name, &Named::name) - known.begin();
-    if (probe.order == int64_t(known.size())) known.push_back({step, expr ? *expr : Expr{}});
+    std::vector<Definition>& known = model_.block_notes().inner_steps;
+    const auto number = int(std::ranges::find(known, step.name, &Named::name) - known.begin());
+    if (number == int(known.size())) known.push_back({step, expr ? *expr : Expr{}});
+    const Probe probe{.tensor = {step.name}, .role = Probe::Role::inner_step, .inner_step = number};
     graph_.add(node::Observe{probe}, {*value.as<Value>()}, {});
   }
   return value;
@@ -77,14 +81,15 @@ void BlockWalker::add_params(const std::vector<Definition>& params, const std::s
   }
 }
 
-Object BlockWalker::run_block(const Named& /*step*/, const Block& /*block*/, Scope& /*scope*/) {
+Object BlockWalker::run_block(const Named& /*step*/, const LocalBlock& /*block*/,
+                              Scope& /*scope*/) {
   throw InputError("a `local` block cannot hold another");
 }
 
-Value add_reference_block(ModelBuilder& model, const Named& step, const Block& block,
+Value add_reference_block(ModelBuilder& model, const Named& step, const LocalBlock& block,
                           Scope& scope) {
-  Graph& graph = *model.out().graph;
-  RankView rank{model.out().mesh, 0, true};
+  Graph& graph = model.graph();
+  RankView rank{.mesh = model.mesh(), .is_reference = true};
   BlockWalker walker(model, graph, rank, step, scope, [&](const std::string& alias, Value outside) {
     if (!outside.node().needs_gradient) return outside;
     const Restore origin(graph.context.origin, 0);
@@ -92,7 +97,7 @@ Value add_reference_block(ModelBuilder& model, const Named& step, const Block& b
                      outside.type());
   });
   if (block.reference) {
-    Site site = model.site_for(step.name, walker.scope());
+    ExprSite site = model.site_for(step.name, walker.scope());
     return at_location(block.reference->location, [&] {
       return evaluate(*block.reference, site).stored(graph, "`reference`");
     });

@@ -7,10 +7,11 @@
 namespace shardcheck {
 
 /// Adds what one device computes in a block's place.
-Value add_reference_block(ModelBuilder& model, const Named& step, const Block& block, Scope& scope);
+Value add_reference_block(ModelBuilder& model, const Named& step, const LocalBlock& block,
+                          Scope& scope);
 
 /// Reads a block's code for every rank, and adds it as one node.
-Value add_mesh_block(ModelBuilder& model, const Named& step, const Block& block, Scope& scope);
+Value add_mesh_block(ModelBuilder& model, const Named& step, const LocalBlock& block, Scope& scope);
 
 /// Runs the steps inside a block, for one rank.
 class BlockWalker final : public StepWalker {
@@ -29,16 +30,16 @@ class BlockWalker final : public StepWalker {
 
   int microbatch() override { return model_.microbatch(); }
   int microbatch_count() override { return model_.microbatch_count(); }
-  Value whole_batch_numbers(Value /*x*/, Value numbers, uint64_t /*key*/) override {
+  Value full_batch_numbers(Value /*x*/, Value numbers, uint64_t /*key*/) override {
     return numbers;
   }
 
  private:
-  Site site_for(const std::string& name, Scope& scope) override;
-  Object define(const Named& step, Object value, const Expr* expr, Site* site) override;
+  ExprSite site_for(const std::string& name, Scope& scope) override;
+  Object define(const Named& step, Object value, const Expr* expr, ExprSite* site) override;
   void add_params(const std::vector<Definition>& params, const std::string& prefix,
                   Scope& scope) override;
-  Object run_block(const Named& step, const Block& block, Scope& scope) override;
+  Object run_block(const Named& step, const LocalBlock& block, Scope& scope) override;
 
   Object imported(const std::string& alias, const Object& outside);
 

@@ -35,8 +35,12 @@ std::vector<int> DataBuilder::initial_values(const std::vector<Definition>& defi
 void DataBuilder::define(const std::vector<Definition>& definitions, const std::string& prefix,
                          Graph& graph, Scope& scope, Scope& first_step) {
   scope.define_lazily(definitions, [&, prefix](const Definition& definition) -> Object {
-    Site site{Site::Kind::data, spec_, graph, &scope, prefix + definition.name};
-    site.first_step_scope = &first_step;
+    ExprSite site{.kind = ExprSite::Kind::data,
+                  .spec = spec_,
+                  .graph = graph,
+                  .scope = &scope,
+                  .step = prefix + definition.name,
+                  .first_step_scope = &first_step};
     return at_location(definition.expr.location, [&] {
       const Value value = evaluate(definition.expr, site).stored(graph, text("`{}`", site.step));
       if (value.graph != &graph)
@@ -52,7 +56,10 @@ void DataBuilder::add_source(const Named& name, Value value) {
       .tensor = {name.name}, .role = Probe::Role::data, .source = int(sources_.size())};
   value.graph->add(node::Observe{probe}, {value}, {});
   numbers_[name.name] = int(sources_.size());
-  sources_.push_back({name.name, name.location, value.type(), value.graph == &inputs_});
+  sources_.push_back({.name = name.name,
+                      .location = name.location,
+                      .type = value.type(),
+                      .is_input = value.graph == &inputs_});
 }
 
 }  // namespace shardcheck

@@ -13,24 +13,25 @@ namespace {
 
 class Trainer {
  public:
-  Trainer(ModelBuilder& model, const Train& train, DataBuilder& data)
+  Trainer(ModelBuilder& model, const Train& train, DataBuilder& data, int microbatches)
       : model_(model),
         train_(train),
         data_(data),
-        out_(model.out()),
-        graph_(*out_.graph),
-        late_(out_.microbatches() == 1 ? *model.body_scopes()[0] : model.outer_scope(), nullptr) {}
+        graph_(model.graph()),
+        probes_(model.probes()),
+        microbatches_(microbatches),
+        late_(microbatches == 1 ? *model.body_scopes()[0] : model.outer_scope(), nullptr) {}
 
   void add() {
     graph_.context.tracks_gradients = false;
     add_gradients();
-    run_with_gradients(train_.after, "grad", true);
+    run_with_gradients(train_.after, NameForm::gradient, true);
     if (train_.clip_grad_norm) clip(*train_.clip_grad_norm);
     add_update();
   }
 
  private:
-  struct Trained {
+  struct TrainedParam {
     Named name;
     Value param;
     Value gradient;  // Null if it is frozen.
@@ -62,7 +63,7 @@ class Trainer {
 
   void add_gradients() {
     const int forward_end = graph_.size();
-    const double weight = train_.averages_microbatches ? 1.0 / out_.microbatches() : 1.0;
+    const double weight = train_.averages_microbatches ? 1.0 / microbatches_ : 1.0;
     Differentiator differentiator(graph_, honoured(train_.grad_dtype));
     std::vector<Value> losses;
     for (const auto& body : model_.body_scopes()) {
@@ -77,18 +78,18 @@ class Trainer {
       seed.node().forward = loss.id;
       differentiator.add_gradient(loss, seed);
     }
-    if (out_.microbatches() > 1) add_total_loss(losses, weight);
+    if (microbatches_ > 1) add_total_loss(losses, weight);
     differentiator.sweep(0, forward_end);
 
     for (const auto& [name, param] : model_.params()) trained_.push_back({name, param, {}});
-    std::vector<Trained*> by_readiness;
-    for (Trained& one : trained_) {
-      model_.position_of(one.name.name);
+    std::vector<TrainedParam*> by_readiness;
+    for (TrainedParam& one : trained_) {
+      probes_.position_of(one.name.name);
       if (one.param.node().needs_gradient) by_readiness.push_back(&one);
     }
     std::ranges::sort(by_readiness, std::greater(),
-                      [&](const Trained* one) { return model_.position_of(one->name.name); });
-    for (Trained* one : by_readiness)
+                      [&](const TrainedParam* one) { return probes_.position_of(one->name.name); });
+    for (TrainedParam* one : by_readiness)
       finish_gradient(*one, differentiator.take_gradients(one->param));
   }
 
@@ -103,12 +104,12 @@ class Trainer {
     }
     const Value total = cast(graph_.add(node::Total{}, losses, losses[0].type()) * weight,
                              graph_[first].type.dtype);
-    model_.observe(total, model_.probe(name, Probe::Role::step, Period::forward));
+    probes_.observe(total, probes_.make(name, Probe::Role::step, Period::forward));
     model_.note(total, {name.name});
     late_.set(name.name, total);
   }
 
-  void finish_gradient(Trained& one, std::vector<Value> terms) {
+  void finish_gradient(TrainedParam& one, std::vector<Value> terms) {
     const TensorType type{honoured(train_.grad_dtype).value_or(one.param.dtype()),
                           one.param.shape()};
     model_.set_origin("", one.name, Phase::backward);
@@ -116,38 +117,38 @@ class Trainer {
     const Restore of_param(graph_.context.forward, one.param.id);
     one.gradient = graph_.add_direct(node::Total{one.variable().in_update}, terms, type);
     const bool is_replaced =
-        std::ranges::count(train_.after, to_string(gradient_of(one.name.name)), &Step::name) > 0;
+        std::ranges::count(train_.after, gradient_of(one.name.name), &Step::tensor) > 0;
     const Probe::Role role =
         is_replaced ? Probe::Role::replaced_gradient : Probe::Role::param_gradient;
-    model_.observe(one.gradient, model_.probe(one.name, role, Period::backward));
+    probes_.observe(one.gradient, probes_.make(one.name, role, Period::backward));
   }
 
   Value placed(Value value, const Placement& placement) {
     return graph_.add_direct(
-        node::Named{PlacementRequest::exactly(placement, out_.mesh), {}, "sharding"}, {value},
+        node::Named{PlacementRequest::exactly(placement, model_.mesh()), {}, "sharding"}, {value},
         value.type());
   }
 
-  // Runs steps that may use grad(param), and gives the values of those that are `prefix(NAME)`.
-  std::map<std::string, Value> run_with_gradients(const Steps& steps, const std::string& prefix,
+  // Runs steps that may use grad(param), and gives, by subject, the values of those of that `form`.
+  std::map<std::string, Value> run_with_gradients(const Steps& steps, NameForm form,
                                                   bool compared) {
     if (steps.empty()) return {};
     Scope gradients(late_, nullptr);
-    std::map<std::string, const Trained*> by_gradient;
+    std::map<std::string, const TrainedParam*> by_gradient;
     std::map<std::string, Value> results;
-    for (const Trained& one : trained_) {
+    for (const TrainedParam& one : trained_) {
       if (!one.gradient) continue;
-      const std::string name = to_string(gradient_of(one.name.name));
+      const std::string name = spelled(NameForm::gradient, one.name.name);
       gradients.set(name, one.gradient);
       model_.note(one.gradient, {name, one.variable().in_use});
       by_gradient[name] = &one;
-      results[text("{}({})", prefix, one.name.name)] = prefix == "grad" ? one.gradient : one.param;
+      results[spelled(form, one.name.name)] = form == NameForm::gradient ? one.gradient : one.param;
     }
-    for (const auto& [name, state] : states_) results[text("next({})", name.name)] = state;
+    for (const auto& [name, state] : states_) results[spelled(NameForm::next, name.name)] = state;
     // A sharded gradient is gathered only if a step asks for it.
     Scope scope(gradients, [&](const std::string& name, const Object& value) -> Object {
       if (!by_gradient.contains(name)) return value;
-      const Trained& one = *by_gradient.at(name);
+      const TrainedParam& one = *by_gradient.at(name);
       const Restore origin(graph_.context.origin);
       model_.set_origin("", one.name, Phase::update);
       const Value seen = placed(one.gradient, one.variable().in_use);
@@ -157,14 +158,13 @@ class Trainer {
     model_.run_late_steps(steps, scope, results, compared);
     std::map<std::string, Value> given;
     for (const auto& [name, value] : scope.own()) {
-      if (results.contains(name)) {
-        given[name.substr(prefix.size() + 1, name.size() - prefix.size() - 2)] = value.tensor("");
-      } else {
-        late_.set(name, value);
-      }
+      if (!results.contains(name)) late_.set(name, value);
     }
-    for (Trained& one : trained_) {
-      if (prefix != "grad" || !given.contains(one.name.name)) continue;
+    for (const Step& step : steps) {
+      if (step.form == form) given[step.subject] = scope.own().at(step.name).tensor("");
+    }
+    for (TrainedParam& one : trained_) {
+      if (form != NameForm::gradient || !given.contains(one.name.name)) continue;
       model_.set_origin("", one.name, Phase::update);
       one.gradient = placed(given.at(one.name.name), one.variable().in_update);
     }
@@ -178,10 +178,10 @@ class Trainer {
                        "`clip_grad_norm` makes `grad_norm`, which is defined already");
     model_.set_origin("", name, Phase::update);
     DType type = DType::float32;
-    for (const Trained& one : trained_)
+    for (const TrainedParam& one : trained_)
       type = one.gradient ? promote(type, one.gradient.dtype()) : type;
     std::vector<Value> squares{full(graph_, {type, {}}, 0)};
-    for (const Trained& one : trained_) {
+    for (const TrainedParam& one : trained_) {
       if (!one.gradient) continue;
       const Value each = map(Function::mul, {one.gradient, one.gradient}, type);
       squares.push_back(reduce(each, Reduction::sum, first_dims(each.ndim())));
@@ -189,10 +189,10 @@ class Trainer {
     if (squares.size() > 1) squares.erase(squares.begin());
     const Value norm =
         map(Function::sqrt, {graph_.add(node::Total{Placement{}}, squares, {type, {}})});
-    model_.observe(norm, model_.probe(name, Probe::Role::step, Period::after));
+    probes_.observe(norm, probes_.make(name, Probe::Role::step, Period::after));
     const Value factor =
         map(Function::minimum, {number(graph_, limit.value) / (norm + 1e-6), number(graph_, 1)});
-    for (Trained& one : trained_) {
+    for (TrainedParam& one : trained_) {
       if (one.gradient)
         one.gradient = map(Function::mul, {one.gradient, factor}, one.gradient.dtype());
     }
@@ -207,12 +207,12 @@ class Trainer {
         states_.push_back(model_.add_state(source));
         late_.set(states_.back().name.name, states_.back().value);
       }
-      next = run_with_gradients(train_.update, "next", !train_.optimizer);
+      next = run_with_gradients(train_.update, NameForm::next, !train_.optimizer);
     }
     std::optional<OptimizerRule> rule;
     model_.set_origin("", {}, Phase::update);
     if (train_.optimizer) rule.emplace(*train_.optimizer, graph_);
-    for (const Trained& one : trained_) {
+    for (const TrainedParam& one : trained_) {
       if (next.contains(one.name.name)) {
         const Value value = next.at(one.name.name);
         keep({one.name.name, location_of(value)}, one.param, value, true);
@@ -227,17 +227,17 @@ class Trainer {
     }
   }
 
-  Value optimised(const Trained& one, const OptimizerRule& rule) {
+  Value optimised(const TrainedParam& one, const OptimizerRule& rule) {
     const TensorType type{honoured(train_.master_dtype).value_or(one.param.dtype()),
                           one.param.shape()};
     const auto state_from = [&](std::optional<int> source) {
-      return graph_.add(
-          node::Variable{Storage::optimizer, source, 0, one.variable().in_update, one.param.id}, {},
-          type);
+      return graph_.add(node::Variable{.storage = Storage::optimizer,
+                                       .source = source,
+                                       .placement = one.variable().in_update,
+                                       .beside = one.param.id},
+                        {}, type);
     };
-    const bool decays = std::ranges::none_of(train_.no_decay, [&](const Named& pattern) {
-      return matches(pattern.name, one.name.name);
-    });
+    const bool decays = model_.plan().decays(one.name.name);
     const auto new_state = [&] { return state_from({}); };
     if (type == one.param.type())
       return rule.updated(placed(one.param, one.variable().in_update), one.gradient, decays,
@@ -249,18 +249,19 @@ class Trainer {
   void keep(const Named& name, Value variable, Value value, bool compared) {
     model_.set_origin("", name, Phase::update);
     store(variable, value);
-    Probe probe = model_.probe(name, Probe::Role::updated, Period::updated);
+    Probe probe = probes_.make(name, Probe::Role::updated, Period::updated);
     if (!compared) probe.part = Probe::Part::unknown;
-    model_.observe(variable, probe);
+    probes_.observe(variable, probe);
   }
 
   ModelBuilder& model_;
   const Train& train_;
   DataBuilder& data_;
-  Expansion& out_;
   Graph& graph_;
+  Probes& probes_;
+  int microbatches_;
   Scope late_;  // What the steps after the backward pass see.
-  std::vector<Trained> trained_;
+  std::vector<TrainedParam> trained_;
   std::vector<ModelBuilder::Variable> states_;
 };
 
@@ -273,9 +274,10 @@ Expansion expand_spec(const Spec& spec, const ExpandOptions& options, DataBuilde
   out.graph->ignores_casts = options.widens;
   ModelBuilder model(spec, options, data, out);
   model.build_forward();
-  if (spec.train) Trainer(model, *spec.train, data).add();
+  if (spec.train) Trainer(model, *spec.train, data, out.microbatches()).add();
   for (const auto& [name, statistic] : model.statistics()) {
-    model.observe(statistic, model.probe(name, Probe::Role::updated, Period::updated));
+    model.probes().observe(statistic,
+                           model.probes().make(name, Probe::Role::updated, Period::updated));
   }
   if (options.on_mesh) model.check_all_matched();
   return out;

@@ -9,15 +9,28 @@
 #include "compiler/eval/written_call.hpp"
 #include "compiler/expand/data_builder.hpp"
 #include "core/base/error.hpp"
-#include "core/base/finding.hpp"
 
 namespace shardcheck {
 
-/// Pieces that do not fit a block's claim. It is known without running.
-struct Defect {
-  Finding finding;
-  TensorId probe;
-  int64_t order = 0;
+/// A block's value, or a gradient that it gives, whose pieces do not fit the placement claimed for
+/// it. This is known without running.
+struct ShapeMisfit {
+  Probe probe;  ///< Of that tensor.
+  Shape whole;
+  Placement claim;
+  std::vector<int> ranks;  ///< Those whose pieces are wrong.
+  TensorType found;        ///< On the first of them, which by the claim would have `expected`.
+  TensorType expected;
+};
+
+/// What reading the `local` blocks has shown, besides their code.
+struct BlockNotes {
+  std::vector<Definition> inner_steps = {};  ///< Of the opened block.
+  WrittenCalls written_calls = {};
+  std::vector<ShapeMisfit> misfits = {};
+
+  /// A block's code failed on some rank, after a call. If that call is a mismatch, it is the cause.
+  std::optional<InputError> error_after_call = {};
 };
 
 /// A spec as one graph, with its backward pass and update.
@@ -26,21 +39,15 @@ struct Expansion {
   Mesh mesh;
   std::vector<int> body_of_microbatch = {};
 
-  std::vector<std::map<std::string, Shape>> step_shapes =
-      {};  ///< Outside the bodies, then of each.
+  /// Outside the bodies, then of each.
+  std::vector<std::map<std::string, Shape>> step_shapes = {};
   std::map<std::string, int> node_of_step = {};
   std::map<uint64_t, int> node_of_dropout = {};
   std::map<std::string, Object> plain_steps = {};
-  std::map<std::string, Placement> data_placements =
-      {};  ///< Of inputs and params, as `place` has them.
+  /// Of inputs and params, as `place` has them.
+  std::map<std::string, Placement> data_placements = {};
   int64_t parameter_count = 0;
-
-  std::vector<Definition> inner_steps = {};
-  WrittenCalls written_calls = {};
-  std::vector<Defect> defects = {};
-
-  /// A block's code failed on some rank, after a call. If that call is a mismatch, it is the cause.
-  std::optional<InputError> error_after_call = {};
+  BlockNotes blocks = {};
 
   int microbatches() const { return int(body_of_microbatch.size()); }
 };
@@ -50,11 +57,10 @@ struct ExpandOptions {
   bool with_microbatches = false;
   bool widens = false;  ///< Everything is float64, and floating casts do nothing.
 
-  const Expansion* whole_batch = nullptr;  ///< Needed with microbatches.
-  const Expansion* shapes = nullptr;       ///< On the mesh: one device, with the same microbatches.
+  const Expansion* full_batch = nullptr;  ///< Needed with microbatches.
+  const Expansion* shapes = nullptr;      ///< On the mesh: one device, with the same microbatches.
 
-  /// A block whose inner steps are observed too. On the mesh they are no probes, as their pieces
-  /// have no placement: inner step i is reported as probe -1 - i.
+  /// A block whose inner steps are observed too. Their probes have the role `inner_step`.
   std::string opened_block = {};
 };
 

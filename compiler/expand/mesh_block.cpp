@@ -11,13 +11,13 @@ namespace {
 
 class BlockReader {
  public:
-  BlockReader(ModelBuilder& model, const Named& step, const Block& block, Scope& scope)
+  BlockReader(ModelBuilder& model, const Named& step, const LocalBlock& block, Scope& scope)
       : model_(model),
         step_(step),
         block_(block),
         scope_(scope),
-        mesh_(model.out().mesh),
-        graph_(*model.out().graph) {}
+        mesh_(model.mesh()),
+        graph_(model.graph()) {}
 
   Value add() {
     read_all_ranks();
@@ -29,9 +29,10 @@ class BlockReader {
       check_gradient(int(i));
       gives_gradient = gives_gradient || code_->operands[i].gets_gradient;
     }
-    model_.set_origin("", step_, model_.site_for(step_.name, scope_).phase);
-    const Value result = graph_.add(node::Block{code_}, operands_, type);
-    result.node().needs_gradient = result.node().needs_gradient && gives_gradient && !code_->misfit;
+    model_.set_origin("", step_, model_.phase());
+    const Value result = graph_.add(node::BlockForward{code_}, operands_, type);
+    result.node().needs_gradient =
+        result.node().needs_gradient && gives_gradient && !code_->gives_zeros;
     model_.note(result, {step_.name, code_->out});
     return result;
   }
@@ -69,7 +70,7 @@ class BlockReader {
     graph.ignores_casts = graph_.ignores_casts;
     const bool differentiates = graph_.context.tracks_gradients;
     graph.context.tracks_gradients = differentiates && !block_.backward;
-    RankView view{mesh_, rank, false, &model_.out().written_calls};
+    RankView view{.mesh = mesh_, .rank = rank, .log = &model_.block_notes().written_calls};
     std::map<int, Value> pieces;
     BlockWalker walker(
         model_, graph, view, step_, scope_, [&](const std::string& alias, Value outside) {
@@ -98,7 +99,7 @@ class BlockReader {
       throw InputError(text("over all ranks, this block expands to over {} primitive ops",
                             4 * limits::primitives));
     }
-    return rank_code(graph, backward_start, value, gradients);
+    return rank_code(graph, backward_start, value, gradients, code_->inner_probes);
   }
 
   // A call with unequal pieces can make later shapes wrong. So if the rank has made one, it stops
@@ -109,13 +110,14 @@ class BlockReader {
     bool has_called = false;
     for (int id = 0; id < graph.size(); ++id) has_called = has_called || graph[id].as<Call>();
     if (!has_called || !model_.expected_shape(step_.name)) throw error;
-    if (!model_.out().error_after_call) model_.out().error_after_call = error;
+    if (!model_.block_notes().error_after_call) model_.block_notes().error_after_call = error;
     graph.add(Call{Collective::recv}, {}, {});
   }
 
   Value entering_gradient(Value value) {
     Graph& graph = *value.graph;
-    graph.context = {graph.origins().number({"", step_.name, step_.location, Phase::backward})};
+    graph.context = {graph.origins().number(
+        {.op = "", .serves = step_.name, .location = step_.location, .phase = Phase::backward})};
     graph.context.tracks_gradients = false;
     const Value entering = graph.add(node::Piece{}, {}, value.type());
     double copies = 1;
@@ -146,13 +148,13 @@ class BlockReader {
   }
 
   std::vector<Value> written_gradients(BlockWalker& walker, Value value) {
-    walker.scope().set(to_string(gradient_of(step_.name.substr(step_.name.rfind('.') + 1))),
+    walker.scope().set(spelled(NameForm::gradient, step_.name.substr(step_.name.rfind('.') + 1)),
                        entering_gradient(value));
     walker.run_backward(*block_.backward);
     std::vector<Value> gradients;
     for (const Step& step : *block_.backward) {
-      if (!step.name.starts_with("grad(")) continue;
-      const std::string alias = step.name.substr(5, step.name.size() - 6);
+      if (step.form != NameForm::gradient) continue;
+      const std::string& alias = step.subject;
       const auto found = std::ranges::find(aliases_, alias);
       if (found == aliases_.end()) {
         throw InputError(step.location,
@@ -178,7 +180,7 @@ class BlockReader {
   int operand_for(const std::string& alias, Value outside) {
     if (const auto found = std::ranges::find(aliases_, alias); found != aliases_.end())
       return int(found - aliases_.begin());
-    const ModelBuilder::Known* known = model_.known(outside);
+    const ModelBuilder::NamedTensor* known = model_.known(outside);
     const std::vector<std::string> names{alias, known ? known->name : alias};
     const Placement replicated = Placement::replicated(outside.ndim());
     BlockCode::Operand operand{replicated, replicated, model_.share_probe(outside, step_, alias)};
@@ -209,10 +211,10 @@ class BlockReader {
   }
 
   Placement checked(Placement placement, const Location& location) const {
-    const auto& pipeline = model_.spec().pipeline;
-    if (pipeline && !placement.is_replicated_on(pipeline->axis)) {
+    const std::optional<int> stage_axis = model_.plan().stage_axis();
+    if (stage_axis && !placement.is_replicated_on(*stage_axis)) {
       throw InputError(location, text("nothing can be placed on `{}`, which is the pipeline's axis",
-                                      mesh_.name(pipeline->axis)));
+                                      mesh_.name(*stage_axis)));
     }
     return placement;
   }
@@ -257,8 +259,8 @@ class BlockReader {
   }
 
   template <class PieceOf>
-  std::optional<Misfit> find_misfit(const TensorType& whole, const Placement& claim,
-                                    const PieceOf& piece_of) const {
+  std::optional<ShapeMisfit> find_misfit(const TensorType& whole, const Placement& claim,
+                                         const PieceOf& piece_of) const {
     Axes axes = code_->axes;
     for (const int axis : uneven_axes(whole.shape, claim, mesh_)) insert_sorted(axes, axis);
     const auto is_wrong = [&](int rank) {
@@ -267,34 +269,28 @@ class BlockReader {
              *piece != TensorType{whole.dtype, piece_shape(whole.shape, claim, mesh_, rank)};
     };
     if (std::ranges::none_of(mesh_.group(0, axes), is_wrong)) return std::nullopt;
-    Misfit misfit;
+    std::vector<int> ranks;
     for (int rank = 0; rank < mesh_.rank_count(); ++rank) {
-      if (is_wrong(rank)) misfit.ranks.push_back(rank);
+      if (is_wrong(rank)) ranks.push_back(rank);
     }
-    const int first = misfit.ranks[0];
-    misfit.message = text("Rank {} has {}. Claimed {}, its piece of {} would be {}.", first,
-                          *piece_of(first), describe(claim, mesh_), whole.shape,
-                          TensorType{whole.dtype, piece_shape(whole.shape, claim, mesh_, first)});
-    return misfit;
+    return ShapeMisfit{.probe = {},
+                       .whole = whole.shape,
+                       .claim = claim,
+                       .ranks = ranks,
+                       .found = *piece_of(ranks[0]),
+                       .expected = {whole.dtype, piece_shape(whole.shape, claim, mesh_, ranks[0])}};
   }
 
-  void report(const Misfit& misfit, const Probe& probe) {
-    Finding finding{
-        FindingKind::value,
-        text("{} has pieces whose shapes do not fit its claim\n{}", probe.tensor, misfit.message),
-        probe.location, probe.tensor, 0};
-    finding.ranks = misfit.ranks;
-    finding.fix =
-        "Make the code give each rank that piece: it may lack a gather or a split, or cut another "
-        "dim.";
-    model_.out().defects.push_back({std::move(finding), probe.id(), probe.order});
+  void note_misfit(ShapeMisfit misfit, Probe probe) {
+    misfit.probe = std::move(probe);
+    model_.block_notes().misfits.push_back(std::move(misfit));
   }
 
   TensorType check_value() {
     const Shape* expected = model_.expected_shape(step_.name);
     const auto stopped = [](const RankCode& code) { return code.value == no_register; };
     if (std::ranges::any_of(code_->variants, stopped)) {
-      code_->misfit = Misfit{};
+      code_->gives_zeros = true;
       code_->out = Placement::replicated(int(expected->size()));
       return {value_of(0) ? value_of(0)->dtype : graph_.float_type, *expected};
     }
@@ -302,9 +298,10 @@ class BlockReader {
     TensorType whole{value_of(0)->dtype, expected ? *expected : joined_shape(code_->out)};
     if (const auto request = request_for(block_.out, {step_.name}, whole.ndim(), mesh_))
       request->over(code_->out, whole.shape, mesh_);
-    code_->misfit = find_misfit(whole, code_->out, [&](int rank) { return value_of(rank); });
-    if (code_->misfit)
-      report(*code_->misfit, model_.probe(step_, Probe::Role::step, model_.period()));
+    const auto misfit = find_misfit(whole, code_->out, [&](int rank) { return value_of(rank); });
+    code_->gives_zeros = misfit.has_value();
+    if (misfit)
+      note_misfit(*misfit, model_.probes().make(step_, Probe::Role::step, model_.period()));
     return whole;
   }
 
@@ -315,14 +312,15 @@ class BlockReader {
       return has ? &code.registers[code.gradients[index]] : nullptr;
     };
     operand.gets_gradient = std::ranges::any_of(code_->variants, gradient_in);
-    operand.misfit = find_misfit(operands_[index].type(), operand.gradient_claim,
-                                 [&](int rank) { return gradient_in(code_of(rank)); });
-    if (operand.misfit && !code_->misfit) report(*operand.misfit, operand.share_probe);
+    const auto misfit = find_misfit(operands_[index].type(), operand.gradient_claim,
+                                    [&](int rank) { return gradient_in(code_of(rank)); });
+    operand.gradient_misfits = misfit.has_value();
+    if (misfit && !code_->gives_zeros) note_misfit(*misfit, operand.share_probe);
   }
 
   ModelBuilder& model_;
   const Named& step_;
-  const Block& block_;
+  const LocalBlock& block_;
   Scope& scope_;
   const Mesh& mesh_;
   Graph& graph_;
@@ -338,7 +336,8 @@ class BlockReader {
 
 }  // namespace
 
-Value add_mesh_block(ModelBuilder& model, const Named& step, const Block& block, Scope& scope) {
+Value add_mesh_block(ModelBuilder& model, const Named& step, const LocalBlock& block,
+                     Scope& scope) {
   return BlockReader(model, step, block, scope).add();
 }
 

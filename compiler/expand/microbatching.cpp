@@ -43,7 +43,7 @@ std::vector<Segments> microbatch_rows(int64_t batch, const Cuts& cuts, const Mes
 
 Microbatching::Microbatching(const Spec& spec, const ExpandOptions& options,
                              const DataBuilder& data)
-    : spec_(spec), whole_batch_(options.whole_batch) {
+    : spec_(spec), full_batch_(options.full_batch) {
   if (!options.with_microbatches || !spec.train || spec.train->microbatches == 1) return;
   count_ = spec.train->microbatches;
   const Location& location = spec.train->microbatches_location;
@@ -67,7 +67,7 @@ Microbatching::Microbatching(const Spec& spec, const ExpandOptions& options,
     cuts_ = cuts;
   }
   if (!first) throw InputError(location, "microbatches need `inputs` to cut");
-  layouts_ = find_batch_layouts(*whole_batch_->graph);
+  layouts_ = find_batch_layouts(*full_batch_->graph);
 }
 
 Microbatching::Rows Microbatching::rows(int64_t batch) {
@@ -86,8 +86,8 @@ void Microbatching::relate(Probe& probe, const std::string& step) {
   probe.per_microbatch = true;
   if (spec_.train->reference_has_microbatches) return;
   probe.part = Probe::Part::unknown;
-  const auto node = whole_batch_->node_of_step.find(step);
-  if (node == whole_batch_->node_of_step.end()) return;
+  const auto node = full_batch_->node_of_step.find(step);
+  if (node == full_batch_->node_of_step.end()) return;
   if (const std::optional<BatchLayout>& layout = layouts_[node->second]) {
     probe.part = Probe::Part::rows;
     probe.outer = layout->outer;
@@ -96,13 +96,13 @@ void Microbatching::relate(Probe& probe, const std::string& step) {
   }
 }
 
-Value Microbatching::whole_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch) {
-  const auto node = whole_batch_->node_of_dropout.find(key);
-  if (node == whole_batch_->node_of_dropout.end() || x.type().count() == 0) return numbers;
+Value Microbatching::full_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch) {
+  const auto node = full_batch_->node_of_dropout.find(key);
+  if (node == full_batch_->node_of_dropout.end() || x.type().count() == 0) return numbers;
   const std::optional<BatchLayout>& layout = layouts_[node->second];
   if (!layout) return numbers;
   Graph& graph = *x.graph;
-  const auto integer = [&](int64_t value) { return whole_number(graph, value); };
+  const auto integer = [&](int64_t value) { return integer_constant(graph, value); };
   const int64_t own_rows = total_length((*rows(layout->batch))[microbatch]);
   const Value inner = integer(x.type().count() / (layout->outer * own_rows));
   const Value line = map(Function::floor_div, {numbers, inner});

@@ -8,7 +8,7 @@
 
 namespace shardcheck {
 
-/// How the batch is cut into microbatches, and how their tensors relate to the whole batch's.
+/// How the batch is cut into microbatches, and how their tensors relate to the full batch's.
 class Microbatching {
  public:
   using Rows = std::shared_ptr<const std::vector<Segments>>;
@@ -21,12 +21,12 @@ class Microbatching {
   /// Says in `probe` how one microbatch's `step`, or its gradient, is to be compared.
   void relate(Probe& probe, const std::string& step);
 
-  /// See StepContext::whole_batch_numbers.
-  Value whole_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch);
+  /// See StepContext::full_batch_numbers.
+  Value full_batch_numbers(Value x, Value numbers, uint64_t key, int microbatch);
 
  private:
   const Spec& spec_;
-  const Expansion* whole_batch_;
+  const Expansion* full_batch_;
   int count_ = 1;
   Cuts cuts_;  // Of every input's dim 0, on the spec's mesh.
   std::vector<std::optional<BatchLayout>> layouts_;

@@ -2,28 +2,11 @@
 
 #include <algorithm>
 
+#include "compiler/eval/functions.hpp"
 #include "compiler/expand/blocks.hpp"
 #include "core/base/platform/portable.hpp"
 
 namespace shardcheck {
-namespace {
-
-// The chunk that instance `index` of a repeat falls in. Shares differ by at most one, and the
-// first and last, which also hold what comes before and after, are the smaller. `count` itself
-// gives the last chunk.
-int chunk_of_instance(int64_t index, int64_t count, int chunks) {
-  const int64_t larger = count % chunks;
-  // The larger shares are in the middle; the first has one only if all but the last do.
-  const int64_t first_larger = (chunks - larger) / 2;
-  const int64_t small = count / chunks;
-  if (index >= count) return chunks - 1;
-  if (index < first_larger * small) return int(index / small);
-  index -= first_larger * small;
-  if (index < larger * (small + 1)) return int(first_larger + index / (small + 1));
-  return int(first_larger + larger + (index - larger * (small + 1)) / small);
-}
-
-}  // namespace
 
 ModelBuilder::ModelBuilder(const Spec& spec, const ExpandOptions& options, DataBuilder& data,
                            Expansion& out)
@@ -31,7 +14,9 @@ ModelBuilder::ModelBuilder(const Spec& spec, const ExpandOptions& options, DataB
       options_(options),
       data_(data),
       out_(out),
+      plan_(spec, out.mesh),
       microbatching_(spec, options, data),
+      probes_(*out.graph, microbatching_),
       outer_(&spec.vars) {}
 
 void ModelBuilder::build_forward() {
@@ -78,48 +63,39 @@ void ModelBuilder::build_body(int microbatch) {
   steps_run_ = 0;
   enter_chunk(0);
   Scope& scope = *bodies_.emplace_back(std::make_unique<Scope>(outer_, nullptr));
-  for (const auto& [name, whole] : microbatching_.count() > 1 ? inputs_ : std::vector<Variable>{}) {
-    const Microbatching::Rows rows = microbatching_.rows(whole.size(0));
+  for (const auto& [name, input] : microbatching_.count() > 1 ? inputs_ : std::vector<Variable>{}) {
+    const Microbatching::Rows rows = microbatching_.rows(input.size(0));
     set_origin("", name, Phase::forward);
     const Value part =
-        graph_.add(node::Microbatch{options_.on_mesh ? nullptr : rows}, {whole},
-                   {whole.dtype(), with_dim(whole.shape(), 0, total_length((*rows)[microbatch]))});
-    note(part, *known(whole));
+        graph_.add(node::Microbatch{options_.on_mesh ? nullptr : rows}, {input},
+                   {input.dtype(), with_dim(input.shape(), 0, total_length((*rows)[microbatch]))});
+    note(part, *known(input));
     scope.set(name.name, part);
   }
   run(spec_.model, scope, "");
 }
 
 void ModelBuilder::enter_chunk(int chunk) {
-  const bool is_cut = spec_.pipeline && out_.mesh.size(spec_.pipeline->axis) > 1;
-  graph_.context.section = graph_.section_number({body_, is_cut ? chunk : 0});
+  graph_.context.section = graph_.section_number({body_, plan_.has_stages() ? chunk : 0});
 }
 
 void ModelBuilder::begin_step(const std::string& name) {
   if (!in_body()) return;
-  if (spec_.train && selects(spec_.train->recompute, name) && graph_.context.recompute_group < 0) {
+  met_.steps.push_back(name);
+  if (graph_.context.recompute_group < 0 && plan_.is_recomputed(name))
     graph_.context.recompute_group = recompute_groups_++;
+  if (const std::optional<int> chunk = plan_.chunk_started_by(name, met_.chunks_started)) {
+    met_.chunks_started = std::max(met_.chunks_started, *chunk);
+    enter_chunk(*chunk);
   }
-  if (!spec_.pipeline) return;
-  const std::vector<Named>& starts = spec_.pipeline->starts;
-  const auto start = std::ranges::find(starts, name, &Named::name);
-  if (start == starts.end()) return;
-  if (start != starts.begin() && !matched_.contains(&*(start - 1))) {
-    throw InputError(
-        (start - 1)->location,
-        text("`{}` must be a step of the model that comes before `{}`", (start - 1)->name, name));
-  }
-  matched_.insert(&*start);
-  enter_chunk(int(start - starts.begin()) + 1);
 }
 
 void ModelBuilder::reach_instance(const std::string& repeat, int64_t index, int64_t count) {
-  if (!in_body() || !spec_.pipeline || !spec_.pipeline->repeat ||
-      spec_.pipeline->repeat->name != repeat)
-    return;
-  matched_.insert(&*spec_.pipeline->repeat);
-  enter_chunk(chunk_of_instance(index, count,
-                                spec_.mesh.size(spec_.pipeline->axis) * spec_.pipeline->chunks));
+  if (!in_body()) return;
+  if (const std::optional<int> chunk = plan_.chunk_of_instance(repeat, index, count)) {
+    met_.has_split_repeat = true;
+    enter_chunk(*chunk);
+  }
 }
 
 void ModelBuilder::claim_name(const Named& name) {
@@ -132,28 +108,9 @@ void ModelBuilder::claim_name(const Named& name) {
   entry->second = body_;
 }
 
-bool ModelBuilder::selects(const std::vector<Named>& patterns, const std::string& name) {
-  bool any = false;
-  for (const Named& pattern : patterns) {
-    if (!matches(pattern.name, name)) continue;
-    matched_.insert(&pattern);
-    any = true;
-  }
-  return any;
-}
-
-std::optional<PlacementRequest> ModelBuilder::place(const std::string& name, int ndim) {
-  for (const PlacementRule& rule : spec_.place) {
-    if (matches(rule.pattern, name)) matched_.insert(&rule);
-  }
-  return request_for(spec_.place, {name}, ndim, out_.mesh);
-}
-
 Placement ModelBuilder::place_data(const DataSource& source) {
-  const Placement replicated = Placement::replicated(source.type.ndim());
-  const std::optional<PlacementRequest> request = place(source.name, source.type.ndim());
-  return out_.data_placements[source.name] =
-             request ? request->over(replicated, source.type.shape, out_.mesh) : replicated;
+  met_.tensors.push_back(source.name);
+  return out_.data_placements[source.name] = plan_.data_placement(source.name, source.type.shape);
 }
 
 void ModelBuilder::add_params(const std::vector<Definition>& params, const std::string& prefix,
@@ -182,34 +139,22 @@ Value ModelBuilder::add_param(int number) {
   claim_name(name);
   set_origin("", name, Phase::forward);
 
-  ShardingRule rule = spec_.sharding.general;
-  const Named* ruled_by = nullptr;
-  for (const auto& [pattern, own] : spec_.sharding.by_pattern) {
-    if (!matches(pattern.name, name.name)) continue;
-    if (ruled_by)
-      throw InputError(pattern.location, text("`{}` is matched by both `{}` and `{}`", name.name,
-                                              ruled_by->name, pattern.name));
-    matched_.insert(ruled_by = &pattern);
-    rule = own;
-  }
-  node::Variable variable{Storage::param, number};
-  variable.in_use = place_data(source);
-  variable.in_update = variable.in_use.shards();
-  for (const int axis : rule.level > 0 && source.type.ndim() > 0 ? rule.axes : Axes{}) {
-    if (out_.mesh.size(axis) == 1 || !variable.in_use.is_replicated_on(axis)) continue;
-    variable.in_update.cuts[0].push_back({axis});
-    variable.sharding_level = rule.level;
-  }
-  variable.placement = variable.in_use;
-  if (variable.sharding_level == 3) variable.placement->cuts = variable.in_update.cuts;
-  variable.keep_gathered = rule.keep_gathered;
+  const ParamLayout layout = plan_.param_layout(name.name, source.type.shape);
+  out_.data_placements[name.name] = layout.in_use;
+  met_.tensors.push_back(name.name);
+  met_.params.push_back(name.name);
 
+  const node::Variable variable{.storage = Storage::param,
+                                .source = number,
+                                .placement = layout.stored,
+                                .in_use = layout.in_use,
+                                .in_update = layout.in_update,
+                                .sharding_level = layout.sharding_level,
+                                .keep_gathered = layout.keep_gathered};
   const Value param = graph_.add(variable, {}, source.type);
-  if (spec_.train) {
-    param.node().needs_gradient = !selects(spec_.train->frozen, name.name);
-    selects(spec_.train->no_decay, name.name);
-  }
-  note(param, {name.name, variable.in_use});
+  param.node().needs_gradient = spec_.train && !plan_.is_frozen(name.name);
+  probes_.add_param(param, name.name);
+  note(param, {name.name, layout.in_use});
   params_.push_back({name, param});
   if (add_overflows(out_.parameter_count, source.type.count(), out_.parameter_count)) {
     throw InputError(name.location, "the number of parameters overflows");
@@ -229,18 +174,18 @@ ModelBuilder::Variable ModelBuilder::add_state(int number) {
 }
 
 void ModelBuilder::set_origin(const std::string& op, const Named& serves, Phase phase) {
-  graph_.context.origin = graph_.origins().number({op, serves.name, serves.location, phase});
+  graph_.context.origin = graph_.origins().number(
+      {.op = op, .serves = serves.name, .location = serves.location, .phase = phase});
 }
 
-Site ModelBuilder::site_for(const std::string& name, Scope& scope) {
-  Site site{Site::Kind::model,
-            spec_,
-            graph_,
-            &scope,
-            name,
-            period_ == Period::forward ? Phase::forward : Phase::update};
-  site.context = this;
-  return site;
+ExprSite ModelBuilder::site_for(const std::string& name, Scope& scope) {
+  return {.kind = ExprSite::Kind::model,
+          .spec = spec_,
+          .graph = graph_,
+          .scope = &scope,
+          .step = name,
+          .phase = phase(),
+          .context = this};
 }
 
 int ModelBuilder::microbatch() {
@@ -249,43 +194,25 @@ int ModelBuilder::microbatch() {
   return microbatch_;
 }
 
-Value ModelBuilder::whole_batch_numbers(Value x, Value numbers, uint64_t key) {
+Value ModelBuilder::full_batch_numbers(Value x, Value numbers, uint64_t key) {
   out_.node_of_dropout[key] = x.id;
   if (!in_body() || microbatching_.count() == 1) return numbers;
-  return microbatching_.whole_batch_numbers(x, numbers, key, microbatch_);
-}
-
-Probe ModelBuilder::probe(const Named& tensor, Probe::Role role, Period period) {
-  constexpr int64_t span = int64_t{1} << 32;
-  Probe made{parse_tensor_id(tensor.name), role};
-  if (made.is_gradient() && period == Period::backward) made.tensor = gradient_of(tensor.name);
-  made.location = tensor.location;
-  const int64_t position = position_of(tensor.name);
-  made.order = span * int(period) + (period == Period::backward ? span - 1 - position : position);
-  if (!compared_) made.part = Probe::Part::unknown;
-  return made;
+  return microbatching_.full_batch_numbers(x, numbers, key, microbatch_);
 }
 
 Probe ModelBuilder::share_probe(Value tensor, const Named& block, const std::string& alias) {
-  const Known* what = known(tensor);
+  const NamedTensor* what = known(tensor);
   const std::string name = what ? what->name : text("{}.{}", block.name, alias);
-  Probe share = probe({name, block.location}, Probe::Role::share, Period::backward);
-  share.block = block.name;
-  share.alias = alias;
-  if (!in_body()) return share;
-  microbatching_.relate(share, name);
-  if (share.part == Probe::Part::unknown && !graph_.sections()[tensor.node().section].in_body())
-    share.part = Probe::Part::summand;
-  return share;
+  return probes_.of_share(name, tensor, block, alias);
 }
 
-const ModelBuilder::Known* ModelBuilder::known(Value value) const {
+const ModelBuilder::NamedTensor* ModelBuilder::known(Value value) const {
   const auto found = known_.find(value.id);
   return found == known_.end() ? nullptr : &found->second;
 }
 
 const Shape* ModelBuilder::expected_shape(const std::string& step) const {
-  const Expansion* one_device = in_body() ? options_.shapes : options_.whole_batch;
+  const Expansion* one_device = in_body() ? options_.shapes : options_.full_batch;
   if (!one_device) return nullptr;
   const size_t slot = in_body() ? one_device->body_of_microbatch[microbatch_] + 1 : 0;
   if (slot >= one_device->step_shapes.size()) return nullptr;
@@ -293,7 +220,7 @@ const Shape* ModelBuilder::expected_shape(const std::string& step) const {
   return found == one_device->step_shapes[slot].end() ? nullptr : &found->second;
 }
 
-Object ModelBuilder::run_block(const Named& step, const Block& block, Scope& scope) {
+Object ModelBuilder::run_block(const Named& step, const LocalBlock& block, Scope& scope) {
   return options_.on_mesh ? add_mesh_block(*this, step, block, scope)
                           : add_reference_block(*this, step, block, scope);
 }
@@ -302,13 +229,14 @@ void ModelBuilder::run_late_steps(const Steps& steps, Scope& scope,
                                   const std::map<std::string, Value>& results, bool compared) {
   period_ = Period::after;
   const Restore with_results(results_, &results);
-  const Restore with_comparison(compared_, compared);
+  probes_.set_compared(compared);
   run(steps, scope, "");
+  probes_.set_compared(true);
 }
 
-Object ModelBuilder::define(const Named& step, Object value, const Expr* expr, Site* site) {
+Object ModelBuilder::define(const Named& step, Object value, const Expr* expr, ExprSite* site) {
   claim_name(step);
-  if (step.name.ends_with(')')) {
+  if (step.form != NameForm::plain) {
     if (!results_ || !results_->contains(step.name)) {
       throw InputError(text("`{}` cannot be a step here", step.name),
                        "`train.after` may replace grad(PARAM), and `train.update` may give "
@@ -321,13 +249,14 @@ Object ModelBuilder::define(const Named& step, Object value, const Expr* expr, S
     }
   }
   const bool is_call = expr && expr->kind == Expr::Kind::call;
+  const BuiltinTraits called = is_call ? traits_of(expr->text) : BuiltinTraits{};
   if (const auto* tensor = value.as<Value>()) {
-    if (is_call && expr->text == "batch_norm")
+    if (called.keeps_statistics)
       keep_running_statistics(step, site->statistics->first, site->statistics->second);
     return define_tensor(step, *tensor);
   }
   if (!value.holds_tensor()) return out_.plain_steps[step.name] = value;
-  if (!is_call || expr->text == "collect") return value;
+  if (!is_call || called.gives_earlier_steps) return value;
   Object::List items;
   for (const Object& item : value.list("")) {
     items.emplace_back(
@@ -337,12 +266,12 @@ Object ModelBuilder::define(const Named& step, Object value, const Expr* expr, S
 }
 
 Value ModelBuilder::define_tensor(const Named& step, Value value) {
-  set_origin("", step, period_ == Period::forward ? Phase::forward : Phase::update);
-  const Known* source = known(value);
+  set_origin("", step, phase());
+  met_.tensors.push_back(step.name);
+  const NamedTensor* source = known(value);
   std::optional<Placement> placement = source ? source->placement : std::nullopt;
-  node::Named named{place(step.name, value.ndim())};
-  const bool is_result = step.name.ends_with(')');
-  if (is_result) {
+  node::Named named{plan_.request(step.name, value.ndim())};
+  if (step.form != NameForm::plain) {
     const Value like = results_->at(step.name);
     value = cast(value, like.dtype());
     named.request = PlacementRequest::exactly(known(like)->placement.value(), out_.mesh);
@@ -353,24 +282,7 @@ Value ModelBuilder::define_tensor(const Named& step, Value value) {
   if (placement && named.request)
     placement = named.request->over(*placement, value.shape(), out_.mesh);
   const Value result = graph_.add(named, {value}, value.type());
-
-  // A param's gradient is reported after that of the step which is first to use it.
-  for (; scanned_nodes_ < graph_.size(); ++scanned_nodes_) {
-    const Node& added = graph_[scanned_nodes_];
-    if (added.as<node::Enter>() && graph_[added.operands[0]].is_param())
-      position_of(known_.at(added.operands[0]).name);
-  }
-  Probe of_value =
-      probe(step, step.name.starts_with("grad(") ? Probe::Role::param_gradient : Probe::Role::step,
-            period_);
-  Probe of_gradient = probe(step, Probe::Role::step_gradient, Period::backward);
-  if (value.node().as<node::Block>()) of_value.block = step.name;
-  if (in_body()) {
-    microbatching_.relate(of_value, step.name);
-    microbatching_.relate(of_gradient, step.name);
-  }
-  std::get<node::Named>(result.node().kind).gradient_probe = std::move(of_gradient);
-  observe(result, of_value);
+  probes_.add_step(step, result, period_, value.node().as<node::BlockForward>() != nullptr);
   note(result, {step.name, placement});
   out_.node_of_step[step.name] = result.id;
   out_.step_shapes.resize(std::max<size_t>(out_.step_shapes.size(), body_ + 2));
@@ -405,27 +317,7 @@ void ModelBuilder::keep_running_statistics(const Named& step, const BatchNorm& n
 void ModelBuilder::check_all_matched() const {
   std::vector<std::string> names;
   for (const auto& [name, body] : defined_in_) names.push_back(name);
-  const auto require = [&](const void* entry, const Named& pattern, const char* what) {
-    if (matched_.contains(entry)) return;
-    throw InputError(pattern.location, text("`{}` matches no {}", pattern.name, what),
-                     defined_in_.contains(pattern.name) ? "" : suggestion(pattern.name, names));
-  };
-  const auto require_all = [&](const std::vector<Named>& patterns, const char* what) {
-    for (const Named& pattern : patterns) require(&pattern, pattern, what);
-  };
-  for (const PlacementRule& rule : spec_.place)
-    require(&rule, {rule.pattern, rule.location}, "tensor among the inputs, params and steps");
-  for (const auto& [pattern, rule] : spec_.sharding.by_pattern) require(&pattern, pattern, "param");
-  if (spec_.pipeline) {
-    require_all(spec_.pipeline->starts, "step of the model");
-    if (const auto& repeat = spec_.pipeline->repeat)
-      require(&*repeat, *repeat, "`repeat` of the model; to cut at a step, write a list");
-  }
-  if (spec_.train) {
-    require_all(spec_.train->frozen, "param");
-    require_all(spec_.train->no_decay, "param");
-    require_all(spec_.train->recompute, "step of the model");
-  }
+  plan_.check_all_matched(met_, names);
 }
 
 }  // namespace shardcheck

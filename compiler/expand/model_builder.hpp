@@ -1,20 +1,19 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
 #include "compiler/expand/expansion.hpp"
 #include "compiler/expand/microbatching.hpp"
+#include "compiler/expand/plan.hpp"
+#include "compiler/expand/probes.hpp"
 #include "compiler/expand/step_walker.hpp"
 
 namespace shardcheck {
 
-/// The parts of a training step, in the order in which their findings come.
-enum class Period : uint8_t { forward, backward, after, updated };
-
-/// Adds the steps of a spec to a graph: names, probes and places each, and gives it its stage.
+/// Walks a spec's model, and adds each step to a graph under its name. The Plan says where each
+/// goes, and Probes observes it.
 class ModelBuilder final : public StepWalker {
  public:
   struct Variable {
@@ -43,24 +42,17 @@ class ModelBuilder final : public StepWalker {
   void run_late_steps(const Steps& steps, Scope& scope, const std::map<std::string, Value>& results,
                       bool compared);
 
-  Probe probe(const Named& tensor, Probe::Role role, Period period);
-  void observe(Value value, const Probe& probe) {
-    graph_.add_direct(node::Observe{probe}, {value}, {});
-  }
-  int64_t position_of(const std::string& name) {
-    return positions_.try_emplace(name, positions_.size()).first->second;
-  }
   void set_origin(const std::string& op, const Named& serves, Phase phase);
 
   // What blocks build on.
 
   /// What is known of a named tensor before propagation.
-  struct Known {
+  struct NamedTensor {
     std::string name;
     std::optional<Placement> placement = {};
   };
-  const Known* known(Value value) const;
-  void note(Value value, Known what) { known_[value.id] = std::move(what); }
+  const NamedTensor* known(Value value) const;
+  void note(Value value, NamedTensor what) { known_[value.id] = std::move(what); }
 
   /// For the gradient of `tensor` that `block` gives under the name `alias`.
   Probe share_probe(Value tensor, const Named& block, const std::string& alias);
@@ -70,24 +62,29 @@ class ModelBuilder final : public StepWalker {
 
   void add_params(const std::vector<Definition>& params, const std::string& prefix,
                   Scope& scope) override;
-  Site site_for(const std::string& name, Scope& scope) override;
+  ExprSite site_for(const std::string& name, Scope& scope) override;
   int microbatch() override;
   int microbatch_count() override { return microbatching_.count(); }
-  Value whole_batch_numbers(Value x, Value numbers, uint64_t key) override;
+  Value full_batch_numbers(Value x, Value numbers, uint64_t key) override;
 
   const Spec& spec() const { return spec_; }
   const ExpandOptions& options() const { return options_; }
   const DataBuilder& data() const { return data_; }
-  Expansion& out() { return out_; }
-  bool in_body() const { return body_ >= 0; }
+  const Mesh& mesh() const { return out_.mesh; }
+  const Plan& plan() const { return plan_; }
+  Graph& graph() { return graph_; }
+  Probes& probes() { return probes_; }
+  BlockNotes& block_notes() { return out_.blocks; }
   Period period() const { return period_; }
+  Phase phase() const { return period_ == Period::forward ? Phase::forward : Phase::update; }
 
  private:
-  Object define(const Named& step, Object value, const Expr* expr, Site* site) override;
-  Object run_block(const Named& step, const Block& block, Scope& scope) override;
+  Object define(const Named& step, Object value, const Expr* expr, ExprSite* site) override;
+  Object run_block(const Named& step, const LocalBlock& block, Scope& scope) override;
   void begin_step(const std::string& name) override;
   void reach_instance(const std::string& repeat, int64_t index, int64_t count) override;
 
+  bool in_body() const { return body_ >= 0; }
   void add_inputs();
   void build_body(int microbatch);
   void enter_chunk(int chunk);
@@ -95,14 +92,14 @@ class ModelBuilder final : public StepWalker {
   Value add_param(int source);
   Value define_tensor(const Named& step, Value value);
   void keep_running_statistics(const Named& step, const BatchNorm& norm, double momentum);
-  std::optional<PlacementRequest> place(const std::string& name, int ndim);
   Placement place_data(const DataSource& source);
-  bool selects(const std::vector<Named>& patterns, const std::string& name);
 
   const ExpandOptions& options_;
   DataBuilder& data_;
   Expansion& out_;
+  const Plan plan_;
   Microbatching microbatching_;
+  Probes probes_;
 
   Scope outer_;
   std::vector<std::unique_ptr<Scope>> bodies_;
@@ -110,19 +107,16 @@ class ModelBuilder final : public StepWalker {
   std::vector<Variable> params_;
   std::vector<Variable> statistics_;
   std::map<std::string, Value> variables_;
-  std::map<int, Known> known_;
-  std::map<std::string, int64_t> positions_;
+  std::map<int, NamedTensor> known_;
   std::map<std::string, int> defined_in_;  // The body, or -1.
-  std::set<const void*> matched_;          // Patterns and names of the plan.
+  ModelNames met_;
 
   int body_ = -1;
   int microbatch_ = 0;
   bool uses_microbatch_index_ = false;
-  int scanned_nodes_ = 0;
   int recompute_groups_ = 0;
   Period period_ = Period::forward;
   const std::map<std::string, Value>* results_ = nullptr;
-  bool compared_ = true;
 };
 
 }  // namespace shardcheck

@@ -15,7 +15,7 @@ OptimizerRule::OptimizerRule(const Optimizer& settings, Graph& graph) : settings
   const auto correction = [&](double beta) {
     return number(graph, 1) - map(Function::pow, {number(graph, beta), steps_taken});
   };
-  is_first_step_ = map(Function::eq, {step, whole_number(graph, 0)});
+  is_first_step_ = map(Function::eq, {step, integer_constant(graph, 0)});
   first_correction_ = correction(settings.beta1);
   second_correction_ = correction(settings.beta2);
 }

@@ -1,5 +1,6 @@
 #include "compiler/expand/rank_code.hpp"
 
+#include <algorithm>
 #include <set>
 
 #include "core/base/hash.hpp"
@@ -7,10 +8,10 @@
 namespace shardcheck {
 namespace {
 
-class Writer {
+class RankCodeWriter {
  public:
-  Writer(const Graph& graph, RankCode& code)
-      : graph_(graph), code_(code), register_of_(graph.size(), no_register) {}
+  RankCodeWriter(const Graph& graph, RankCode& code, std::vector<Probe>& probes)
+      : graph_(graph), code_(code), probes_(probes), register_of_(graph.size(), no_register) {}
 
   int register_of(int node) const { return register_of_[node]; }
 
@@ -21,7 +22,7 @@ class Writer {
       const bool is_work = !node_->as<node::Piece>() && !node_->as<node::Saved>();
       if (is_work && !graph_.origins()[node_->origin].op.empty() &&
           marked_.insert(node_->origin).second) {
-        out_->push_back({action::Mark{}, {}, no_register, node_->origin});
+        out_->push_back({.action = action::Mark{}, .origin = node_->origin});
       }
       register_of_[id] = write_node();
     }
@@ -36,7 +37,10 @@ class Writer {
   }
 
   int emit(Action action, std::vector<int> operands, const TensorType& type) {
-    out_->push_back({std::move(action), std::move(operands), new_register(type), node_->origin});
+    out_->push_back({.action = std::move(action),
+                     .operands = std::move(operands),
+                     .result = new_register(type),
+                     .origin = node_->origin});
     return out_->back().result;
   }
 
@@ -47,7 +51,10 @@ class Writer {
   // Grouped calls must stand side by side, so each waits here for the last of its group.
   int emit_call(const Call& call, std::vector<int> operands) {
     const int result = new_register(node_->type);
-    group_.push_back({call, std::move(operands), result, node_->origin});
+    group_.push_back({.action = call,
+                      .operands = std::move(operands),
+                      .result = result,
+                      .origin = node_->origin});
     if (!call.grouped_with_next) close_group();
     return result;
   }
@@ -56,6 +63,13 @@ class Writer {
     if (!group_.empty()) std::get<Call>(group_.back().action).grouped_with_next = false;
     out_->insert(out_->end(), group_.begin(), group_.end());
     group_.clear();
+  }
+
+  int probe_number(const Probe& probe) {
+    const auto number =
+        size_t(std::ranges::find(probes_, probe.inner_step, &Probe::inner_step) - probes_.begin());
+    if (number == probes_.size()) probes_.push_back(probe);
+    return int(number);
   }
 
   int write_node() {
@@ -73,7 +87,7 @@ class Writer {
       return register_of_[graph_[node_->operands[0]].operands[saved->operand]];
     }
     if (const auto* observe = node_->as<node::Observe>()) {
-      out_->push_back({action::Observe{-1 - int(observe->probe.order)}, operands});
+      out_->push_back({action::Observe{probe_number(observe->probe)}, operands});
       return no_register;
     }
     if (node_->as<node::MeanShare>()) {
@@ -90,6 +104,7 @@ class Writer {
 
   const Graph& graph_;
   RankCode& code_;
+  std::vector<Probe>& probes_;
   std::vector<int> register_of_;
   std::set<int> marked_;
   std::vector<Instruction> group_;
@@ -100,9 +115,9 @@ class Writer {
 }  // namespace
 
 RankCode rank_code(const Graph& graph, int backward_start, Value value,
-                   const std::vector<Value>& gradients) {
+                   const std::vector<Value>& gradients, std::vector<Probe>& probes) {
   RankCode code;
-  Writer writer(graph, code);
+  RankCodeWriter writer(graph, code, probes);
   writer.write(0, backward_start, code.forward);
   writer.write(backward_start, graph.size(), code.backward);
   if (value) code.value = writer.register_of(value.id);

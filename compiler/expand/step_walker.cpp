@@ -23,7 +23,9 @@ Object StepWalker::run(const Steps& steps, Scope& scope, const std::string& pref
   Object value;
   for (const Step& step : steps) {
     value = at_location(step.location, [&] {
-      return run_step(step, {{prefix + step.name, step.location}, step.name}, scope);
+      Named in_full = step;
+      in_full.name = prefix + step.name;
+      return run_step(step, {std::move(in_full), step.name}, scope);
     });
     scope.define(step, value);
   }
@@ -38,7 +40,7 @@ Object::List StepWalker::collect(const std::string& pattern) {
   return found;
 }
 
-Object StepWalker::finish(const Named& step, Object value, const Expr* expr, Site* site) {
+Object StepWalker::finish(const Named& step, Object value, const Expr* expr, ExprSite* site) {
   if (++steps_run_ > limits::steps) {
     throw InputError(
         step.location,
@@ -62,7 +64,7 @@ Object StepWalker::run_step(const Step& step, const Instance& instance, Scope& s
   if (expr.kind == Expr::Kind::call && expr.text == "repeat") {
     return at_location(expr.location, [&] { return run_repeat(expr, instance, scope); });
   }
-  Site site = site_for(instance.name.name, scope);
+  ExprSite site = site_for(instance.name.name, scope);
   return finish(instance.name, evaluate(expr, site), &expr, &site);
 }
 
@@ -79,7 +81,7 @@ StepWalker::Bound StepWalker::bind(const std::string& module, const Expr& call, 
     if (!scope.peek(axis)) axes[axis] = axis;
   }
   Scope with_axes(scope, {}, &axes);
-  Site site = site_for(instance.name.name, with_axes);
+  ExprSite site = site_for(instance.name.name, with_axes);
   Bound bound(names.size());
   for (size_t i = 0; i < names.size(); ++i) {
     const Expr& argument = call.parts[skipped + i];
@@ -109,7 +111,7 @@ Object StepWalker::run_module(const std::string& name, const Bound& arguments,
 }
 
 Object StepWalker::run_loop(const Loop& loop, const Instance& instance, Scope& scope) {
-  Site site = site_for(instance.name.name, scope);
+  ExprSite site = site_for(instance.name.name, scope);
   const int64_t times = evaluate(loop.times, site).integer("`times`");
   if (times < 0 || times > limits::steps)
     throw InputError(text("`times` must be from 0 to {}, not {}", limits::steps, times));
@@ -141,7 +143,7 @@ Object StepWalker::run_repeat(const Expr& call, const Instance& instance, Scope&
     throw InputError(call.parts[0].location, text("there is no module `{}`", module),
                      suggestion(module, known));
   }
-  Site site = site_for(instance.name.name, scope);
+  ExprSite site = site_for(instance.name.name, scope);
   const int64_t count = evaluate(call.parts[1], site).integer("the count of a repeat");
   if (count < 0 || count > limits::steps) {
     throw InputError(

@@ -19,16 +19,16 @@ class StepWalker : public StepContext {
  protected:
   StepWalker(const Spec& spec, Graph& graph) : spec_(spec), graph_(graph) {}
 
-  virtual Site site_for(const std::string& name, Scope& scope) = 0;
+  virtual ExprSite site_for(const std::string& name, Scope& scope) = 0;
 
   /// What later steps see of a step's value. `site` is null unless an expression gave it.
-  virtual Object define(const Named& step, Object value, const Expr* expr, Site* site) = 0;
+  virtual Object define(const Named& step, Object value, const Expr* expr, ExprSite* site) = 0;
 
   /// Makes a module instance's params, and adds them to its scope.
   virtual void add_params(const std::vector<Definition>& params, const std::string& prefix,
                           Scope& scope) = 0;
 
-  virtual Object run_block(const Named& step, const Block& block, Scope& scope) = 0;
+  virtual Object run_block(const Named& step, const LocalBlock& block, Scope& scope) = 0;
 
   /// Told of each step or module instance as it begins, and of a repeat's progress.
   virtual void begin_step(const std::string& /*name*/) {}
@@ -55,7 +55,8 @@ class StepWalker : public StepContext {
                     Scope& scope);
   Bound bind(const std::string& module, const Expr& call, size_t skipped, const Instance& instance,
              Scope& scope);
-  Object finish(const Named& step, Object value, const Expr* expr = nullptr, Site* site = nullptr);
+  Object finish(const Named& step, Object value, const Expr* expr = nullptr,
+                ExprSite* site = nullptr);
 
   std::vector<std::string> open_modules_;
 };

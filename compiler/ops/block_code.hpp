@@ -26,12 +26,6 @@ struct RankCode {
   bool operator==(const RankCode&) const = default;
 };
 
-/// Pieces whose shapes do not fit a claim.
-struct Misfit {
-  std::string message;
-  std::vector<int> ranks;
-};
-
 /// A `local` block, read for every rank.
 struct BlockCode {
   struct Operand {
@@ -39,12 +33,14 @@ struct BlockCode {
     Placement gradient_claim;
     Probe share_probe;
     bool gets_gradient = false;
-    std::optional<Misfit> misfit = {};
+    bool gradient_misfits = false;  ///< Its pieces do not fit the claim, so it is given as zeros.
   };
 
   std::vector<Operand> operands;
   Placement out;
-  std::optional<Misfit> misfit;  ///< Then the block gives zeros, and has no backward.
+  /// Its pieces do not fit `out`, or a rank's code has failed. Then it also has no backward.
+  bool gives_zeros = false;
+  std::vector<Probe> inner_probes;  ///< An Observe in the code has its probe's number in this list.
 
   /// The code differs only along `axes`. `variant_at` has an entry for each member of such a group.
   Axes axes;

@@ -47,20 +47,21 @@ int Origins::number(const Origin& origin) {
 
 int Origins::backward(int forward) {
   Origin origin = all_[forward];
-  // These two stand for calls, and in the backward pass a call goes by what it does.
-  if (origin.op == "identity" || origin.op == "split") origin.op.clear();
+  if (without_listed_gradient_.contains(forward)) origin.op.clear();
   if (!origin.op.empty()) origin.op += "_grad";
   origin.phase = Phase::backward;
   return number(origin);
 }
 
 int Origins::unlisted(int origin) {
+  if (all_[origin].op.empty()) return origin;
   Origin copy = all_[origin];
   copy.op.clear();
   return number(copy);
 }
 
 int Origins::in_phase(int origin, Phase phase) {
+  if (all_[origin].phase == phase) return origin;
   Origin copy = all_[origin];
   copy.phase = phase;
   return number(copy);
@@ -90,8 +91,9 @@ Value Graph::entered(Value operand) {
   if (is_new) {
     const int origin =
         origins_.in_phase(origins_.unlisted(from.origin), origins_[context.origin].phase);
-    const Restore restore(
-        context, {origin, context.section, -1, -1, false, context.section != Section::epilogue});
+    const Restore restore(context, {.origin = origin,
+                                    .section = context.section,
+                                    .tracks_gradients = context.section != Section::epilogue});
     if (from.as<node::Microbatch>()) {  // Every stage cuts the inputs for itself.
       add_direct(from.kind, {value(from.operands[0])}, from.type);
     } else {

@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 #include <tuple>
 #include <utility>
 #include <vector>
@@ -16,18 +17,23 @@ class Origins {
   /// The same call, for the same step, gets the same number.
   int number(const Origin& origin);
 
-  /// The origin of that call's gradient, and one like it that is in no list of ops.
+  /// The origin of that call's gradient: `gelu_grad` for `gelu`, unless it has been unlisted.
   int backward(int forward);
+  void unlist_gradient(int forward) { without_listed_gradient_.insert(forward); }
+
+  /// The same origin, but in no list of ops, or in another phase.
   int unlisted(int origin);
   int in_phase(int origin, Phase phase);
 
   const Origin& operator[](int number) const { return all_[number]; }
-  const std::vector<Origin>& all() const { return all_; }
+  const std::vector<Origin>& all() const& { return all_; }
+  std::vector<Origin> all() && { return std::move(all_); }
 
  private:
   std::vector<Origin> all_ = std::vector<Origin>(1);
   std::map<std::tuple<std::string, std::string, const SourceFile*, size_t, size_t, Phase>, int>
       numbers_;
+  std::set<int> without_listed_gradient_;
 };
 
 /// A run of nodes that is scheduled as one. A body is the model for microbatches of one size; a
@@ -44,7 +50,22 @@ struct Section {
   auto operator<=>(const Section&) const = default;
 };
 
-/// Tensors as one device sees them. Nodes are in an order in which they can run.
+/// A training step on whole tensors, as one device would run it. Each node has a known type, and
+/// comes after its operands, so the nodes can run in order. Nodes are only ever added: the backward
+/// pass and the update are more of them. A new node takes its origin and section from `context`.
+/// A graph names placements where the spec does, but has no collectives; `partition` adds those.
+///
+/// `y: relu(x @ w)` prints (compiler/ops/graph_printer.hpp) as:
+///
+///   prologue:
+///     %0 = param 1 {tp: shard(1)} : float64[6, 8]
+///     %1 = input 0 replicated : float64[4, 6]
+///   forward:
+///     %2 = enter %0 : float64[6, 8]
+///     %3 = contract ab,bc->ac %1 %2 : float64[4, 8]  # y: matmul
+///     %4 = relu %3 : float64[4, 8]  # y: relu
+///     %5 = named %4 : float64[4, 8]
+///     observe y %5
 class Graph {
  public:
   Graph(Origins& origins, DType float_type) : float_type(float_type), origins_(origins) {}
@@ -64,7 +85,8 @@ class Graph {
 
   int section_number(const Section& section);
   const std::vector<Section>& sections() const { return sections_; }
-  Origins& origins() const { return origins_; }
+  Origins& origins() { return origins_; }
+  const Origins& origins() const { return origins_; }
 
   NodeContext context;
   DType float_type;            ///< Of new floating tensors.
@@ -80,7 +102,7 @@ class Graph {
 
   Origins& origins_;
   std::deque<Node> nodes_;
-  std::vector<Section> sections_ = {Section{}, Section{-1, 0, true}};
+  std::vector<Section> sections_ = {Section{}, Section{.backward = true}};
   std::map<Section, int> section_numbers_;
   std::map<std::pair<int, int>, int> entries_;  // By operand and section.
 };

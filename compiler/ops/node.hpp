@@ -5,8 +5,8 @@
 #include <optional>
 #include <variant>
 
+#include "compiler/ops/placement_request.hpp"
 #include "compiler/ops/value.hpp"
-#include "compiler/spec/placement_rule.hpp"
 #include "core/program/program.hpp"
 
 namespace shardcheck {
@@ -61,7 +61,7 @@ struct Microbatch {
   std::shared_ptr<const std::vector<Segments>> rows = {};
 };
 
-/// The indices of those rows in the whole batch.
+/// The indices of those rows in the full batch.
 struct MicrobatchRows {
   std::shared_ptr<const std::vector<Segments>> rows;
 };
@@ -101,7 +101,7 @@ struct Saved {
 /// Divides a gradient by the count of the mean `forward`.
 struct MeanShare {};
 
-/// Adds the gradients of `forward`, and moves the sum by rule 4.
+/// Adds the gradients of `forward`, and moves the sum to the placement that it was computed in.
 struct GradientSum {};
 
 /// Adds its operand over the microbatches, for the value `total_of` outside them.
@@ -116,7 +116,7 @@ struct Total {
 };
 
 /// Hand-written code, forward. Its backward takes the gradient, and gives no tensor itself.
-struct Block {
+struct BlockForward {
   std::shared_ptr<const BlockCode> code;
 };
 struct BlockBackward {};
@@ -133,11 +133,12 @@ struct Piece {
 
 }  // namespace node
 
-using NodeKind = std::variant<Op, Call, node::Input, node::Variable, node::Store, node::StepNumber,
-                              node::Microbatch, node::MicrobatchRows, node::Enter, node::Named,
-                              node::Redirect, node::Whole, node::Observe, node::Saved,
-                              node::MeanShare, node::GradientSum, node::Accumulate, node::Total,
-                              node::Block, node::BlockBackward, node::BlockGradient, node::Piece>;
+using NodeKind =
+    std::variant<Op, Call, node::Input, node::Variable, node::Store, node::StepNumber,
+                 node::Microbatch, node::MicrobatchRows, node::Enter, node::Named, node::Redirect,
+                 node::Whole, node::Observe, node::Saved, node::MeanShare, node::GradientSum,
+                 node::Accumulate, node::Total, node::BlockForward, node::BlockBackward,
+                 node::BlockGradient, node::Piece>;
 
 /// What new nodes take from the code that is building the graph.
 struct NodeContext {

@@ -15,7 +15,7 @@ std::vector<int> first_dims(int count);
 
 Value full(Graph& graph, const TensorType& type, double value);
 Value number(Graph& graph, double value);
-Value whole_number(Graph& graph, int64_t value, DType dtype = DType::int64);
+Value integer_constant(Graph& graph, int64_t value, DType dtype = DType::int64);
 Value iota(Graph& graph, int64_t count);
 Value literal(Graph& graph, Tensor values);
 Value step_number(Graph& graph);

@@ -11,15 +11,17 @@ Emitter::Emitter(SpmdProgram& program, const Graph& graph, const Mesh& mesh, int
       mesh_(mesh),
       stage_axis_(stage_axis),
       manual_axes_(std::move(manual_axes)) {
+  program.origins = graph.origins();
   program.sections.resize(graph.sections().size());
   program.transfers.resize(graph.sections().size());
 }
 
 PlacedValue Emitter::new_value(TensorType type, Placement placement) {
   program_.values.push_back(
-      {std::move(type), placement.cuts,
-       context.within_fused_kernel ? Storage::within_fused_kernel : Storage::activation,
-       !context.in_setup && graph_.sections()[context.section].in_body()});
+      {.type = std::move(type),
+       .cuts = placement.cuts,
+       .storage = context.within_fused_kernel ? Storage::within_fused_kernel : Storage::activation,
+       .per_microbatch = !context.in_setup && graph_.sections()[context.section].in_body()});
   return {int(program_.values.size()) - 1, std::move(placement)};
 }
 
@@ -43,7 +45,8 @@ PlacedValue Emitter::emit(Action action, const std::vector<PlacedValue>& operand
 
 void Emitter::emit_into(const PlacedValue& result, Action action,
                         const std::vector<PlacedValue>& operands) {
-  Instruction instruction{std::move(action), {}, result.value, context.origin};
+  Instruction instruction{
+      .action = std::move(action), .result = result.value, .origin = context.origin};
   for (const PlacedValue& operand : operands) instruction.operands.push_back(operand.value);
   append(std::move(instruction));
 }
@@ -64,9 +67,9 @@ PlacedValue Emitter::piece_start(int64_t size, const Cuts& cuts) {
 
 PlacedValue Emitter::scale(const PlacedValue& x, int64_t numerator, int64_t denominator) {
   if (numerator == denominator) return x;
-  Origin origin = graph_.origins()[context.origin];
+  Origin origin = program_.origins[context.origin];
   origin.op = "scale";
-  const Restore as_scale(context.origin, graph_.origins().number(origin));
+  const Restore as_scale(context.origin, program_.origins.number(origin));
   mark();
   const PlacedValue multiplied =
       numerator == 1 ? x : combine(Function::mul, x, scalar(double(numerator)));
@@ -93,32 +96,24 @@ void Emitter::transfer(const PlacedValue& x, int from, int to, const PlacedValue
     const int written = sends ? new_value(type(x), x.placement).value : result.value;
     (in_body ? program_.transfers[after] : program_.sections[context.section])
         .push_back(int(program_.instructions.size()));
-    program_.instructions.push_back(
-        {{call, sends ? std::vector{x.value} : std::vector<int>{}, written, context.origin,
-          "pipeline: it is used on another stage"},
-         {sends ? from : to}});
+    program_.instructions.push_back({{.action = call,
+                                      .operands = sends ? std::vector{x.value} : std::vector<int>{},
+                                      .result = written,
+                                      .origin = context.origin,
+                                      .reason = "pipeline: it is used on another stage"},
+                                     {sends ? from : to}});
   }
 }
 
 void Emitter::refuse_if_manual(const Call& call) {
   const auto manual = std::ranges::find_first_of(call.axes, manual_axes_);
   if (manual == call.axes.end()) return;
-  const Origin& origin = graph_.origins()[context.origin];
-  const TensorId tensor = origin.tensor();
-  if (std::ranges::count(program_.forbidden_calls, tensor, &Finding::tensor) > 0) return;
-  const std::string& axis = mesh_.name(*manual);
-  Finding finding{
-      FindingKind::sequence,
-      text("{} needs a call that the code does not make: {} over {}", tensor, call.kind, axis),
-      origin.location,
-      tensor,
-      0,
-      axis};
-  finding.fix = text(
-      "`runtime.manual` says that all traffic on {0} is hand-written: add the {1} over {0} to the "
-      "block that gives {2}.",
-      axis, call.kind, origin.phase == Phase::backward ? "this gradient" : "it its operand");
-  program_.forbidden_calls.push_back(std::move(finding));
+  const Origin& origin = program_.origins[context.origin];
+  const auto is_for_same_tensor = [&](const ForbiddenCall& earlier) {
+    return earlier.origin.tensor() == origin.tensor();
+  };
+  if (std::ranges::none_of(program_.forbidden_calls, is_for_same_tensor))
+    program_.forbidden_calls.push_back({origin, call.kind, *manual});
 }
 
 }  // namespace shardcheck

@@ -33,7 +33,9 @@ class Emitter {
 
   const Mesh& mesh() const { return mesh_; }
   SpmdProgram& program() { return program_; }
-  const TensorType& type(const PlacedValue& held) const { return program_.values[held.value].type; }
+  const TensorType& type(const PlacedValue& placed) const {
+    return program_.values[placed.value].type;
+  }
 
   PlacedValue new_value(TensorType type, Placement placement);
   SpmdInstruction& append(Instruction instruction);

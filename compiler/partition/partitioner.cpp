@@ -4,7 +4,7 @@
 #include <set>
 
 #include "compiler/ops/primitives.hpp"
-#include "compiler/partition/gradient_mover.hpp"
+#include "compiler/partition/gradient_reducer.hpp"
 #include "compiler/partition/redistribute.hpp"
 
 namespace shardcheck {
@@ -26,7 +26,7 @@ class Partitioner {
         program_(program),
         all_stages_(first_dims(options.stage_count())),
         emitter_(program, graph, mesh_, options.stage_axis, options.manual_axes),
-        recomputer_(emitter_, graph.origins()),
+        recomputer_(emitter_),
         values_(graph, emitter_, recomputer_, options.microbatches, all_stages_),
         gradients_(graph, options, emitter_, values_),
         wanted_(wanted_cuts(graph, mesh_)),
@@ -36,8 +36,10 @@ class Partitioner {
     find_param_stages();
     for (id_ = 0; id_ < graph_.size(); ++id_) {
       const Node& node = graph_[id_];
-      emitter_.context = {node.section, stages_of(node), node.origin, false,
-                          node.within_fused_kernel};
+      emitter_.context = {.section = node.section,
+                          .stages = stages_of(node),
+                          .origin = node.origin,
+                          .within_fused_kernel = node.within_fused_kernel};
       if (node.forward >= 0 && !node.constant && !node.as<node::GradientSum>() &&
           !node.as<node::Total>())
         prepare_backward_of(node.forward);
@@ -81,7 +83,7 @@ class Partitioner {
     if (node.as<node::Store>() || node.as<node::Observe>()) return values_.stages(node.operands[0]);
     if (const auto* total = node.as<node::Total>(); total && total->placement)
       return node.forward >= 0 ? values_.stages(node.forward) : all_stages_;
-    const auto* block = node.as<node::Block>();
+    const auto* block = node.as<node::BlockForward>();
     if (node.forward >= 0 || (block && calls_across_stages(*block->code))) return all_stages_;
     // A step runs on the stages that have all its operands, or else on all.
     Stages common = all_stages_;
@@ -127,9 +129,12 @@ class Partitioner {
     for (const int id : node.operands) {
       const Node& operand = graph_[id];
       const auto* full = operand.as<op::Full>();
-      states.push_back({values_.placement(id), id, operand.from_params, operand.needs_gradient,
-                        full && full->real == 0 && full->integer == 0,
-                        is_floating(operand.type.dtype)});
+      states.push_back({.placement = values_.placement(id),
+                        .node = id,
+                        .from_params = operand.from_params,
+                        .needs_gradient = operand.needs_gradient,
+                        .is_zero = full && full->real == 0 && full->integer == 0,
+                        .is_floating = is_floating(operand.type.dtype)});
     }
     const Placement* given = node.placed_like >= 0 && !consumed_[node.forward].empty()
                                  ? &consumed_[node.forward][node.placed_like].placement
@@ -146,7 +151,7 @@ class Partitioner {
     return node.as<op::Arrange>() && node.type.count() > graph_[node.operands[0]].type.count();
   }
 
-  // Over evenly cut dims, each rank takes its own mean, and the whole one is their average.
+  // Over evenly cut dims, each rank takes its own mean, and the overall one is their average.
   void average_locally(const Node& node, op::Reduce& mean, Choice& choice) {
     for (const int dim : mean.dims) {
       const Cuts& cuts = choice.operands[0].cuts[dim];
@@ -213,10 +218,10 @@ class Partitioner {
   }
 
   void place(const Node& node, const node::Microbatch& microbatch) {
-    const PlacedValue whole = values_.original(node.operands[0]);
+    const PlacedValue input = values_.original(node.operands[0]);
     const action::TakeSegments take{0,
                                     microbatch.rows ? *microbatch.rows : std::vector<Segments>{}};
-    values_.set(id_, emitter_.emit(take, {whole}, node.type, whole.placement));
+    values_.set(id_, emitter_.emit(take, {input}, node.type, input.placement));
   }
 
   void place(const Node& node, const node::Enter& /*enter*/) {
@@ -234,11 +239,11 @@ class Partitioner {
   void place(const Node& node, const node::Named& named) {
     const Placement& now = values_.placement(node.operands[0]);
     const Placement wanted = named.request ? named.request->over(now, node.type.shape, mesh_) : now;
-    PlacedValue held = values_.get(node.operands[0], wanted, named.reason);
+    PlacedValue placed = values_.get(node.operands[0], wanted, named.reason);
     // The update overwrites variables, and a step of it keeps the value that it has read.
-    if (node.section == Section::epilogue && is_persistent(program_.values[held.value].storage))
-      held = emitter_.emit(action::Move{}, {held}, node.type, held.placement);
-    values_.set(id_, held);
+    if (node.section == Section::epilogue && is_persistent(program_.values[placed.value].storage))
+      placed = emitter_.emit(action::Move{}, {placed}, node.type, placed.placement);
+    values_.set(id_, placed);
   }
 
   void place(const Node& node, const node::Redirect& /*redirect*/) {
@@ -250,33 +255,33 @@ class Partitioner {
   void place(const Node& node, const node::Whole& whole) {
     Placement target = values_.placement(node.operands[0]);
     target.partials.clear();
-    PlacedValue held = whole.by_pretending
-                           ? values_.get(node.operands[0])
-                           : values_.get(node.operands[0], target, "rule 3: it is needed whole");
-    held.placement = target;
-    values_.set(id_, held);
+    PlacedValue placed = whole.by_pretending
+                             ? values_.get(node.operands[0])
+                             : values_.get(node.operands[0], target, "rule 3: it is needed whole");
+    placed.placement = target;
+    values_.set(id_, placed);
   }
 
   void place(const Node& node, const node::Observe& observe) {
     const int operand = node.operands[0];
-    const PlacedValue held =
+    const PlacedValue placed =
         values_.is_deferred(operand) ? values_.get(operand) : values_.original(operand);
     Probe& probe = program_.probes.emplace_back(observe.probe);
     probe.type = graph_[operand].type;
-    probe.placement = held.placement;
+    probe.placement = placed.placement;
     if (emitter_.context.stages != all_stages_) {
       probe.stage_axis = options_.stage_axis;
       probe.stages = emitter_.context.stages;
     }
     program_.node_of_probe.push_back(operand);
-    emitter_.emit_into({}, action::Observe{int(program_.probes.size()) - 1}, {held});
+    emitter_.emit_into({}, action::Observe{int(program_.probes.size()) - 1}, {placed});
   }
 
   void place(const Node& node, const node::Saved& saved) {
     const int forward = node.operands[0];
-    const PlacedValue& held =
+    const PlacedValue& placed =
         saved.operand < 0 ? values_.original(forward) : consumed_[forward][saved.operand];
-    values_.set(id_, recomputer_.for_backward(held, recomputer_.module_group(graph_[forward])));
+    values_.set(id_, recomputer_.for_backward(placed, recomputer_.module_group(graph_[forward])));
   }
 
   void place(const Node& node, const node::GradientSum& /*sum*/) {
@@ -289,18 +294,24 @@ class Partitioner {
     values_.set(id_, gradients_.total(node));
   }
 
-  void place(const Node& node, const node::Block& block) {
+  void place(const Node& node, const node::BlockForward& block) {
     for (size_t i = 0; i < node.operands.size(); ++i) {
       consumed_[id_].push_back(
           values_.get(node.operands[i], block.code->operands[i].seen, "the block's `in`"));
     }
     values_.set(id_, emitter_.emit(action::Mark{}, consumed_[id_], node.type, block.code->out));
-    program_.instructions.back().block = block.code;
+    SpmdInstruction& run = program_.instructions.back();
+    run.block = block.code;
+    run.first_inner_probe = int(program_.probes.size());
+    for (const Probe& probe : block.code->inner_probes) {
+      program_.probes.push_back(probe);
+      program_.node_of_probe.push_back(id_);
+    }
   }
 
   void place(const Node& node, const node::BlockBackward& /*backward*/) {
     const Node& forward = graph_[node.forward];
-    const std::shared_ptr<const BlockCode>& code = forward.as<node::Block>()->code;
+    const std::shared_ptr<const BlockCode>& code = forward.as<node::BlockForward>()->code;
     std::vector<PlacedValue> operands;
     for (const int operand : node.operands) operands.push_back(values_.original(operand));
     emitter_.emit_into({}, action::Mark{}, operands);
@@ -336,7 +347,7 @@ class Partitioner {
   Emitter emitter_;
   Recomputer recomputer_;
   ValueTable values_;
-  GradientMover gradients_;
+  GradientReducer gradients_;
 
   std::vector<Placement> wanted_;
   std::vector<std::vector<PlacedValue>>

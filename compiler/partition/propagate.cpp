@@ -127,14 +127,15 @@ Choice choose(const Factors& factors, const std::vector<OperandState>& operands,
     if (std::ranges::none_of(factors.operands, has_it))
       assignment.extend(factors.result[dim], given->cuts[dim]);
   }
-  // Rules 1 and 2. Operands that agree all keep their cuts, whatever the order.
+  // Operands keep their cuts if they can. Where two disagree, one made from params alone wins, so
+  // that weights stay where they are; otherwise the first does.
   std::vector<int> order = first_dims(int(operands.size()));
   std::stable_partition(order.begin(), order.end(), [&](int i) { return operands[i].from_params; });
   for (const int i : order) {
     for (size_t dim = 0; dim < factors.operands[i].size(); ++dim)
       assignment.extend(factors.operands[i][dim], operands[i].placement.cuts[dim]);
   }
-  // Rule 3.
+  // A partial operand stays so if the primitive is linear in it, and is reduced otherwise.
   Axes partial_axes;
   for (const OperandState& operand : operands) {
     for (const Partial& partial : operand.placement.partials)

@@ -5,8 +5,13 @@
 #include "compiler/ops/factors.hpp"
 
 // How a primitive runs on a mesh, by the rules in docs/placement.md. Nothing here looks at bytes.
+//
+// Each function gives a Choice: once the caller has moved the operands to its placements, every
+// rank can run the primitive on its own pieces, and the results are the pieces of `Choice::result`.
+// There always is one, since all operands can be made whole. Nothing here emits an instruction.
 namespace shardcheck {
 
+/// What a choice may depend on, of one operand.
 struct OperandState {
   Placement placement;
   int node = 0;
@@ -22,8 +27,12 @@ struct Choice {
   Cuts indexed = {};  ///< Of Factors::indexed.
 };
 
-/// `given`, if not null, cuts the dims that only the result has. `wanted`, if not null, is where
-/// the step's `place` will move the result.
+/// Picks the placements in which one primitive runs. For `x @ w` with the rows of `w` cut over tp,
+/// it cuts the columns of `x` alike; the result is partial over tp.
+///
+/// Two hints may be null. `given` places the dims that no operand has, as when the gradient of a
+/// sum is spread back over the summed dim. `wanted` is where the step's `place` will move the
+/// result, so that an operand which must be reduced can be scattered that way at once.
 Choice choose(const Factors& factors, const std::vector<OperandState>& operands,
               const Placement* given, const Placement* wanted);
 

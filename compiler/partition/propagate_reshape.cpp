@@ -6,13 +6,13 @@ namespace shardcheck {
 namespace {
 
 // Dims of the two shapes that hold the same elements, without those of size 1.
-struct Group {
+struct DimGroup {
   std::vector<int> from;
   std::vector<int> to;
 };
 
-std::vector<Group> groups_of(const Shape& from, const Shape& to) {
-  std::vector<Group> groups;
+std::vector<DimGroup> groups_of(const Shape& from, const Shape& to) {
+  std::vector<DimGroup> groups;
   size_t i = 0;
   size_t j = 0;
   size_t from_end = from.size();
@@ -22,7 +22,7 @@ std::vector<Group> groups_of(const Shape& from, const Shape& to) {
   while (i < from_end && j < to_end && from[from_end - 1] == to[to_end - 1])
     groups.push_back({{int(--from_end)}, {int(--to_end)}});
   if (element_count(from) == 0) return groups;
-  Group open;
+  DimGroup open;
   for (int64_t from_count = 1, to_count = 1; i < from_end || j < to_end;) {
     if (i < from_end && (from_count <= to_count || j == to_end)) {
       if (from[i] > 1) open.from.push_back(int(i));
@@ -42,10 +42,10 @@ int64_t count_of(const Shape& shape, const std::vector<int>& dims) {
   return count;
 }
 
-class GroupRule {
+class DimGroupRule {
  public:
-  GroupRule(const Shape& from, const Shape& to, const Group& group, const Mesh& mesh,
-            Choice& choice)
+  DimGroupRule(const Shape& from, const Shape& to, const DimGroup& group, const Mesh& mesh,
+               Choice& choice)
       : from_(from), to_(to), group_(group), mesh_(mesh), choice_(choice) {}
 
   // Uneven chunks of the outermost dims line up if each rank's are as many elements in both.
@@ -106,7 +106,7 @@ class GroupRule {
 
   const Shape& from_;
   const Shape& to_;
-  const Group& group_;
+  const DimGroup& group_;
   const Mesh& mesh_;
   Choice& choice_;
 };
@@ -118,13 +118,13 @@ Choice choose_for_reshape(const Shape& from, const Shape& to, const Placement& p
   Choice choice{{placement}, placement};
   choice.operands[0].cuts.assign(from.size(), {});
   choice.result.cuts.assign(to.size(), {});
-  for (const Group& group : groups_of(from, to)) {
+  for (const DimGroup& group : groups_of(from, to)) {
     const Cuts& outermost = placement.cuts[group.from[0]];
     if (group.from.size() == 1 && group.to.size() == 1) {
       choice.operands[0].cuts[group.from[0]] = choice.result.cuts[group.to[0]] = outermost;
       continue;
     }
-    GroupRule rule(from, to, group, mesh, choice);
+    DimGroupRule rule(from, to, group, mesh, choice);
     if (!rule.keep_uneven(outermost)) rule.keep_even(placement, may_stride);
   }
   return choice;

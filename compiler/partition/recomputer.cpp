@@ -11,7 +11,7 @@ int Recomputer::module_group(const Node& node) {
 }
 
 int Recomputer::new_param_group() {
-  groups_.push_back({true});
+  groups_.push_back({.is_param = true});
   return int(groups_.size()) - 1;
 }
 
@@ -23,7 +23,7 @@ SpmdProgram::Sequence* Recomputer::instructions_of(int group) {
 
 int Recomputer::group_of(int value) {
   for (const int number : growing_) {
-    for (Group& group = groups_[number]; group.indexed < group.instructions.size();
+    for (InstructionGroup& group = groups_[number]; group.indexed < group.instructions.size();
          ++group.indexed) {
       const SpmdInstruction& instruction =
           emitter_.program().instructions[group.instructions[group.indexed]];
@@ -57,6 +57,16 @@ PlacedValue Recomputer::for_backward(PlacedValue value, int reader) {
   return value;
 }
 
+void Recomputer::add_repeated_origins(const BlockCode& block) {
+  SpmdProgram& program = emitter_.program();
+  for (const RankCode& code : block.variants) {
+    for (const Instruction& instruction : code.forward) {
+      const auto [entry, is_new] = program.origin_when_repeated.try_emplace(instruction.origin);
+      if (is_new) entry->second = program.origins.in_phase(instruction.origin, Phase::backward);
+    }
+  }
+}
+
 void Recomputer::repeat(int group) {
   if (group == no_group || std::exchange(groups_[group].repeated, true)) return;
   SpmdProgram& program = emitter_.program();
@@ -70,7 +80,8 @@ void Recomputer::repeat(int group) {
       program.values.emplace_back(program.values[copy.result]);
       copy.result = copies_[copy.result] = int(program.values.size()) - 1;
     }
-    copy.origin = origins_.in_phase(copy.origin, Phase::backward);
+    copy.origin = program.origins.in_phase(copy.origin, Phase::backward);
+    if (copy.block) add_repeated_origins(*copy.block);
     copy.is_repeated = true;
     emitter_.append({}) = copy;
   }

@@ -14,7 +14,7 @@ class Recomputer {
  public:
   static constexpr int no_group = -1;
 
-  Recomputer(Emitter& emitter, Origins& origins) : emitter_(emitter), origins_(origins) {}
+  explicit Recomputer(Emitter& emitter) : emitter_(emitter) {}
 
   /// The group of a forward node's module, if it is recomputed.
   int module_group(const Node& node);
@@ -33,7 +33,7 @@ class Recomputer {
   PlacedValue for_backward(PlacedValue value, int reader);
 
  private:
-  struct Group {
+  struct InstructionGroup {
     bool is_param = false;
     SpmdProgram::Sequence instructions = {};
     bool repeated = false;
@@ -42,10 +42,10 @@ class Recomputer {
 
   int group_of(int value);
   int remade(int value, int reader);
+  void add_repeated_origins(const BlockCode& block);
 
   Emitter& emitter_;
-  Origins& origins_;
-  std::deque<Group> groups_;
+  std::deque<InstructionGroup> groups_;
   std::map<std::pair<int, int>, int> module_groups_;
   std::unordered_map<int, int> group_of_value_;
   std::unordered_map<int, int> copies_;

@@ -5,15 +5,15 @@
 namespace shardcheck {
 namespace {
 
-bool starts_with(const Cuts& whole, const Cuts& start) {
-  return whole.size() >= start.size() && std::equal(start.begin(), start.end(), whole.begin());
+bool starts_with(const Cuts& cuts, const Cuts& start) {
+  return cuts.size() >= start.size() && std::equal(start.begin(), start.end(), cuts.begin());
 }
 
 // Each step makes one change of placement, and says whether it found one to make. They are tried in
 // an order that keeps the tensor small while it travels: cut first, gather last.
-class Mover {
+class Redistribution {
  public:
-  Mover(Emitter& emitter, PlacedValue x, const Placement& target, const char* reason)
+  Redistribution(Emitter& emitter, PlacedValue x, const Placement& target, const char* reason)
       : emitter_(emitter),
         mesh_(emitter.mesh()),
         x_(std::move(x)),
@@ -85,9 +85,10 @@ class Mover {
     while (!now_.partials.empty()) {
       Placement after = now_;
       after.partials.pop_back();
-      communicate(
-          {Collective::all_reduce, {now_.partials.back().axis}, {}, now_.partials.back().op},
-          after);
+      communicate({.kind = Collective::all_reduce,
+                   .axes = {now_.partials.back().axis},
+                   .op = now_.partials.back().op},
+                  after);
     }
   }
 
@@ -124,7 +125,11 @@ class Mover {
         after.adopt(next.axis, target_);
       }
       reorder(dim, together[0], true);
-      communicate({Collective::reduce_scatter, axes_of(together), {}, *op, dim}, after);
+      communicate({.kind = Collective::reduce_scatter,
+                   .axes = axes_of(together),
+                   .op = *op,
+                   .split_dim = dim},
+                  after);
       return true;
     }
     return false;
@@ -139,7 +144,11 @@ class Mover {
       Placement after = now_;
       after.adopt(leaving.axis, target_);
       reorder(dim, wanted[0], true);
-      communicate({Collective::all_to_all, {leaving.axis}, {}, Reduction::sum, dim, from}, after);
+      communicate({.kind = Collective::all_to_all,
+                   .axes = {leaving.axis},
+                   .split_dim = dim,
+                   .concat_dim = from},
+                  after);
       reorder(from, leaving, false);
       return true;
     }
@@ -177,7 +186,8 @@ class Mover {
           break;
         }
         if (together.empty()) continue;
-        communicate({Collective::all_gather, axes_of(together), {}, Reduction::sum, 0, dim}, after);
+        communicate({.kind = Collective::all_gather, .axes = axes_of(together), .concat_dim = dim},
+                    after);
         reorder(dim, together[0], false);
         return true;
       }
@@ -239,7 +249,7 @@ Placement meeting_placement(const std::vector<PlacedValue>& terms, const Placeme
 PlacedValue redistribute(Emitter& emitter, PlacedValue x, const Placement& target,
                          const char* reason) {
   if (x.placement == target) return x;
-  return Mover(emitter, std::move(x), target, reason).run();
+  return Redistribution(emitter, std::move(x), target, reason).run();
 }
 
 PlacedValue add_all(Emitter& emitter, const std::vector<PlacedValue>& terms,

@@ -2,10 +2,11 @@
 
 #include <deque>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
 #include "compiler/ops/block_code.hpp"
-#include "core/base/finding.hpp"
+#include "compiler/ops/graph.hpp"
 
 namespace shardcheck {
 
@@ -28,6 +29,7 @@ struct SpmdInstruction : Instruction {
   /// forward's result and the forward's operands; it has a result for each operand that gets a
   /// gradient.
   std::shared_ptr<const BlockCode> block = {};
+  int first_inner_probe = 0;  ///< Where the block's own probes begin among the program's.
   bool is_backward = false;
   std::vector<int> gradients = {};
   bool is_repeated = false;  ///< A forward instruction, run again in the backward pass.
@@ -36,7 +38,14 @@ struct SpmdInstruction : Instruction {
   bool finishes_gradient = false;  ///< It may start as soon as its gradient is ready.
 };
 
-/// The whole mesh's work, once. Each rank's program is a selection from it.
+/// A call that had to be inserted on an axis where `runtime.manual` allows only written ones.
+struct ForbiddenCall {
+  Origin origin;  ///< Of the op that needs it.
+  Collective kind = Collective::all_reduce;
+  int axis = 0;
+};
+
+/// All the mesh's work, once. Each rank's program is a selection from it.
 struct SpmdProgram {
   using Sequence = std::vector<int>;
 
@@ -45,12 +54,17 @@ struct SpmdProgram {
 
   Sequence setup;
   std::vector<Sequence> sections;
-  std::vector<Sequence>
-      transfers;  ///< For each section, those that follow the tick in which it ran.
+  /// For each section, those that follow the tick in which it ran.
+  std::vector<Sequence> transfers;
+
+  /// The graph's, and those that partitioning adds. Lowering adds none.
+  Origins origins;
+  /// For each origin in the code of a repeated block, the same one in the backward phase.
+  std::unordered_map<int, int> origin_when_repeated;
 
   std::vector<Probe> probes;
   std::vector<int> node_of_probe;
-  std::vector<Finding> forbidden_calls;  ///< Inserted on an axis of `runtime.manual`.
+  std::vector<ForbiddenCall> forbidden_calls;  ///< The first for each tensor.
   std::vector<std::string> warnings;
 };
 

@@ -37,22 +37,24 @@ bool ValueTable::is_visible(const Version& version) const {
          std::ranges::includes(version.stages, emitter_.context.stages);
 }
 
-PlacedValue ValueTable::remember(int node, PlacedValue held) {
-  const bool is_per_microbatch = emitter_.program().values[held.value].per_microbatch;
+PlacedValue ValueTable::remember(int node, PlacedValue placed) {
+  const bool is_per_microbatch = emitter_.program().values[placed.value].per_microbatch;
   entries_[node].versions.push_back(
-      {held, emitter_.context.stages, is_per_microbatch ? current_body() : -1});
-  return held;
+      {placed, emitter_.context.stages, is_per_microbatch ? current_body() : -1});
+  return placed;
 }
 
-void ValueTable::set(int node, PlacedValue held) {
+void ValueTable::set(int node, PlacedValue placed) {
   entries_[node].stages = emitter_.context.stages;
-  remember(node, std::move(held));
+  remember(node, std::move(placed));
 }
 
 void ValueTable::defer(int node, Placement placement) {
   const bool is_anywhere = graph_[node].constant || graph_[node].as<node::Variable>();
-  entries_[node] = {
-      {}, is_anywhere ? all_stages_ : emitter_.context.stages, true, std::move(placement)};
+  entries_[node] = {.versions = {},
+                    .stages = is_anywhere ? all_stages_ : emitter_.context.stages,
+                    .deferred = true,
+                    .when_deferred = std::move(placement)};
 }
 
 const Placement& ValueTable::placement(int node) const {
@@ -60,15 +62,15 @@ const Placement& ValueTable::placement(int node) const {
   if (entry.deferred) return entry.when_deferred;
   const Placement* best = &original(node).placement;
   for (const Version& version : entry.versions) {
-    if (version.held.placement.partials.size() < best->partials.size() && is_visible(version))
-      best = &version.held.placement;
+    if (version.placed.placement.partials.size() < best->partials.size() && is_visible(version))
+      best = &version.placed.placement;
   }
   return *best;
 }
 
 PlacedValue ValueTable::get(int node, const Placement& target, const char* reason) {
   for (const Version& version : entries_[node].versions) {
-    if (version.held.placement == target && is_visible(version)) return version.held;
+    if (version.placed.placement == target && is_visible(version)) return version.placed;
   }
   if (is_deferred(node) && graph_[node].as<node::Variable>()) {
     create_variable(node, target.shards());
@@ -90,11 +92,11 @@ PlacedValue ValueTable::nearest(int node, const Placement& target) {
   const Version* best = nullptr;
   for (const Version& version : entries_[node].versions) {
     if (!is_visible(version)) continue;
-    if (!best || traffic_between(version.held.placement, target) <
-                     traffic_between(best->held.placement, target))
+    if (!best || traffic_between(version.placed.placement, target) <
+                     traffic_between(best->placed.placement, target))
       best = &version;
   }
-  if (best) return best->held;
+  if (best) return best->placed;
   // After the backward pass, a step may use tensors of different stages.
   const PlacedValue source = original(node);
   const PlacedValue copy = emitter_.new_value(emitter_.type(source), source.placement);
@@ -167,8 +169,10 @@ PlacedValue ValueTable::emit_primitive(const Node& node, Op op, std::vector<Plac
 void ValueTable::create_variable(int id, const Placement& placement) {
   const Node& node = graph_[id];
   const auto& variable = *node.as<node::Variable>();
-  const Restore context(emitter_.context,
-                        {Section::prologue, emitter_.context.stages, node.origin, true});
+  const Restore context(emitter_.context, {.section = Section::prologue,
+                                           .stages = emitter_.context.stages,
+                                           .origin = node.origin,
+                                           .in_setup = true});
   PlacedValue first;
   if (variable.source) {
     const TensorType& fed = variable.beside >= 0 ? graph_[variable.beside].type : node.type;

@@ -16,15 +16,15 @@ class ValueTable {
   ValueTable(const Graph& graph, Emitter& emitter, Recomputer& recomputer, int microbatches,
              Stages all_stages);
 
-  /// The node's value is `held`, on the emitter's current stages.
-  void set(int node, PlacedValue held);
+  /// The node's value is `placed`, on the emitter's current stages.
+  void set(int node, PlacedValue placed);
   void defer(int node, Placement placement);
 
   bool is_deferred(int node) const { return entries_[node].deferred; }
   const Stages& stages(int node) const { return entries_[node].stages; }
 
   /// As it was computed.
-  const PlacedValue& original(int node) const { return entries_[node].versions.at(0).held; }
+  const PlacedValue& original(int node) const { return entries_[node].versions.at(0).placed; }
 
   /// The placement that the next op sees: a reduced copy's, if there is one.
   const Placement& placement(int node) const;
@@ -42,7 +42,7 @@ class ValueTable {
 
  private:
   struct Version {
-    PlacedValue held;
+    PlacedValue placed;
     Stages stages;
     int body;
   };
@@ -56,7 +56,7 @@ class ValueTable {
 
   int current_body() const;
   bool is_visible(const Version& version) const;
-  PlacedValue remember(int node, PlacedValue held);
+  PlacedValue remember(int node, PlacedValue placed);
   PlacedValue nearest(int node, const Placement& target);
   PlacedValue make_deferred(int node, const Placement& target, const char* reason);
 

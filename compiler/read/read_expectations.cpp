@@ -26,7 +26,7 @@ std::string known_op(const std::string& written) {
   if (std::ranges::find(known, base) == known.end()) {
     throw InputError(text("there is no op `{}`", written), suggestion(base, known));
   }
-  return is_gradient && !parse_collective(base) ? base + std::string(suffix) : base;
+  return is_gradient && !traits_of(base).is_collective ? base + std::string(suffix) : base;
 }
 
 class ExpectationReader {
@@ -88,7 +88,10 @@ class ExpectationReader {
         throw InputError(entry.key_location, "ranks are selected as in `pp=0` or `pp=0, dp=1`");
       const int axis = reader_.axis({Yaml::Kind::scalar, entry.key_location, sides[0]});
       const int size = mesh_.size(axis);
-      const Yaml coordinate{Yaml::Kind::scalar, entry.key_location, sides[1], {}, mesh_.name(axis)};
+      const Yaml coordinate{.kind = Yaml::Kind::scalar,
+                            .location = entry.key_location,
+                            .text = sides[1],
+                            .key = mesh_.name(axis)};
       ranks.coordinates.emplace_back(axis,
                                      (reader_.integer(coordinate, -size, size - 1) + size) % size);
     }
@@ -107,7 +110,7 @@ class ExpectationReader {
     };
     if (written[end] == '(') {
       const size_t close = written.find(')', end);
-      if (close == std::string::npos || !parse_collective(pattern.op)) throw malformed();
+      if (close == std::string::npos || !traits_of(pattern.op).is_collective) throw malformed();
       pattern.axes.emplace();
       for (const std::string& axis : split(written.substr(end + 1, close - end - 1), '+')) {
         insert_sorted(*pattern.axes, reader_.axis({Yaml::Kind::scalar, value.location, axis}));
@@ -132,7 +135,8 @@ class ExpectationReader {
       for (const Yaml& entry : value.items) read_ops(entry, selector(entry), communication_only);
       return;
     }
-    ExpectedOps expected{ranks, value.key_location, communication_only};
+    ExpectedOps expected{
+        .ranks = ranks, .location = value.key_location, .communication_only = communication_only};
     for (const Yaml& item : one_or_many(value)) expected.patterns.push_back(pattern(item));
     expect_.ops.push_back(std::move(expected));
   }
@@ -219,12 +223,6 @@ class ExpectationReader {
 };
 
 }  // namespace
-
-bool RankSelector::selects(const Mesh& mesh, int rank) const {
-  return std::ranges::all_of(coordinates, [&](const std::pair<int, int>& wanted) {
-    return mesh.coordinate(rank, wanted.first) == wanted.second;
-  });
-}
 
 Expectations read_expectations(const Yaml& map, const Yaml& document, const ValueReader& reader) {
   Expectations expect;

@@ -16,7 +16,7 @@ PlacementRule::Entry read_entry(const Yaml& value, const ValueReader& reader) {
     const bool is_word = expr.kind == Expr::Kind::name || expr.kind == Expr::Kind::call;
     return is_word && kind == word && expr.parts.size() >= least && expr.parts.size() <= most;
   };
-  const auto whole_number = [&](size_t position, const std::string& keyword) {
+  const auto integer_argument = [&](size_t position, const std::string& keyword) {
     const auto named = std::ranges::find(expr.parts, keyword, &Expr::keyword);
     const Expr& argument = named == expr.parts.end() ? expr.parts[position] : *named;
     if (!argument.keyword.empty() && argument.keyword != keyword) {
@@ -26,13 +26,13 @@ PlacementRule::Entry read_entry(const Yaml& value, const ValueReader& reader) {
                        [&] { return reader.evaluate(argument).integer(keyword); });
   };
   if (takes("shard", 1, 1)) {
-    entry.dim = whole_number(0, "dim");
+    entry.dim = integer_argument(0, "dim");
   } else if (takes("zigzag", 1, 1)) {
-    entry.dim = whole_number(0, "dim");
-    entry.cut = {entry.axis, 2, true};
+    entry.dim = integer_argument(0, "dim");
+    entry.cut = {.axis = entry.axis, .blocks = 2, .mirrored = true};
   } else if (takes("strided", 2, 2)) {
-    entry.dim = whole_number(0, "dim");
-    const int64_t blocks = whole_number(1, "blocks");
+    entry.dim = integer_argument(0, "dim");
+    const int64_t blocks = integer_argument(1, "blocks");
     if (blocks < 1 || blocks > 65'536)
       throw InputError(value.location, "`blocks` must be from 1 to 65536");
     entry.cut.blocks = int(blocks);
@@ -79,7 +79,7 @@ PlacementRule read_placement(const Yaml& value, std::string pattern, const Value
                          text("the axis `{}` cuts two dims", reader.spec().mesh.name(axis)));
       }
       seen.push_back(axis);
-      rule.entries.push_back({axis, dim, {axis}, {}, cuts.location});
+      rule.entries.push_back({.axis = axis, .dim = dim, .cut = {axis}, .location = cuts.location});
     }
   }
   return rule;

@@ -1,5 +1,6 @@
+#include "compiler/read/read_spec.hpp"
+
 #include <algorithm>
-#include <array>
 
 #include "compiler/eval/evaluator.hpp"
 #include "compiler/read/reader.hpp"
@@ -47,7 +48,7 @@ Mesh read_mesh(const Yaml& value, const ValueReader& reader) {
                        "for example: mesh: [dp: 2, tp: 4]");
     }
     const Yaml& axis = value.is_list() ? item.items[0] : item;
-    names.push_back(name_of(key_as_value(axis)));
+    names.push_back(read_name(key_as_value(axis)).name);
     if (std::ranges::count(names, names.back()) > 1) {
       throw InputError(axis.key_location, text("the mesh has the axis `{}` twice", axis.key));
     }
@@ -168,10 +169,6 @@ void refuse_placements_on_pipeline_axis(const Spec& spec) {
 
 }  // namespace
 
-std::string_view to_string(Schedule schedule) {
-  return std::array{"gpipe", "1f1b", "interleaved"}.at(size_t(schedule));
-}
-
 Spec read_spec(const Yaml& document) {
   check_version(document);
   check_keys(document, {"version", "about", "include", "vars", "mesh", "dtype", "seed", "inputs",
@@ -194,7 +191,7 @@ Spec read_spec(const Yaml& document) {
   if (const Yaml* params = filled("params")) spec.params = read_definitions(*params);
   if (const Yaml* modules = filled("modules")) {
     for (const Yaml& module : entries_of(*modules))
-      spec.modules[name_of(key_as_value(module))] = read_module(module, reader);
+      spec.modules[read_name(key_as_value(module)).name] = read_module(module, reader);
   }
   spec.model = read_steps(required(document, "model"), reader);
   if (spec.model.empty())

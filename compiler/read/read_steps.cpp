@@ -6,9 +6,9 @@
 namespace shardcheck {
 namespace {
 
-std::shared_ptr<const Block> read_block(const Yaml& map, const ValueReader& reader) {
+std::shared_ptr<const LocalBlock> read_block(const Yaml& map, const ValueReader& reader) {
   check_keys(map, {"local", "in", "out", "grads", "reference", "backward"});
-  const auto block = std::make_shared<Block>();
+  const auto block = std::make_shared<LocalBlock>();
   block->local = read_steps(required(map, "local"), reader);
   if (block->local.empty()) throw InputError(map.key_location, "`local` needs at least one step");
   if (const Yaml* in = map.find("in")) block->in = read_placements(*in, reader);
@@ -23,7 +23,7 @@ std::shared_ptr<const Block> read_block(const Yaml& map, const ValueReader& read
 std::shared_ptr<const Loop> read_loop(const Yaml& map, const ValueReader& reader) {
   check_keys(map, {"for", "times", "carry", "steps"});
   const auto loop = std::make_shared<Loop>();
-  if (const Yaml* index = map.find("for")) loop->index = name_of(*index);
+  if (const Yaml* index = map.find("for")) loop->index = read_name(*index).name;
   loop->times = parse_expression(required(map, "times"));
   if (const Yaml* carry = map.find("carry")) loop->carry = read_definitions(*carry);
   loop->steps = read_steps(required(map, "steps"), reader);
@@ -36,8 +36,7 @@ std::shared_ptr<const Loop> read_loop(const Yaml& map, const ValueReader& reader
 std::vector<Definition> read_definitions(const Yaml& map) {
   std::vector<Definition> definitions;
   for (const Yaml& entry : entries_of(map)) {
-    definitions.push_back(
-        {{name_of(key_as_value(entry)), entry.key_location}, parse_expression(entry)});
+    definitions.push_back({read_name(key_as_value(entry)), parse_expression(entry)});
   }
   std::ranges::sort(definitions, {},
                     &Definition::name);  // The order of a map's keys never matters.
@@ -45,7 +44,7 @@ std::vector<Definition> read_definitions(const Yaml& map) {
 }
 
 Step read_step(const Yaml& entry, const ValueReader& reader) {
-  Step step{{name_of(key_as_value(entry)), entry.key_location}};
+  Step step{read_name(key_as_value(entry))};
   if (entry.kind != Yaml::Kind::map) {
     step.expr = parse_expression(entry);
   } else if (!entry.find("local") && (entry.find("times") || entry.find("for"))) {
@@ -82,10 +81,10 @@ Module read_module(const Yaml& map, const ValueReader& reader) {
   Module module;
   if (const Yaml* args = map.find("args")) {
     for (const Yaml& arg : one_or_many(*args)) {
-      if (std::ranges::count(module.args, name_of(arg)) > 0) {
+      if (std::ranges::count(module.args, read_name(arg).name) > 0) {
         throw InputError(arg.location, text("the argument `{}` is named twice", arg));
       }
-      module.args.push_back(name_of(arg));
+      module.args.push_back(read_name(arg).name);
     }
   }
   if (const Yaml* params = map.find("params")) module.params = read_definitions(*params);

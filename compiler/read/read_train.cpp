@@ -42,8 +42,11 @@ Optimizer read_optimizer(const Yaml& value, const ValueReader& reader) {
   Optimizer optimizer;
   optimizer.name = lower_case(call.text);
   optimizer.location = call.location;
-  optimizer.kind = Optimizer::Kind(choice_of(
-      {Yaml::Kind::scalar, call.location, call.text, {}, "optimizer"}, {"sgd", "adam", "adamw"}));
+  optimizer.kind = Optimizer::Kind(choice_of({.kind = Yaml::Kind::scalar,
+                                              .location = call.location,
+                                              .text = call.text,
+                                              .key = "optimizer"},
+                                             {"sgd", "adam", "adamw"}));
   const bool is_sgd = optimizer.kind == Optimizer::Kind::sgd;
   // `foreach` and `fused` choose among PyTorch's kernels, and change no value.
   const Parameters parameters(

@@ -62,7 +62,7 @@ std::string word_of(const Yaml& value) {
   return std::string(trimmed(value.text));
 }
 
-std::string name_of(const Yaml& word) {
+Named read_name(const Yaml& word) {
   Expr parsed;
   try {
     parsed = parse_expression(word);
@@ -73,7 +73,10 @@ std::string name_of(const Yaml& word) {
     throw InputError(word.location, text("`{}` cannot be a name", word),
                      "a name has letters, digits and `_`, and does not start with a digit");
   }
-  return parsed.text;
+  return {.name = parsed.text,
+          .location = word.location,
+          .form = parsed.form,
+          .subject = parsed.subject};
 }
 
 std::vector<Named> names_of(const Yaml& value) {
@@ -105,12 +108,12 @@ double ValueReader::number(const Yaml& value) const {
 }
 
 int64_t ValueReader::integer(const Yaml& value, int64_t least, int64_t most) const {
-  const int64_t whole = at_location(
+  const int64_t given = at_location(
       value.location, [&] { return evaluate(parse_expression(value)).integer(subject(value)); });
-  if (whole >= least && whole <= most) return whole;
+  if (given >= least && given <= most) return given;
   throw InputError(value.location,
                    text("{} must be at {} {}, not {}", subject(value),
-                        whole < least ? "least" : "most", whole < least ? least : most, whole));
+                        given < least ? "least" : "most", given < least ? least : most, given));
 }
 
 bool ValueReader::boolean(const Yaml& value) const {

@@ -25,7 +25,7 @@ std::string word_of(const Yaml& value);
 std::vector<Named> names_of(const Yaml& value);
 
 /// A word that an expression would read back as a name.
-std::string name_of(const Yaml& word);
+Named read_name(const Yaml& word);
 
 /// The index of the value among `choices`, in any letter case.
 int choice_of(const Yaml& value, const std::vector<std::string>& choices);

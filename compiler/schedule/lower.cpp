@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <map>
-#include <mutex>
 #include <set>
 #include <span>
 #include <unordered_map>
@@ -55,8 +54,9 @@ class RankWriter {
       Shape shape = value.type.shape;
       for (size_t dim = 0; dim < shape.size(); ++dim)
         shape[dim] = piece_length(shape[dim], value.cuts[dim], options_.mesh, rank_);
-      registers_[number] =
-          new_register({{value.type.dtype, std::move(shape)}, value.storage, value.per_microbatch});
+      registers_[number] = new_register({.type = {value.type.dtype, std::move(shape)},
+                                         .storage = value.storage,
+                                         .per_microbatch = value.per_microbatch});
     }
     return registers_[number];
   }
@@ -95,15 +95,12 @@ class RankWriter {
       if (const int own = instruction.result; own != no_register) {
         const Storage storage =
             code.within_fused_kernel[own] ? Storage::within_fused_kernel : Storage::activation;
-        instruction.result = inner[own] =
-            new_register({code.registers[own], storage, per_microbatch});
+        instruction.result = inner[own] = new_register(
+            {.type = code.registers[own], .storage = storage, .per_microbatch = per_microbatch});
       }
-      if (run.is_repeated) {
-        static std::mutex mutex;  // Programs are written side by side.
-        const std::lock_guard lock(mutex);
-        instruction.origin =
-            stage_schedule_.graph.origins().in_phase(instruction.origin, Phase::backward);
-      }
+      if (run.is_repeated) instruction.origin = spmd_.origin_when_repeated.at(instruction.origin);
+      if (auto* observe = std::get_if<action::Observe>(&instruction.action))
+        observe->probe += run.first_inner_probe;
       program_.instructions.push_back(std::move(instruction));
     }
   }
@@ -111,9 +108,13 @@ class RankWriter {
   // What a rank's code does not give, or gives in a wrong shape, is zeros.
   void give(const SpmdInstruction& run, int value, int from) {
     const int result = register_of(value);
-    program_.instructions.push_back(from == no_register
-                                        ? Instruction{op::Full{}, {}, result, run.origin}
-                                        : Instruction{action::Move{}, {from}, result, run.origin});
+    program_.instructions.push_back(
+        from == no_register
+            ? Instruction{.action = op::Full{}, .result = result, .origin = run.origin}
+            : Instruction{.action = action::Move{},
+                          .operands = {from},
+                          .result = result,
+                          .origin = run.origin});
   }
 
   void write_forward(const SpmdInstruction& run) {
@@ -122,7 +123,7 @@ class RankWriter {
     inner.assign(code.registers.size(), no_register);
     bind_pieces(code, run.operands, inner);
     write_code(run, code.forward, spmd_.values[run.result].per_microbatch, inner);
-    give(run, run.result, run.block->misfit ? no_register : inner[code.value]);
+    give(run, run.result, run.block->gives_zeros ? no_register : inner[code.value]);
   }
 
   void write_backward(const SpmdInstruction& run) {
@@ -135,7 +136,7 @@ class RankWriter {
     for (size_t i = 0; i < run.gradients.size(); ++i) {
       if (run.gradients[i] == no_register) continue;
       const bool is_given = i < code.gradients.size() && code.gradients[i] != no_register &&
-                            !run.block->operands[i].misfit;
+                            !run.block->operands[i].gradient_misfits;
       give(run, run.gradients[i], is_given ? inner[code.gradients[i]] : no_register);
     }
   }
@@ -215,13 +216,13 @@ MeshProgram lower(SpmdProgram spmd, const PartitionOptions& options,
                   const StageSchedule& stage_schedule) {
   const Mesh& mesh = options.mesh;
   const Differences differences(spmd, options);
-  MeshProgram programs{mesh,
-                       {},
-                       std::vector<int>(mesh.rank_count()),
-                       {},
-                       std::move(spmd.probes),
-                       options.microbatches,
-                       stage_schedule.streams};
+  MeshProgram programs{.mesh = mesh,
+                       .distinct = {},
+                       .program_of_rank = std::vector<int>(mesh.rank_count()),
+                       .origins = std::move(spmd.origins).all(),
+                       .probes = std::move(spmd.probes),
+                       .microbatches = options.microbatches,
+                       .streams = stage_schedule.streams};
   std::map<Shape, int> program_with_traits;
   std::vector<int> program_at;
   std::map<int, std::vector<Scheduled>> orders;
@@ -252,7 +253,6 @@ MeshProgram lower(SpmdProgram spmd, const PartitionOptions& options,
     programs.program_of_rank[rank] = program_at[mesh.index_in_group(rank, differences.axes())];
     programs.distinct[programs.program_of_rank[rank]].ranks.push_back(rank);
   }
-  programs.origins = stage_schedule.graph.origins().all();
   return programs;
 }
 

@@ -30,8 +30,9 @@ std::deque<Pass> order_on_stage(Schedule schedule, int stage, int stages, int ch
     while (next_forward < count && next_forward <= warm_up + next_backward)
       order.push_back(forwards[next_forward++]);
     const Pass& mirrored = forwards[next_backward];
-    order.push_back(
-        {(chunks - 1 - mirrored.chunk / stages) * stages + stage, mirrored.microbatch, true});
+    order.push_back({.chunk = (chunks - 1 - mirrored.chunk / stages) * stages + stage,
+                     .microbatch = mirrored.microbatch,
+                     .backward = true});
   }
   return order;
 }
@@ -89,8 +90,12 @@ std::vector<TimedPass> Timetable::timed() const {
     for (const Pass& pass : tick) {
       const int stage = pass.chunk % stages;
       const int start = std::max(stage_free[stage], microbatch_free[pass.microbatch]);
-      passes.push_back(
-          {stage, pass.chunk, pass.microbatch, pass.backward, start, pass.backward ? 2 : 1});
+      passes.push_back({.stage = stage,
+                        .chunk = pass.chunk,
+                        .microbatch = pass.microbatch,
+                        .backward = pass.backward,
+                        .start = start,
+                        .length = pass.backward ? 2 : 1});
       stage_free[stage] = microbatch_free[pass.microbatch] = start + passes.back().length;
     }
   }

@@ -55,7 +55,9 @@ std::vector<Scheduled> StageSchedule::of_stage(const SpmdProgram& program, int s
     }
   };
   const auto section_of = [&](const Pass& pass) {
-    return numbers.find({body_of_microbatch[pass.microbatch], pass.chunk, pass.backward});
+    return numbers.find({.body = body_of_microbatch[pass.microbatch],
+                         .chunk = pass.chunk,
+                         .backward = pass.backward});
   };
   append(program.sections[Section::prologue], 0);
   for (const std::vector<Pass>& tick : timetable.ticks) {

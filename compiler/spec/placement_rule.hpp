@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "core/base/location.hpp"
-#include "core/mesh/placement.hpp"
+#include "compiler/ops/placement_request.hpp"
 
 namespace shardcheck {
 
@@ -23,19 +22,6 @@ struct PlacementRule {
   Location location;
   std::vector<Entry> entries = {};
   std::optional<int> ndim = {};  ///< For the by-dim spelling, which settles every axis.
-};
-
-/// What rules ask of one tensor: a placement on some axes.
-struct PlacementRequest {
-  Placement placement = {};
-  Axes axes = {};
-  bool ordered = false;  ///< The order of the cuts is given, rather than the mesh's.
-  Location location = {};
-
-  static PlacementRequest exactly(Placement placement, const Mesh& mesh);
-
-  /// `base`, changed on the axes asked for.
-  Placement over(const Placement& base, const Shape& shape, const Mesh& mesh) const;
 };
 
 /// Combines the rules whose pattern matches one of a tensor's `names`; nothing if none does.

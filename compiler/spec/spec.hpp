@@ -6,8 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "compiler/eval/object.hpp"
-#include "compiler/eval/written_call.hpp"
+#include "compiler/ops/object.hpp"
 #include "compiler/spec/expectations.hpp"
 #include "compiler/spec/placement_rule.hpp"
 #include "compiler/syntax/expression.hpp"
@@ -18,26 +17,32 @@ namespace shardcheck {
 struct Named {
   std::string name;
   Location location;
+  NameForm form = NameForm::plain;
+  std::string subject = {};  ///< The `w` of `grad(w)` or `next(w)`.
+
+  TensorId tensor() const {
+    return form == NameForm::gradient ? gradient_of(subject) : TensorId{name};
+  }
 };
 
 struct Definition : Named {
   Expr expr;
 };
 
-struct Block;
+struct LocalBlock;
 struct Loop;
 
 /// One of `expr`, `block` and `loop` is its meaning.
 struct Step : Named {
   Expr expr = {};
-  std::shared_ptr<const Block> block = {};
+  std::shared_ptr<const LocalBlock> block = {};
   std::shared_ptr<const Loop> loop = {};
 };
 
 using Steps = std::vector<Step>;
 
 /// Hand-written per-rank code.
-struct Block {
+struct LocalBlock {
   Steps local;
   std::optional<Steps> backward;
   std::vector<PlacementRule> in;
@@ -144,12 +149,8 @@ struct Spec {
   std::optional<Train> train;
   Runtime runtime;
   Expectations expect;
-  std::optional<CallEdit> edit;  ///< A fix that is being tried.
 
   int training_steps() const { return train ? train->steps : 1; }
 };
-
-/// `document` has its includes and settings applied.
-Spec read_spec(const Yaml& document);
 
 }  // namespace shardcheck

@@ -9,6 +9,7 @@
 #include "compiler/syntax/limits.hpp"
 #include "compiler/syntax/tokens.hpp"
 #include "core/base/error.hpp"
+#include "core/base/tensor_id.hpp"
 
 namespace shardcheck {
 namespace {
@@ -61,15 +62,15 @@ bool is_attribute(std::string_view word) {
 Expr number(const Token& token) {
   Expr expr{Kind::integer, token.location};
   const char* end = token.text.data() + token.text.size();
-  const auto whole = std::from_chars(token.text.data(), end, expr.integer);
-  if (whole.ptr == end && whole.ec == std::errc()) return expr;
+  const auto as_integer = std::from_chars(token.text.data(), end, expr.integer);
+  if (as_integer.ptr == end && as_integer.ec == std::errc()) return expr;
   char* stopped = nullptr;
   expr.kind = Kind::real;
   expr.real = std::strtod(token.text.c_str(), &stopped);
   if (stopped != end || token.text.find_first_of("xX") != std::string::npos) {
     throw InputError(token.location, text("`{}` is not a number", token.text));
   }
-  if (whole.ptr == end || !std::isfinite(expr.real)) {
+  if (as_integer.ptr == end || !std::isfinite(expr.real)) {
     throw InputError(token.location, text("the number {} overflows", token.text));
   }
   return expr;
@@ -79,7 +80,7 @@ class Parser {
  public:
   explicit Parser(const Yaml& scalar) : tokens_(tokenize(scalar)) {}
 
-  Expr whole() {
+  Expr parse_all() {
     Expr expr = tuple_or_expression("");
     if (peek().kind != Token::Kind::end) unexpected("an operator");
     return expr;
@@ -262,7 +263,10 @@ class Parser {
     if (accept("(")) return call(word, first);
     if (word == "none" || word == "None" || word == "null") return node(Kind::none, first, "");
     if (const std::string lower = lower_case(word); lower == "true" || lower == "false") {
-      return {Kind::boolean, tokens_[first].location, word, lower == "true" ? 1 : 0};
+      return {.kind = Kind::boolean,
+              .location = tokens_[first].location,
+              .text = word,
+              .integer = lower == "true" ? 1 : 0};
     }
     std::vector<std::string> parts = split(word, '.');
     const auto attributes = std::find_if(parts.begin() + 1, parts.end(), is_attribute);
@@ -281,9 +285,17 @@ class Parser {
     if ((function == "grad" || function == "next") && peek().kind == Token::Kind::name &&
         sees(")", 1)) {
       at_ += 2;
-      return node(Kind::name, first, text("{}({})", function, tokens_[at_ - 2].text));
+      const NameForm form = function == "grad" ? NameForm::gradient : NameForm::next;
+      const std::string& subject = tokens_[at_ - 2].text;
+      Expr name = node(Kind::name, first, spelled(form, subject));
+      name.form = form;
+      name.subject = subject;
+      return name;
     }
-    Expr expr{Kind::call, tokens_[first].location, std::string(function), calls_++};
+    Expr expr{.kind = Kind::call,
+              .location = tokens_[first].location,
+              .text = std::string(function),
+              .integer = calls_++};
     items_until(")", expr.parts, [&] {
       std::string keyword;
       if (peek().kind == Token::Kind::name && sees("=", 1)) {
@@ -308,8 +320,13 @@ class Parser {
 
 }  // namespace
 
+std::string spelled(NameForm form, const std::string& subject) {
+  if (form == NameForm::gradient) return to_string(gradient_of(subject));
+  return form == NameForm::next ? text("next({})", subject) : subject;
+}
+
 Expr parse_expression(const Yaml& value) {
-  if (value.is_scalar()) return Parser(value).whole();
+  if (value.is_scalar()) return Parser(value).parse_all();
   if (value.kind == Yaml::Kind::null && value.key.empty()) return {Kind::none, value.location};
   if (!value.is_list()) {
     throw InputError(value.location, value.items.empty() ? "an expression is missing here"

@@ -7,6 +7,12 @@
 
 namespace shardcheck {
 
+/// A name is `w`, `grad(w)` or `next(w)`. The parser takes it apart, and nothing else does.
+enum class NameForm : uint8_t { plain, gradient, next };
+
+/// The name of that form for `subject`, as a spec writes it.
+std::string spelled(NameForm form, const std::string& subject);
+
 struct Expr {
   enum class Kind : uint8_t {
     none,
@@ -35,6 +41,8 @@ struct Expr {
   std::vector<Expr> parts = {};
   std::string keyword = {};  ///< For an argument that has one.
   int depth = 1;
+  NameForm form = NameForm::plain;
+  std::string subject = {};  ///< The `w` of a name that is not plain.
 };
 
 /// A scalar is parsed; a YAML list becomes a list of expressions.

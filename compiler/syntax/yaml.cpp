@@ -131,7 +131,10 @@ class Builder final : public YAML::EventHandler {
     if (open_.size() >= limits::nesting) refuse_nesting(mark);
     const bool is_flow =
         style == YAML::EmitterStyle::Flow || (!open_.empty() && open_.back().is_flow);
-    open_.push_back({{kind, location(mark, 1)}, anchor, is_flow, values_++});
+    open_.push_back({.value = {kind, location(mark, 1)},
+                     .anchor = anchor,
+                     .is_flow = is_flow,
+                     .values_before = values_++});
   }
 
   void close() {

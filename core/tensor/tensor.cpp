@@ -8,8 +8,12 @@ namespace shardcheck {
 Tensor::Tensor(TensorType type, std::shared_ptr<std::byte> storage) {
   Shape strides = dense_strides(type.shape);
   const int64_t count = type.count();
-  view_ = std::make_shared<View>(
-      View{std::move(type), std::move(strides), std::move(storage), 0, count, true});
+  view_ = std::make_shared<View>(View{.type = std::move(type),
+                                      .strides = std::move(strides),
+                                      .storage = std::move(storage),
+                                      .offset = 0,
+                                      .count = count,
+                                      .dense = true});
 }
 
 Tensor Tensor::allocate(TensorType type) {
@@ -25,12 +29,12 @@ Tensor Tensor::view(Shape shape, Shape strides, int64_t offset) const {
     count *= shape[dim];
   }
   Tensor result;
-  result.view_ = std::make_shared<View>(View{{dtype(), std::move(shape)},
-                                             std::move(strides),
-                                             view_->storage,
-                                             count == 0 ? 0 : view_->offset + offset,
-                                             count,
-                                             dense || count == 0});
+  result.view_ = std::make_shared<View>(View{.type = {dtype(), std::move(shape)},
+                                             .strides = std::move(strides),
+                                             .storage = view_->storage,
+                                             .offset = count == 0 ? 0 : view_->offset + offset,
+                                             .count = count,
+                                             .dense = dense || count == 0});
   return result;
 }
 

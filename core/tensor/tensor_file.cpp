@@ -29,19 +29,36 @@ struct Encoding {
 };
 
 // The first entry of each dtype is the one that we write.
-constexpr std::array<Encoding, 13> encodings{{{"F64", "f8", DType::float64, 8},
-                                              {"F32", "f4", DType::float32, 4},
-                                              {"BF16", "bfloat16", DType::bfloat16, 2},
-                                              {"F16", "f2", DType::float16, 2},
-                                              {"BOOL", "b1", DType::boolean, 1},
-                                              {"I64", "i8", DType::int64, 8},
-                                              {"I32", "i4", DType::int64, 4},
-                                              {"I16", "i2", DType::int64, 2},
-                                              {"I8", "i1", DType::int64, 1},
-                                              {"U64", "u8", DType::int64, 8, false},
-                                              {"U32", "u4", DType::int64, 4, false},
-                                              {"U16", "u2", DType::int64, 2, false},
-                                              {"U8", "u1", DType::int64, 1, false}}};
+constexpr std::array<Encoding, 13> encodings{
+    {{.in_safetensors = "F64", .in_npy = "f8", .dtype = DType::float64, .width = 8},
+     {.in_safetensors = "F32", .in_npy = "f4", .dtype = DType::float32, .width = 4},
+     {.in_safetensors = "BF16", .in_npy = "bfloat16", .dtype = DType::bfloat16, .width = 2},
+     {.in_safetensors = "F16", .in_npy = "f2", .dtype = DType::float16, .width = 2},
+     {.in_safetensors = "BOOL", .in_npy = "b1", .dtype = DType::boolean, .width = 1},
+     {.in_safetensors = "I64", .in_npy = "i8", .dtype = DType::int64, .width = 8},
+     {.in_safetensors = "I32", .in_npy = "i4", .dtype = DType::int64, .width = 4},
+     {.in_safetensors = "I16", .in_npy = "i2", .dtype = DType::int64, .width = 2},
+     {.in_safetensors = "I8", .in_npy = "i1", .dtype = DType::int64, .width = 1},
+     {.in_safetensors = "U64",
+      .in_npy = "u8",
+      .dtype = DType::int64,
+      .width = 8,
+      .is_signed = false},
+     {.in_safetensors = "U32",
+      .in_npy = "u4",
+      .dtype = DType::int64,
+      .width = 4,
+      .is_signed = false},
+     {.in_safetensors = "U16",
+      .in_npy = "u2",
+      .dtype = DType::int64,
+      .width = 2,
+      .is_signed = false},
+     {.in_safetensors = "U8",
+      .in_npy = "u1",
+      .dtype = DType::int64,
+      .width = 1,
+      .is_signed = false}}};
 
 const Encoding& encoding_named(std::string_view Encoding::*format, std::string_view name) {
   for (const Encoding& encoding : encodings) {
@@ -104,7 +121,7 @@ std::string_view npy_field(std::string_view header, std::string_view key, char o
   return trimmed(header.substr(start + 1, end - start - 1));
 }
 
-Shape whole_numbers(const nlohmann::json& list) {
+Shape integers_in(const nlohmann::json& list) {
   if (!list.is_array()) throw InputError("a shape or a pair of offsets is not a list");
   Shape numbers;
   for (const nlohmann::json& item : list) {
@@ -128,7 +145,7 @@ TensorFile parse_safetensors(std::string_view bytes) {
         if (!entry.is_null()) file.metadata = entry.get<std::map<std::string, std::string>>();
         continue;
       }
-      const Shape span = whole_numbers(entry.at("data_offsets"));
+      const Shape span = integers_in(entry.at("data_offsets"));
       if (span.size() != 2 || span[0] < 0 || span[1] < span[0] || size_t(span[1]) > bytes.size()) {
         throw InputError(text("the data of `{}` lies outside the file", name));
       }
@@ -138,7 +155,7 @@ TensorFile parse_safetensors(std::string_view bytes) {
       file.tensors[name] =
           decode(bytes.substr(span[0], length),
                  encoding_named(&Encoding::in_safetensors, entry.at("dtype").get<std::string>()),
-                 whole_numbers(entry.at("shape")));
+                 integers_in(entry.at("shape")));
     }
   } catch (const nlohmann::json::exception& error) {
     throw InputError(text("the header is damaged: {}", error.what()));

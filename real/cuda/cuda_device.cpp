@@ -178,7 +178,10 @@ void CudaDevice::finish_work() {
 void CudaDevice::multiply(const MatrixStack& c, const MatrixStack& a, const MatrixStack& b) {
   if (!is_floating(c.tensor.dtype())) {
     return run_kernel(c.tensor.count(), gpu::Product{c.rows(), c.columns(), a.columns()},
-                      {DType::int64, view_of(c.tensor), view_of(a.tensor), view_of(b.tensor)});
+                      {.compute = DType::int64,
+                       .result = view_of(c.tensor),
+                       .a = view_of(a.tensor),
+                       .b = view_of(b.tensor)});
   }
   ensure(current_ == main_, "cuBLAS is bound to the main stream");
   constexpr int64_t most_in_batch = 65'535;

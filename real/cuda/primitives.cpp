@@ -32,9 +32,12 @@ class Launcher {
     const auto operand = [&](size_t i) {
       return view_of(operands_[i < operands_.size() ? i : 0].broadcast_to(result_.shape()));
     };
-    device_.run_kernel(
-        result_.count(), gpu::Map{map.function},
-        {arithmetic_type(map.compute), view_of(result_), operand(0), operand(1), operand(2)});
+    device_.run_kernel(result_.count(), gpu::Map{map.function},
+                       {.compute = arithmetic_type(map.compute),
+                        .result = view_of(result_),
+                        .a = operand(0),
+                        .b = operand(1),
+                        .c = operand(2)});
   }
 
   void operator()(const op::Reduce& reduce) const {
@@ -45,10 +48,12 @@ class Launcher {
       const int64_t length = terms.count() / rows;
       const int64_t spans = std::max<int64_t>(1, (length + span_length - 1) / span_length);
       const Tensor totals = spans == 1 ? result_ : device_.allocate({type, {rows, spans}});
-      device_.run_kernel(
-          rows * spans,
-          gpu::ReduceSpans{reduce.reduction, length, spans, spans == 1 ? reduce.divisor : 1},
-          {type, view_of(totals), view_of(terms)});
+      device_.run_kernel(rows * spans,
+                         gpu::ReduceSpans{.reduction = reduce.reduction,
+                                          .length = length,
+                                          .spans = spans,
+                                          .divisor = spans == 1 ? reduce.divisor : 1},
+                         {.compute = type, .result = view_of(totals), .a = view_of(terms)});
       terms = totals;
     }
   }
@@ -66,9 +71,11 @@ class Launcher {
     const Shape& shape = result_.shape();
     device_.run_kernel(result_.count(),
                        gpu::Gather{table.shape()[gather.dim], table.strides()[gather.dim]},
-                       {wide_type(table.dtype()), view_of(result_),
-                        view_of(table.narrow(gather.dim, {0, 1}).broadcast_to(shape)),
-                        view_of(operands_[1].broadcast_to(shape)), view_of(table)});
+                       {.compute = wide_type(table.dtype()),
+                        .result = view_of(result_),
+                        .a = view_of(table.narrow(gather.dim, {0, 1}).broadcast_to(shape)),
+                        .b = view_of(operands_[1].broadcast_to(shape)),
+                        .c = view_of(table)});
   }
 
   void operator()(const op::ScatterAdd& scatter) const {
@@ -91,8 +98,11 @@ class Launcher {
     device_.run_kernel(
         values.count() / length,
         gpu::ScatterAdd{length, sums.shape()[scatter.dim], sums.strides()[scatter.dim]},
-        {wide_type(type), view_of(sums), in_rows(values), in_rows(operands_[1]),
-         in_rows(sums.narrow(scatter.dim, {0, 1}))});
+        {.compute = wide_type(type),
+         .result = view_of(sums),
+         .a = in_rows(values),
+         .b = in_rows(operands_[1]),
+         .c = in_rows(sums.narrow(scatter.dim, {0, 1}))});
     if (sums != result_) copy(sums, result_);
   }
 
@@ -116,10 +126,14 @@ class Launcher {
   void operator()(const op::Fold& fold) const {
     const Tensor& windows = operands_[0];
     device_.run_kernel(result_.count(),
-                       gpu::Fold{result_.shape()[fold.dim], windows.shape()[fold.dim],
-                                 windows.shape().back(), fold.step, fold.dilation},
-                       {wide_type(windows.dtype()), view_of(with_last(result_, {fold.dim})),
-                        view_of(with_last(windows, {fold.dim, windows.ndim() - 1}))});
+                       gpu::Fold{.length = result_.shape()[fold.dim],
+                                 .windows = windows.shape()[fold.dim],
+                                 .width = windows.shape().back(),
+                                 .step = fold.step,
+                                 .dilation = fold.dilation},
+                       {.compute = wide_type(windows.dtype()),
+                        .result = view_of(with_last(result_, {fold.dim})),
+                        .a = view_of(with_last(windows, {fold.dim, windows.ndim() - 1}))});
   }
 
   void operator()(const op::Cumsum& cumsum) const {
@@ -143,11 +157,12 @@ class Launcher {
 
   void operator()(const op::Full& full) const {
     device_.run_kernel(result_.count(), gpu::Fill{full.real, full.integer},
-                       {wide_type(result_.dtype()), view_of(result_)});
+                       {.compute = wide_type(result_.dtype()), .result = view_of(result_)});
   }
 
   void operator()(const op::Iota& /*iota*/) const {
-    device_.run_kernel(result_.count(), gpu::Fill{0, 0, 1}, {DType::int64, view_of(result_)});
+    device_.run_kernel(result_.count(), gpu::Fill{0, 0, 1},
+                       {.compute = DType::int64, .result = view_of(result_)});
   }
 
   void operator()(const op::Literal& literal) const {
@@ -157,11 +172,15 @@ class Launcher {
   void operator()(const op::Random& random) const {
     const gpu::View numbers =
         operands_.size() > 1 ? view_of(operands_[1].broadcast_to(result_.shape())) : gpu::View{};
-    device_.run_kernel(
-        result_.count(),
-        gpu::Random{random.distribution == op::Distribution::normal, random.key, random.shift,
-                    random.scale},
-        {wide_type(result_.dtype()), view_of(result_), view_of(operands_[0]), numbers});
+    device_.run_kernel(result_.count(),
+                       gpu::Random{.is_normal = random.distribution == op::Distribution::normal,
+                                   .key = random.key,
+                                   .shift = random.shift,
+                                   .scale = random.scale},
+                       {.compute = wide_type(result_.dtype()),
+                        .result = view_of(result_),
+                        .a = view_of(operands_[0]),
+                        .b = numbers});
   }
 
   void operator()(const op::CheckRange& check) const {
@@ -177,16 +196,22 @@ class Launcher {
   void copy(const Tensor& from, const Tensor& to) const {
     const gpu::View source = view_of(from.broadcast_to(to.shape()));
     device_.run_kernel(to.count(), gpu::Map{Function::copy},
-                       {arithmetic_type(from.dtype()), view_of(to), source, source, source});
+                       {.compute = arithmetic_type(from.dtype()),
+                        .result = view_of(to),
+                        .a = source,
+                        .b = source,
+                        .c = source});
   }
 
   void fill(const Tensor& tensor, double value) const {
-    device_.run_kernel(tensor.count(), gpu::Fill{value}, {DType::float64, view_of(tensor)});
+    device_.run_kernel(tensor.count(), gpu::Fill{value},
+                       {.compute = DType::float64, .result = view_of(tensor)});
   }
 
   gpu::Buffers in_rows_along(int dim, DType type) const {
-    return {wide_type(type), view_of(with_last(result_, {dim})),
-            view_of(with_last(operands_[0], {dim}))};
+    return {.compute = wide_type(type),
+            .result = view_of(with_last(result_, {dim})),
+            .a = view_of(with_last(operands_[0], {dim}))};
   }
 
   CudaDevice& device_;

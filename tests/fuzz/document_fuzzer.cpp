@@ -1,4 +1,4 @@
-#include "compiler/spec/spec.hpp"
+#include "compiler/read/read_spec.hpp"
 #include "compiler/syntax/document.hpp"
 #include "compiler/syntax/settings.hpp"
 #include "core/base/error.hpp"

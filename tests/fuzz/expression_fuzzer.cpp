@@ -1,4 +1,5 @@
 #include "compiler/compile.hpp"
+#include "compiler/read/read_spec.hpp"
 #include "compiler/syntax/document.hpp"
 #include "core/base/error.hpp"
 

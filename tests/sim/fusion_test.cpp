@@ -7,6 +7,7 @@
 #include "core/tensor/elements.hpp"
 #include "sim/fusion/fusion.hpp"
 #include "sim/simulator.hpp"
+#include "tests/compiler/printed.hpp"
 #include "tests/support/random_spec.hpp"
 #include "tests/support/specs.hpp"
 
@@ -70,6 +71,12 @@ int blocked_passes(const Spec& spec) {
   }));
 }
 
+std::string printed_after_fusion(const std::string& yaml) {
+  MeshProgram programs = compile(spec_of(yaml)).mesh;
+  for (Program& program : programs.distinct) fuse(program, programs.microbatches);
+  return to_string(programs);
+}
+
 double reference_peak(const Spec& spec) {
   const Compiled compiled = compile(spec);
   EigenSimulator simulator;
@@ -127,6 +134,51 @@ constexpr const char* large_loss = R"yaml(
 )yaml";
 
 }  // namespace
+
+BOOST_AUTO_TEST_CASE(a_chain_is_folded_into_its_reader_but_not_past_a_probe) {
+  const char* two_chains = R"yaml(
+    inputs:
+      a: normal([2, 3])
+      b: normal([2, 3])
+    model:
+      - h: exp(a - b)
+      - y: sum(sin(h) * a, 1)
+  )yaml";
+  CHECK_PRINTS(printed_after_fusion(two_chains), R"(
+    rank 0
+    step:
+      %0 = feed 0 replicated : float64[2, 3]
+      %1 = feed 1 replicated : float64[2, 3]
+      # h: sub
+      # h: exp
+      %3 = fused exp(sub($0, $1)) %0 %1 : float64[2, 3]
+      observe h %3
+      # y: sin
+      # y: mul
+      # y: sum
+      %6 = fused sum dims=[1] of mul(sin($0), $1) %3 %0 : float64[2]
+      observe y %6
+  )");
+}
+
+BOOST_AUTO_TEST_CASE(a_long_attention_is_one_kernel_for_each_pass) {
+  const std::string printed = printed_after_fusion(R"yaml(
+    params:
+      q: normal([130, 8])
+      k: normal([140, 8])
+      v: normal([140, 5])
+    model:
+      - y: softmax(einsum("qd,kd->qk", q, k), 1) @ v
+      - loss: sum(y)
+    train: {}
+  )yaml");
+  // The three gradients have 130 * 8 + 140 * 8 + 140 * 5 elements.
+  CHECK_PRINTS(lines_with("fused", printed), R"(
+    % = fused attention % % % : float64[130, 5]
+    % = fused attention_grad % % % % : float64[2860]
+  )");
+  CHECK_PRINTS(lines_with("[130, 140]", printed), "");
+}
 
 BOOST_AUTO_TEST_CASE(random_plans_give_the_same_bits_fused_and_not) {
   for (int seed = 0; seed < 150; ++seed) {

@@ -18,17 +18,15 @@ Value communicate(const Call& call, Value x, const Shape& shape) {
 }
 
 // One call being read for one rank.
-class Written {
+class CallReader {
  public:
-  Written(A arguments, Site& site)
+  CallReader(A arguments, ExprSite& site)
       : a_(arguments), site_(site), rank_(*site.rank), axes_(axes_named(arguments["axis"], site)) {
     if (axes_.empty()) throw InputError("`axis` needs at least one axis");
-    if (rank_.log && std::ranges::find(*rank_.log, a_.call().location, &WrittenCall::location) ==
-                         rank_.log->end()) {
-      logged_ = &rank_.log->emplace_back(
-          WrittenCall{a_.call().location, a_.call().text, site.step, axes_, {}});
-      offer_other_axes();
-    }
+    if (!rank_.log ||
+        std::ranges::count(*rank_.log, a_.call().location, &WrittenCall::location) > 0)
+      return;
+    logged_ = &rank_.log->emplace_back(written());
   }
 
   int size() const { return rank_.mesh.group_size(axes_); }
@@ -43,9 +41,14 @@ class Written {
   }
 
   Reduction op() const {
-    if (!a_.has("op")) return offer_other_op(Reduction::sum);
-    if (const auto op = parse_reduction(a_["op"].word("`op`"))) return offer_other_op(*op);
-    throw InputError(a_.location("op"), "`op` must be sum, avg, max or min");
+    const std::optional<Reduction> op =
+        a_.has("op") ? parse_reduction(a_["op"].word("`op`")) : Reduction::sum;
+    if (!op) throw InputError(a_.location("op"), "`op` must be sum, avg, max or min");
+    if (logged_) {
+      logged_->op = op;
+      note_argument("op", *logged_);
+    }
+    return *op;
   }
 
   int member(const char* name) const {
@@ -57,10 +60,7 @@ class Written {
   }
 
   Call call(Collective kind, Reduction op = Reduction::sum, int peer = 0) const {
-    Call made{kind, axes_, {}, op};
-    made.peer = peer;
-    made.written = true;
-    return made;
+    return {.kind = kind, .axes = axes_, .op = op, .peer = peer, .written = true};
   }
 
   Call cutting(Collective kind, int split_dim, int concat_dim,
@@ -85,8 +85,10 @@ class Written {
     const Value source = x();
     if (!adds(op)) return is_reference() ? detach(source) : forward(source);
     if (is_reference()) return source;
-    for (const auto& [word, rule] : rules) {
-      if (word != chosen && source.node().needs_gradient && !is_unset) offer("backward", {word});
+    if (logged_ && source.node().needs_gradient && !is_unset) {
+      logged_->backward = chosen;
+      logged_->backward_rules.assign(words.begin(), words.end() - 1);
+      note_argument("backward", *logged_);
     }
     if (chosen == "none") return detach(forward(source));
     Rule rule = rules[std::ranges::find(words, chosen) - words.begin()].second;
@@ -99,39 +101,14 @@ class Written {
   }
 
  private:
-  CallEdit edit(const char* parameter, std::vector<std::string> words) const {
-    return {a_.call().location, parameter, std::move(words), a_.location(parameter)};
+  void note_argument(const char* parameter, WrittenCall& call) const {
+    if (a_.given(parameter)) call.arguments[parameter] = a_.location(parameter);
   }
 
-  void offer(const char* parameter, std::vector<std::string> words) const {
-    if (logged_) logged_->alternatives.push_back(edit(parameter, std::move(words)));
-  }
-
-  Reduction offer_other_op(Reduction op) const {
-    for (const Reduction other : {Reduction::sum, Reduction::avg, Reduction::max, Reduction::min}) {
-      if (other != op) offer("op", {std::string(to_string(other))});
-    }
-    return op;
-  }
-
-  // Each other axis in this one's place, added to it, or dropped from it.
-  void offer_other_axes() const {
-    const Mesh& mesh = rank_.mesh;
-    std::vector<Axes> others;
-    for (const int axis : mesh.long_axes()) {
-      Axes toggled = axes_;
-      if (std::erase(toggled, axis) == 0) insert_sorted(toggled, axis);
-      others.push_back({axis});
-      others.push_back(toggled);
-    }
-    if (axes_.size() > 1) others.emplace_back(axes_.rbegin(), axes_.rend());
-    for (auto other = others.begin(); other != others.end(); ++other) {
-      if (other->empty() || *other == axes_ || std::find(others.begin(), other, *other) != other)
-        continue;
-      std::vector<std::string> names;
-      for (const int axis : *other) names.push_back(mesh.name(axis));
-      offer("axis", names);
-    }
+  WrittenCall written() const {
+    WrittenCall call{a_.call().location, site_.step, axes_};
+    note_argument("axis", call);
+    return call;
   }
 
   InputError unset_backward(const std::vector<std::string>& words,
@@ -139,7 +116,7 @@ class Written {
     std::vector<std::string> choices;
     for (size_t i = 0; i < advice.size(); ++i) {
       choices.push_back(text("if {}, write\n  {}", text(advice[i], rank_.mesh.label(axes_)),
-                             edit("backward", {words[i]}).rewritten()));
+                             written().text_with("backward", words[i])));
     }
     return {a_.call().location,
             text("a gradient reaches this {}, but it has no backward=", a_.call().text),
@@ -147,18 +124,18 @@ class Written {
   }
 
   A a_;
-  Site& site_;
+  ExprSite& site_;
   RankView& rank_;
   Axes axes_;
   WrittenCall* logged_ = nullptr;
 };
 
 constexpr const char* gets_part = "each {} rank gets only a part of the result's gradient";
-constexpr const char* gets_whole = "every {} rank gets the result's whole gradient";
+constexpr const char* gets_all = "every {} rank gets the result's whole gradient";
 
 Value unchanged(Value x) { return x; }
 
-// Rules outlive the reading of their call, so they hold values and never the Written.
+// Rules outlive the reading of their call, so they hold values and never the CallReader.
 Rule calling(Call call, std::optional<Shape> shape = {}) {
   return [call = std::move(call), shape = std::move(shape)](Value x) {
     return communicate(call, x, shape.value_or(x.shape()));
@@ -169,16 +146,16 @@ Value averaged(Value gradient, Reduction op, int size) {
   return op == Reduction::avg ? gradient / size : gradient;
 }
 
-Object write_all_reduce(A a, Site& site) {
-  const Written w(a, site);
+Object write_all_reduce(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const Reduction op = w.op();
   const Rule reduced = calling(w.call(all_reduce, op));
   return w.result(reduced, {{"all_reduce", reduced}, {"identity", unchanged}}, op,
-                  {gets_part, gets_whole});
+                  {gets_part, gets_all});
 }
 
-Object write_all_gather(A a, Site& site) {
-  const Written w(a, site);
+Object write_all_gather(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const Shape own = w.x().shape();
   const int dim = w.x().dim(a.integer("dim", 0));
   const bool splits = a.has("backward") && a["backward"].word("`backward`") == "split";
@@ -187,11 +164,11 @@ Object write_all_gather(A a, Site& site) {
       calling(w.cutting(all_gather, 0, dim), with_dim(own, dim, own[dim] * w.size())),
       {{"reduce_scatter", calling(w.cutting(reduce_scatter, dim, 0), own)},
        {"split", [=](Value gradient) { return slice(gradient, dim, start, own[dim]); }}},
-      Reduction::sum, {gets_part, gets_whole});
+      Reduction::sum, {gets_part, gets_all});
 }
 
-Object write_broadcast(A a, Site& site) {
-  const Written w(a, site);
+Object write_broadcast(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const int root = w.member("root");
   const bool reduces = a.has("backward") && a["backward"].word("`backward`") == "reduce";
   const Rule to_root = [total = calling(w.call(Collective::reduce, Reduction::sum, root)),
@@ -200,42 +177,42 @@ Object write_broadcast(A a, Site& site) {
   };
   return w.result(calling(w.call(broadcast, Reduction::sum, root)),
                   {{"reduce", to_root}, {"identity", unchanged}}, Reduction::sum,
-                  {gets_part, gets_whole});
+                  {gets_part, gets_all});
 }
 
-Object write_split(A a, Site& site) {
-  const Written w(a, site);
-  const Shape whole = w.x().shape();
+Object write_split(A a, ExprSite& site) {
+  const CallReader w(a, site);
+  const Shape before = w.x().shape();
   const int dim = w.x().dim(a.integer("dim", 0));
-  const Interval own = chunk_of(whole[dim], w.size(), w.index());
+  const Interval own = chunk_of(before[dim], w.size(), w.index());
   return w.result([&](Value x) { return slice(x, dim, own.start, own.length); },
                   {{"pad",
                     [=](Value gradient) {
-                      return pad(gradient, {dim, own.start}, whole[dim]);
+                      return pad(gradient, {dim, own.start}, before[dim]);
                     }},
-                   {"all_gather", calling(w.cutting(all_gather, 0, dim), whole)}},
+                   {"all_gather", calling(w.cutting(all_gather, 0, dim), before)}},
                   Reduction::sum,
                   {"the operand's gradient may stay a partial sum over {}",
                    "every {} rank needs the operand's whole gradient"});
 }
 
-Object write_identity(A a, Site& site) {
-  const Written w(a, site);
+Object write_identity(A a, ExprSite& site) {
+  const CallReader w(a, site);
   return w.result(unchanged,
                   {{"identity", unchanged}, {"all_reduce", calling(w.call(all_reduce))}});
 }
 
-Object write_reduce_scatter(A a, Site& site) {
-  const Written w(a, site);
+Object write_reduce_scatter(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const Reduction op = w.op();
-  const Shape whole = w.x().shape();
+  const Shape before = w.x().shape();
   const int dim = w.x().dim(a.integer("dim", 0));
-  const Rule gathered = [gather = calling(w.cutting(all_gather, 0, dim), whole), op,
+  const Rule gathered = [gather = calling(w.cutting(all_gather, 0, dim), before), op,
                          size = w.size()](Value gradient) {
     return averaged(gather(gradient), op, size);
   };
   return w.result(calling(w.cutting(reduce_scatter, dim, 0, op),
-                          with_dim(whole, dim, w.own_length(whole[dim]))),
+                          with_dim(before, dim, w.own_length(before[dim]))),
                   {{"all_gather", gathered}}, op);
 }
 
@@ -246,8 +223,8 @@ int64_t total_of_sizes(const Shape& sizes, int members) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
 }
 
-Object write_all_to_all(A a, Site& site) {
-  const Written w(a, site);
+Object write_all_to_all(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const Shape before = w.x().shape();
   Call there =
       w.cutting(all_to_all, w.x().dim(a.integer("split_dim")), w.x().dim(a.integer("concat_dim")));
@@ -271,8 +248,8 @@ Object write_all_to_all(A a, Site& site) {
   return w.result(calling(there, after), {{"all_to_all", calling(back, before)}});
 }
 
-Object write_reduce(A a, Site& site) {
-  const Written w(a, site);
+Object write_reduce(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const Reduction op = w.op();
   const int root = w.member("root");
   const Rule adjoint = [spread = calling(w.call(broadcast, Reduction::sum, root)), op,
@@ -283,14 +260,14 @@ Object write_reduce(A a, Site& site) {
   return w.result(calling(w.call(Collective::reduce, op, root)), {{"broadcast", adjoint}}, op);
 }
 
-Object write_shift(A a, Site& site) {
-  const Written w(a, site);
+Object write_shift(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const auto by = int(apply<int64_t>(Function::mod, a.integer("by", 1), w.size(), 0));
   return w.result(calling(w.call(shift, Reduction::sum, by)),
                   {{"shift", calling(w.call(shift, Reduction::sum, (w.size() - by) % w.size()))}});
 }
 
-Call transfer(const Written& w, Collective kind, const char* peer) {
+Call transfer(const CallReader& w, Collective kind, const char* peer) {
   if (w.is_reference()) {
     throw InputError(text("one device has nobody to {} {}", kind == send ? "send" : "receive",
                           kind == send ? "to" : "from"),
@@ -299,28 +276,28 @@ Call transfer(const Written& w, Collective kind, const char* peer) {
   return w.call(kind, Reduction::sum, w.member(peer));
 }
 
-Object write_send(A a, Site& site) {
-  const Written w(a, site);
+Object write_send(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const Value x = w.x();
   communicate(transfer(w, send, "to"), x, x.shape());
   return x;
 }
 
-Object write_recv(A a, Site& site) {
-  const Call call = transfer(Written(a, site), recv, "source");
+Object write_recv(A a, ExprSite& site) {
+  const Call call = transfer(CallReader(a, site), recv, "source");
   return site.graph.add(call, {},
                         {dtype_argument(a, site, site.graph.float_type), a.integers("shape")});
 }
 
-Object write_barrier(A a, Site& site) {
-  const Written w(a, site);
+Object write_barrier(A a, ExprSite& site) {
+  const CallReader w(a, site);
   const TensorType nothing{site.graph.float_type, {}};
   return w.is_reference() ? full(site.graph, nothing, 0)
                           : site.graph.add(w.call(barrier), {}, nothing);
 }
 
 // The calls among the arguments have been added already. This ties them together.
-Object write_group(A a, Site& site) {
+Object write_group(A a, ExprSite& site) {
   Call* previous = nullptr;
   std::vector<bool> waits(site.graph.size());
   for (int id = site.first_argument_node; id < site.graph.size(); ++id) {
@@ -338,32 +315,34 @@ Object write_group(A a, Site& site) {
   return a["calls"];
 }
 
-Object rank_in(A a, Site& site) { return site.rank->index_in(axes_named(a["axis"], site)); }
+Object rank_in(A a, ExprSite& site) { return site.rank->index_in(axes_named(a["axis"], site)); }
 
-Object size_of_group(A a, Site& site) {
+Object size_of_group(A a, ExprSite& site) {
   return (site.rank ? site.rank->mesh : site.spec.mesh).group_size(axes_named(a["axis"], site));
 }
 
 }  // namespace
 
 Builtins block_functions() {
-  constexpr auto use = Builtin::Use::block;
-  return {{"rank", "axis", rank_in, use},
-          {"size", "axis", size_of_group, use},
-          {"all_reduce", "x axis op? backward?", write_all_reduce, use},
-          {"all_gather", "x axis dim? backward?", write_all_gather, use},
-          {"broadcast", "x axis root? backward?", write_broadcast, use},
-          {"split", "x axis dim? backward?", write_split, use},
-          {"identity", "x axis backward?", write_identity, use},
-          {"reduce_scatter", "x axis dim? op? backward?", write_reduce_scatter, use},
+  constexpr BuiltinTraits collective{.use = Use::block, .is_collective = true};
+  // In the backward pass these make a call or do nothing, and a call goes by what it does.
+  constexpr BuiltinTraits stands_for_call{.use = Use::block, .lists_gradient = false};
+  return {{"rank", "axis", rank_in, {.use = Use::block}},
+          {"size", "axis", size_of_group, {.use = Use::block, .allowed_in_constants = true}},
+          {"all_reduce", "x axis op? backward?", write_all_reduce, collective},
+          {"all_gather", "x axis dim? backward?", write_all_gather, collective},
+          {"broadcast", "x axis root? backward?", write_broadcast, collective},
+          {"split", "x axis dim? backward?", write_split, stands_for_call},
+          {"identity", "x axis backward?", write_identity, stands_for_call},
+          {"reduce_scatter", "x axis dim? op? backward?", write_reduce_scatter, collective},
           {"all_to_all", "x axis split_dim concat_dim backward? send_sizes? recv_sizes?",
-           write_all_to_all, use},
-          {"reduce", "x axis root? op? backward?", write_reduce, use},
-          {"shift", "x axis by? backward?", write_shift, use},
-          {"send", "x axis to", write_send, use},
-          {"recv", "shape axis source dtype?", write_recv, use},
-          {"barrier", "axis", write_barrier, use},
-          {"group", "calls*", write_group, use}};
+           write_all_to_all, collective},
+          {"reduce", "x axis root? op? backward?", write_reduce, collective},
+          {"shift", "x axis by? backward?", write_shift, collective},
+          {"send", "x axis to", write_send, collective},
+          {"recv", "shape axis source dtype?", write_recv, collective},
+          {"barrier", "axis", write_barrier, collective},
+          {"group", "calls*", write_group, {.use = Use::block}}};
 }
 
 }  // namespace shardcheck

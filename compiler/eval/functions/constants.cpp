@@ -9,8 +9,8 @@
 namespace shardcheck {
 namespace {
 
-DType natural_type(const Object::List& numbers, const Site& site) {
-  if (numbers.empty() || !std::ranges::all_of(numbers, &Object::is_whole))
+DType natural_type(const Object::List& numbers, const ExprSite& site) {
+  if (numbers.empty() || !std::ranges::all_of(numbers, &Object::is_integer))
     return site.graph.float_type;
   return std::ranges::all_of(numbers, [](const Object& item) { return item.as<bool>(); })
              ? DType::boolean
@@ -18,25 +18,25 @@ DType natural_type(const Object::List& numbers, const Site& site) {
 }
 
 template <int value>
-Object filled(const Arguments& a, Site& site) {
+Object filled(const Arguments& a, ExprSite& site) {
   return full(site.graph, {dtype_argument(a, site, site.graph.float_type), a.integers("shape")},
               value);
 }
 
 template <int value>
-Object filled_like(const Arguments& a, Site& site) {
+Object filled_like(const Arguments& a, ExprSite& site) {
   return full(site.graph, {dtype_argument(a, site, a.x().dtype()), a.x().shape()}, value);
 }
 
-Object full_of(const Arguments& a, Site& site) {
+Object full_of(const Arguments& a, ExprSite& site) {
   const TensorType type{dtype_argument(a, site, natural_type({a["value"]}, site)),
                         a.integers("shape")};
   const double value = a["value"].number("`value`");
-  if (type.dtype != DType::int64 || !a["value"].is_whole()) return full(site.graph, type, value);
+  if (type.dtype != DType::int64 || !a["value"].is_integer()) return full(site.graph, type, value);
   return site.graph.add(op::Full{value, a.integer("value")}, {}, type);
 }
 
-Object arange(const Arguments& a, Site& site) {
+Object arange(const Arguments& a, ExprSite& site) {
   if (!a.has("start") && !a.has("end")) throw InputError("arange needs an end");
   const Object start = a.has("end") && a.has("start") ? a["start"] : Object(0);
   const Object end = a.has("end") ? a["end"] : a["start"];
@@ -44,15 +44,15 @@ Object arange(const Arguments& a, Site& site) {
   const double steps = (end.number("`end`") - start.number("`start`")) / step.number("`step`");
   if (!(steps >= 0 && steps < 0x1p56))
     throw InputError("arange never reaches its end with this step");
-  const bool whole = start.is_whole() && end.is_whole() && step.is_whole();
-  Value values =
-      cast(iota(site.graph, int64_t(std::ceil(steps))), whole ? DType::int64 : DType::float64);
+  const bool are_integers = start.is_integer() && end.is_integer() && step.is_integer();
+  Value values = cast(iota(site.graph, int64_t(std::ceil(steps))),
+                      are_integers ? DType::int64 : DType::float64);
   if (step.number("") != 1) values = values * step.operand(site.graph, "");
   if (start.number("") != 0) values = values + start.operand(site.graph, "");
-  return cast(values, dtype_argument(a, site, whole ? DType::int64 : site.graph.float_type));
+  return cast(values, dtype_argument(a, site, are_integers ? DType::int64 : site.graph.float_type));
 }
 
-Object tensor(const Arguments& a, Site& site) {
+Object tensor(const Arguments& a, ExprSite& site) {
   Shape shape;
   const Object::List leaves = a["data"].flattened(shape);
   const TensorType type{dtype_argument(a, site, natural_type(leaves, site)), shape};
@@ -60,7 +60,7 @@ Object tensor(const Arguments& a, Site& site) {
   std::vector<int64_t> integers;
   for (const Object& leaf : leaves) {
     reals.push_back(leaf.number("each item of a tensor"));
-    if (leaf.is_whole()) integers.push_back(leaf.integer(""));
+    if (leaf.is_integer()) integers.push_back(leaf.integer(""));
   }
   return literal(site.graph, integers.size() == leaves.size() ? tensor_of(type, integers)
                                                               : tensor_of(type, reals));

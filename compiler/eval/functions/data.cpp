@@ -9,39 +9,40 @@
 namespace shardcheck {
 namespace {
 
-Value training_step(const Site& site) {
-  return site.scope == site.first_step_scope ? whole_number(site.graph, 0)
+Value training_step(const ExprSite& site) {
+  return site.scope == site.first_step_scope ? integer_constant(site.graph, 0)
                                              : step_number(site.graph);
 }
 
-Value drawn(const Arguments& a, const Site& site, op::Distribution distribution, double shift,
+Value drawn(const Arguments& a, const ExprSite& site, op::Distribution distribution, double shift,
             double scale, DType dtype) {
-  return draw({distribution, random_key(a, site), shift, scale}, {dtype, a.integers("shape")},
-              training_step(site));
+  return draw(
+      {.distribution = distribution, .key = random_key(a, site), .shift = shift, .scale = scale},
+      {dtype, a.integers("shape")}, training_step(site));
 }
 
-Object normal(const Arguments& a, Site& site) {
+Object normal(const Arguments& a, ExprSite& site) {
   if (a.number("std", 1) < 0) throw InputError("`std` must not be negative");
   return drawn(a, site, op::Distribution::normal, a.number("mean", 0), a.number("std", 1),
                site.graph.float_type);
 }
 
-Object uniform(const Arguments& a, Site& site) {
+Object uniform(const Arguments& a, ExprSite& site) {
   const double low = a.number("low", 0);
   const double high = a.number("high", 1);
   if (high < low) throw InputError("`high` must not be below `low`");
   return drawn(a, site, op::Distribution::uniform, low, high - low, site.graph.float_type);
 }
 
-Object randint(const Arguments& a, Site& site) {
+Object randint(const Arguments& a, ExprSite& site) {
   const int64_t low = a.integer("low");
   const double range = double(a.integer("high")) - double(low);
   if (range < 1 || range > 0x1p32) throw InputError("`high` must be above `low`, by at most 2**32");
   return drawn(a, site, op::Distribution::uniform, 0, range, DType::int64) +
-         whole_number(site.graph, low);
+         integer_constant(site.graph, low);
 }
 
-Object load(const Arguments& a, Site& site) {
+Object load(const Arguments& a, ExprSite& site) {
   const std::string& file = a["file"].word("`file`");
   const std::string path =
       (std::filesystem::path(a.call().location.file->path).parent_path() / file).string();
@@ -61,24 +62,25 @@ Object load(const Arguments& a, Site& site) {
   return is_floating(stored.dtype()) ? cast(stored, site.graph.float_type) : stored;
 }
 
-Object batch(const Arguments& a, Site& site) {
+Object batch(const Arguments& a, ExprSite& site) {
   const Value source = a.x();
   const int64_t rows = a.integer("n");
   if (source.size(0) == 0) throw InputError("batch needs a source with at least one row");
-  const Value next = training_step(site) * whole_number(site.graph, rows) + iota(site.graph, rows);
+  const Value next =
+      training_step(site) * integer_constant(site.graph, rows) + iota(site.graph, rows);
   return index_select(source, 0,
-                      map(Function::mod, {next, whole_number(site.graph, source.size(0))}));
+                      map(Function::mod, {next, integer_constant(site.graph, source.size(0))}));
 }
 
 }  // namespace
 
 Builtins data_functions() {
-  constexpr auto use = Builtin::Use::data;
-  return {{"normal", "shape|size mean? std?", normal, use},
-          {"uniform", "shape|size low? high?", uniform, use},
-          {"randint", "shape|size low high", randint, use},
-          {"load", "file name?", load, use},
-          {"batch", "x n", batch, use}};
+  constexpr BuiltinTraits makes_data{.use = Use::data};
+  return {{"normal", "shape|size mean? std?", normal, makes_data},
+          {"uniform", "shape|size low? high?", uniform, makes_data},
+          {"randint", "shape|size low high", randint, makes_data},
+          {"load", "file name?", load, makes_data},
+          {"batch", "x n", batch, {.use = Use::data, .draws_arguments_once = true}}};
 }
 
 }  // namespace shardcheck

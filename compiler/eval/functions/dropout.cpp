@@ -11,13 +11,13 @@ Value element_numbers(Graph& graph, const Shape& box, const Shape& whole, const 
   Value numbers = full(graph, {DType::int64, {}}, 0);
   for (int dim = 0; dim < int(box.size()); ++dim) {
     const Value index =
-        indices_along(graph, box[dim], dim, int(box.size())) + whole_number(graph, corner[dim]);
-    numbers = numbers + index * whole_number(graph, strides[dim]);
+        indices_along(graph, box[dim], dim, int(box.size())) + integer_constant(graph, corner[dim]);
+    numbers = numbers + index * integer_constant(graph, strides[dim]);
   }
   return numbers;
 }
 
-Value numbers_of_piece(const Arguments& a, Site& site) {
+Value numbers_of_piece(const Arguments& a, ExprSite& site) {
   const Value x = a.x();
   if (!site.rank)
     throw InputError(
@@ -49,7 +49,7 @@ Value numbers_of_piece(const Arguments& a, Site& site) {
 
 }  // namespace
 
-Object dropout(const Arguments& a, Site& site) {
+Object dropout(const Arguments& a, ExprSite& site) {
   const Value x = a.x();
   const double p = a.number("p", 0.5);
   if (p < 0 || p > 1) throw InputError("`p` must be from 0 to 1");
@@ -61,7 +61,7 @@ Object dropout(const Arguments& a, Site& site) {
   Value numbers = a.has("piece") ? numbers_of_piece(a, site)
                                  : element_numbers(graph, x.shape(), x.shape(), Shape(x.ndim()));
   if (site.context && !site.rank)
-    numbers = site.context->whole_batch_numbers(x, numbers, random_key(a, site));
+    numbers = site.context->full_batch_numbers(x, numbers, random_key(a, site));
   const Value drawn = draw({op::Distribution::uniform, key}, {DType::float64, x.shape()},
                            step_number(graph), numbers);
   return x * map(Function::le, {number(graph, p), drawn}) * (p < 1 ? 1 / (1 - p) : 0);

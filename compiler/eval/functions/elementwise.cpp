@@ -11,36 +11,36 @@ using F = Function;
 // On a tensor, or on a plain number.
 Object of_one(Function function, const Object& x) {
   if (!x.is_number()) return map(function, {x.tensor("the argument")});
-  if (x.is_whole() && (function == F::abs || function == F::relu)) {
+  if (x.is_integer() && (function == F::abs || function == F::relu)) {
     return x.integer("") >= 0 ? x : function == F::abs ? unary_operator("-", x) : Object(0);
   }
   return checked_real(apply(function, x.number(""), 0.0, 0.0));
 }
 
 Object of_two(Function function, const Object& a, const Object& b, Graph& graph) {
-  if (a.is_whole() && b.is_whole())
+  if (a.is_integer() && b.is_integer())
     return apply<int64_t>(function, a.integer(""), b.integer(""), 0);
   if (a.is_number() && b.is_number()) return apply(function, a.number(""), b.number(""), 0.0);
   return map(function, {a.operand(graph, "an argument"), b.operand(graph, "an argument")});
 }
 
 template <Function function>
-Object unary(const Arguments& a, Site& /*site*/) {
+Object unary(const Arguments& a, ExprSite& /*site*/) {
   return of_one(function, a["x"]);
 }
 
 template <Function function>
-Object binary(const Arguments& a, Site& site) {
+Object binary(const Arguments& a, ExprSite& site) {
   return of_two(function, a["x"], a["other"], site.graph);
 }
 
-Object gelu(const Arguments& a, Site& /*site*/) {
+Object gelu(const Arguments& a, ExprSite& /*site*/) {
   return of_one(a.choice("approximate", {"none", "tanh"}) == "tanh" ? F::gelu_tanh : F::gelu,
                 a["x"]);
 }
 
-// Unlike maximum and minimum, it gives `x` the whole gradient on a bound.
-Object clamp(const Arguments& a, Site& site) {
+// Unlike maximum and minimum, it gives `x` all the gradient on a bound.
+Object clamp(const Arguments& a, ExprSite& site) {
   if (!a.has("min") && !a.has("max")) throw InputError("clamp needs `min` or `max`");
   Object x = a["x"];
   for (const bool is_lower : {true, false}) {
@@ -57,7 +57,7 @@ Object clamp(const Arguments& a, Site& site) {
   return x;
 }
 
-Object choose(const Arguments& a, Site& site) {
+Object choose(const Arguments& a, ExprSite& site) {
   if (a["condition"].is_number() && a["x"].is_number() && a["other"].is_number()) {
     return a["condition"].truth() ? a["x"] : a["other"];
   }
@@ -66,13 +66,13 @@ Object choose(const Arguments& a, Site& site) {
                a["other"].operand(site.graph, "an argument"));
 }
 
-Object cast_to(const Arguments& a, Site& site) {
+Object cast_to(const Arguments& a, ExprSite& site) {
   if (!a.has("dtype")) throw InputError("cast needs a type");
   return cast(a["x"].operand(site.graph, "the argument"),
               dtype_argument(a, site, site.graph.float_type));
 }
 
-Object scale_grad(const Arguments& a, Site& site) {
+Object scale_grad(const Arguments& a, ExprSite& site) {
   const Value x = a["x"].as<Value>()
                       ? a.x()
                       : cast(a["x"].operand(site.graph, "the argument"), site.graph.float_type);
@@ -109,7 +109,7 @@ Builtins elementwise_functions() {
           {"clamp", "x min? max?", clamp},
           {"where", "condition x other", choose},
           {"cast", "x dtype|type", cast_to},
-          {"detach", "x", [](const Arguments& a, Site&) -> Object { return detach(a.x()); }},
+          {"detach", "x", [](const Arguments& a, ExprSite&) -> Object { return detach(a.x()); }},
           {"scale_grad", "x c", scale_grad},
           {"dropout", "x p? training? seed? piece? whole?", dropout}};
 }

@@ -10,7 +10,7 @@ namespace {
 using A = const Arguments&;
 
 template <bool largest>
-Object extreme(A a, Site& site) {
+Object extreme(A a, ExprSite& site) {
   const Object::List& numbers = a["numbers"].list("the argument");
   if (a["numbers"].holds_tensor() || numbers.empty()) {
     throw InputError(
@@ -24,27 +24,29 @@ Object extreme(A a, Site& site) {
   return best;
 }
 
-Object length(A a, Site& /*site*/) {
+Object length(A a, ExprSite& /*site*/) {
   return a["x"].as<Value>() ? a.x().size(0) : int64_t(a["x"].list("the argument").size());
 }
 
 }  // namespace
 
 Builtins plain_functions() {
-  constexpr auto in_steps = Builtin::Use::steps;
-  return {{"min", "numbers*", extreme<false>},
-          {"max", "numbers*", extreme<true>},
-          {"len", "x", length},
-          {"collect", "pattern",
-           [](A a, Site& site) -> Object {
-             return site.context->collect(a["pattern"].word("the pattern"));
-           },
-           in_steps},
-          {"microbatch", "", [](A, Site& site) -> Object { return site.context->microbatch(); },
-           in_steps},
-          {"microbatches", "",
-           [](A, Site& site) -> Object { return site.context->microbatch_count(); }, in_steps},
-          {"step", "", [](A, Site& site) -> Object { return step_number(site.graph); }, in_steps}};
+  constexpr BuiltinTraits in_steps{.use = Use::steps};
+  return {
+      {"min", "numbers*", extreme<false>},
+      {"max", "numbers*", extreme<true>},
+      {"len", "x", length},
+      {"collect",
+       "pattern",
+       [](A a, ExprSite& site) -> Object {
+         return site.context->collect(a["pattern"].word("the pattern"));
+       },
+       {.use = Use::steps, .gives_earlier_steps = true}},
+      {"microbatch", "", [](A, ExprSite& site) -> Object { return site.context->microbatch(); },
+       in_steps},
+      {"microbatches", "",
+       [](A, ExprSite& site) -> Object { return site.context->microbatch_count(); }, in_steps},
+      {"step", "", [](A, ExprSite& site) -> Object { return step_number(site.graph); }, in_steps}};
 }
 
 }  // namespace shardcheck

@@ -18,12 +18,12 @@ std::vector<int> reduced_dims(const Arguments& a) {
 }
 
 template <Reduction reduction>
-Object reduced(const Arguments& a, Site& site) {
+Object reduced(const Arguments& a, ExprSite& site) {
   const Value x = cast(a.x(), dtype_argument(a, site, a.x().dtype()));
   return shardcheck::reduce(x, reduction, reduced_dims(a), a.boolean("keepdim", false));
 }
 
-Object argmax(const Arguments& a, Site& /*site*/) {
+Object argmax(const Arguments& a, ExprSite& /*site*/) {
   const Value x = a.has("dim") ? a.x() : flatten(a.x(), 0, -1);
   const int dim = x.dim(a.integer("dim", 0));
   const Value index = top_indices(x, dim, 1, true);
@@ -31,27 +31,27 @@ Object argmax(const Arguments& a, Site& /*site*/) {
   return a.has("dim") ? index : reshape(index, Shape(a.x().ndim(), 1));
 }
 
-Object argsort(const Arguments& a, Site& /*site*/) {
+Object argsort(const Arguments& a, ExprSite& /*site*/) {
   const int dim = a.x().dim(a.integer("dim", -1));
   return top_indices(a.x(), dim, a.x().size(dim), a.boolean("descending", false));
 }
 
-Object topk(const Arguments& a, Site& /*site*/) {
+Object topk(const Arguments& a, ExprSite& /*site*/) {
   const int dim = a.x().dim(a.integer("dim", -1));
   const Value indices = top_indices(a.x(), dim, a.integer("k"), a.boolean("largest", true));
   return Object::List{gather(a.x(), dim, indices), indices};
 }
 
-Object var(const Arguments& a, Site& /*site*/) {
+Object var(const Arguments& a, ExprSite& /*site*/) {
   const double correction = a.number("correction", a.boolean("unbiased", true) ? 1 : 0);
   return variance(a.x(), reduced_dims(a), correction, a.boolean("keepdim", false));
 }
 
-Object log_sum_exp(const Arguments& a, Site& /*site*/) {
+Object log_sum_exp(const Arguments& a, ExprSite& /*site*/) {
   return logsumexp(a.x(), reduced_dims(a), a.boolean("keepdim", false));
 }
 
-Object running_sum(const Arguments& a, Site& site) {
+Object running_sum(const Arguments& a, ExprSite& site) {
   return cumsum(cast(a.x(), dtype_argument(a, site, a.x().dtype())), a.x().dim(a.integer("dim")));
 }
 

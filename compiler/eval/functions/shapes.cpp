@@ -16,7 +16,7 @@ Object parts_of_width(Value x, int dim, int64_t width) {
   return Object::list_of(split_by_sizes(x, dim, sizes));
 }
 
-Object chunk(const Arguments& a, Site& /*site*/) {
+Object chunk(const Arguments& a, ExprSite& /*site*/) {
   const int dim = a.x().dim(a.integer("dim", 0));
   const int64_t count = a.integer("chunks");
   if (count < 1 || count > limits::list_length)
@@ -25,25 +25,25 @@ Object chunk(const Arguments& a, Site& /*site*/) {
   return parts_of_width(a.x(), dim, chunk_of(a.x().size(dim), count, 0).length);
 }
 
-Object split_sizes(const Arguments& a, Site& /*site*/) {
+Object split_sizes(const Arguments& a, ExprSite& /*site*/) {
   const int dim = a.x().dim(a.integer("dim", 0));
-  if (a["sizes"].is_whole()) return parts_of_width(a.x(), dim, a.integer("sizes"));
+  if (a["sizes"].is_integer()) return parts_of_width(a.x(), dim, a.integer("sizes"));
   return Object::list_of(split_by_sizes(a.x(), dim, a.integers("sizes")));
 }
 
-Object squeeze_dims(const Arguments& a, Site& /*site*/) {
+Object squeeze_dims(const Arguments& a, ExprSite& /*site*/) {
   if (!a.has("dim") || a.x().ndim() == 0) return squeeze(a.x(), first_dims(a.x().ndim()));
   std::vector<int> dims;
   for (const int64_t dim : a.integers("dim")) dims.push_back(a.x().dim(dim));
   return squeeze(a.x(), dims);
 }
 
-Object repeat_elements(const Arguments& a, Site& /*site*/) {
+Object repeat_elements(const Arguments& a, ExprSite& /*site*/) {
   const Value x = a.has("dim") ? a.x() : flatten(a.x(), 0, -1);
   return repeat_interleave(x, x.dim(a.integer("dim", 0)), a.integer("repeats"));
 }
 
-Object pad_last_dims(const Arguments& a, Site& /*site*/) {
+Object pad_last_dims(const Arguments& a, ExprSite& /*site*/) {
   Value x = a.x();
   const Shape widths = a.integers("pad");
   if (widths.size() % 2 != 0 || int(widths.size()) > 2 * x.ndim()) {
@@ -57,7 +57,7 @@ Object pad_last_dims(const Arguments& a, Site& /*site*/) {
   return x;
 }
 
-Object cat(const Arguments& a, Site& /*site*/) {
+Object cat(const Arguments& a, ExprSite& /*site*/) {
   const std::vector<Value> parts = a.tensors("tensors");
   return concat(parts, parts[0].dim(a.integer("dim", 0)));
 }
@@ -68,41 +68,46 @@ Builtins shape_functions() {
   using A = const Arguments&;
   return {
       {"reshape", "x shape*",
-       [](A a, Site&) -> Object {
+       [](A a, ExprSite&) -> Object {
          return reshape(a.x(), with_inferred_size(a.integers("shape"), a.x().type().count()));
        }},
       {"flatten", "x start_dim? end_dim?",
-       [](A a, Site&) -> Object {
+       [](A a, ExprSite&) -> Object {
          return flatten(a.x(), a.integer("start_dim", 0), a.integer("end_dim", -1));
        }},
       {"unflatten", "x dim sizes",
-       [](A a, Site&) -> Object {
+       [](A a, ExprSite&) -> Object {
          return unflatten(a.x(), a.integer("dim"), a.integers("sizes"));
        }},
       {"transpose", "x dim0 dim1",
-       [](A a, Site&) -> Object { return transpose(a.x(), a.integer("dim0"), a.integer("dim1")); }},
+       [](A a, ExprSite&) -> Object {
+         return transpose(a.x(), a.integer("dim0"), a.integer("dim1"));
+       }},
       {"permute", "x dims*",
-       [](A a, Site&) -> Object { return permute(a.x(), a.integers("dims")); }},
+       [](A a, ExprSite&) -> Object { return permute(a.x(), a.integers("dims")); }},
       {"squeeze", "x dim?", squeeze_dims},
       {"unsqueeze", "x dim",
-       [](A a, Site&) -> Object { return unsqueeze(a.x(), a.integer("dim")); }},
+       [](A a, ExprSite&) -> Object { return unsqueeze(a.x(), a.integer("dim")); }},
       {"expand", "x size|shape*",
-       [](A a, Site&) -> Object { return expand(a.x(), a.integers("size")); }},
+       [](A a, ExprSite&) -> Object { return expand(a.x(), a.integers("size")); }},
       {"cat", "tensors dim?", cat},
       {"stack", "tensors dim?",
-       [](A a, Site&) -> Object { return stack(a.tensors("tensors"), a.integer("dim", 0)); }},
+       [](A a, ExprSite&) -> Object { return stack(a.tensors("tensors"), a.integer("dim", 0)); }},
       {"narrow", "x dim start length",
-       [](A a, Site&) -> Object {
+       [](A a, ExprSite&) -> Object {
          return narrow(a.x(), a.integer("dim"), a.integer("start"), a.integer("length"));
        }},
       {"chunk", "x chunks dim?", chunk},
-      {"split", "x|tensor sizes|split_size_or_sections dim?", split_sizes},
+      {"split",
+       "x|tensor sizes|split_size_or_sections dim?",
+       split_sizes,
+       {.lists_gradient = false}},
       {"repeat_interleave", "x repeats dim?", repeat_elements},
       {"pad", "x pad mode? value?", pad_last_dims},
       {"tril", "x diagonal?",
-       [](A a, Site&) -> Object { return triangle(a.x(), a.integer("diagonal", 0), true); }},
+       [](A a, ExprSite&) -> Object { return triangle(a.x(), a.integer("diagonal", 0), true); }},
       {"triu", "x diagonal?",
-       [](A a, Site&) -> Object { return triangle(a.x(), a.integer("diagonal", 0), false); }}};
+       [](A a, ExprSite&) -> Object { return triangle(a.x(), a.integer("diagonal", 0), false); }}};
 }
 
 }  // namespace shardcheck

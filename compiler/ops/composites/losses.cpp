@@ -31,9 +31,9 @@ Value cross_entropy(Value logits, Value labels, int64_t ignore_index, std::strin
   }
   if (smoothing < 0 || smoothing > 1) throw InputError("`label_smoothing` must be from 0 to 1");
   const int classes = logits.dim(-1);
-  const Value counts = map(Function::ne, {labels, whole_number(graph, ignore_index)});
+  const Value counts = map(Function::ne, {labels, integer_constant(graph, ignore_index)});
   const Value label =
-      checked_index(where(counts, labels, whole_number(graph, 0)), logits.size(classes));
+      checked_index(where(counts, labels, integer_constant(graph, 0)), logits.size(classes));
 
   const Value wide = widened(logits);
   const Value shifted = wide - reduce(detach(wide), Reduction::max, {classes}, true);

@@ -28,7 +28,7 @@ Value over_root_mean_square(Value x, double eps, DType dtype) {
 // Undoes the partial sum: every rank takes its own for the total.
 Value own_sum(Value x, const std::vector<int>& dims) {
   const Value sum = reduce(x, Reduction::sum, dims, true);
-  return x.graph->add(node::Whole{true}, {sum}, sum.type());
+  return x.graph->add(node::Whole{.by_pretending = true}, {sum}, sum.type());
 }
 
 }  // namespace
@@ -70,7 +70,9 @@ BatchNorm batch_norm(Value x, Value weight, Value bias, double eps, bool synchro
   };
   // Unsynchronised, the gradients of the statistics stay on their rank too.
   const auto as_used = [&](Value statistic) {
-    return synchronised ? statistic : graph.add(node::Whole{true}, {statistic}, statistic.type());
+    return synchronised
+               ? statistic
+               : graph.add(node::Whole{.by_pretending = true}, {statistic}, statistic.type());
   };
   const auto by_channel = [&](Value vector) {
     for (int dim = 2; vector && dim < x.ndim(); ++dim) vector = unsqueeze(vector, -1);
@@ -80,8 +82,11 @@ BatchNorm batch_norm(Value x, Value weight, Value bias, double eps, bool synchro
   const Value centred = wide - as_used(mean);
   const Value variance = mean_of(centred * centred);
   const Value normed = centred * as_used(map(Function::rsqrt, {variance + eps}));
-  return {cast(scaled_and_shifted(normed, by_channel(weight), by_channel(bias)), x.dtype()), mean,
-          variance, count};
+  return {
+      .result = cast(scaled_and_shifted(normed, by_channel(weight), by_channel(bias)), x.dtype()),
+      .mean = mean,
+      .variance = variance,
+      .count = count};
 }
 
 }  // namespace shardcheck

@@ -67,7 +67,7 @@ Term without_repeats(Term term) {
       throw InputError(text("a repeated label names unequal dims of {}", x.shape()));
     const Value diagonal = map(Function::eq, {indices_along(*x.graph, x.size(dim), first, x.ndim()),
                                               indices_along(*x.graph, x.size(dim), dim, x.ndim())});
-    term.value = where(diagonal, x, whole_number(*x.graph, 0));
+    term.value = where(diagonal, x, integer_constant(*x.graph, 0));
     term = without(
         term, [&](int other) { return other == dim; }, true);
   }

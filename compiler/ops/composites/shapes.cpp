@@ -20,7 +20,7 @@ Shape spliced(Shape shape, int first, int end, const Shape& sizes) {
 // Where each element of a padded dim comes from, for the modes that repeat elements.
 Value padding_sources(Graph& graph, int64_t size, int64_t before, int64_t after,
                       std::string_view mode) {
-  const auto integer = [&](int64_t value) { return whole_number(graph, value); };
+  const auto integer = [&](int64_t value) { return integer_constant(graph, value); };
   const Value at = iota(graph, size + before + after) - integer(before);
   const Value last = integer(size - 1);
   if (size == 0 ||
@@ -187,7 +187,8 @@ Value pad_dim(Value x, int dim, int64_t before, int64_t after, std::string_view 
     return index_select(x, dim, padding_sources(*x.graph, size, before, after, mode));
   const int64_t skipped = std::max<int64_t>(-before, 0);
   const Value kept = slice(x, dim, skipped, size - skipped - std::max<int64_t>(-after, 0));
-  return pad(kept, {dim, before + skipped, 1, value}, size + before + after);
+  return pad(kept, {.dim = dim, .start = before + skipped, .step = 1, .value = value},
+             size + before + after);
 }
 
 Value indices_along(Graph& graph, int64_t count, int dim, int ndim) {
@@ -200,10 +201,10 @@ Value triangle(Value x, int64_t diagonal, bool lower) {
   Graph& graph = *x.graph;
   const Value row = indices_along(graph, x.size(-2), 0, 2);
   const Value offset = iota(graph, x.size(-1)) - row;
-  const Value limit = whole_number(graph, diagonal);
+  const Value limit = integer_constant(graph, diagonal);
   const Value kept =
       lower ? map(Function::le, {offset, limit}) : map(Function::le, {limit, offset});
-  return where(kept, x, whole_number(graph, 0, DType::boolean));
+  return where(kept, x, integer_constant(graph, 0, DType::boolean));
 }
 
 }  // namespace shardcheck

@@ -23,7 +23,7 @@ Value number(Graph& graph, double value) {
   return made;
 }
 
-Value whole_number(Graph& graph, int64_t value, DType dtype) {
+Value integer_constant(Graph& graph, int64_t value, DType dtype) {
   const Value made = graph.add(op::Full{double(value), value}, {}, {dtype, {}});
   made.node().is_number = true;
   return made;

@@ -63,7 +63,7 @@ Value broadcast_gradient(Function function, const Backward& backward, int index)
     case F::pow:
       if (index == 1)
         return g * unless(is_zero(a()), backward.result() * map(F::log, {a()}, g.dtype()));
-      return g * unless(is_zero(b()), b() * map(F::pow, {a(), b() - whole_number(graph, 1)}));
+      return g * unless(is_zero(b()), b() * map(F::pow, {a(), b() - integer_constant(graph, 1)}));
     case F::maximum:
     case F::minimum: {
       const Value loses = (function == F::maximum) == (index == 0) ? map(F::lt, {a(), b()})

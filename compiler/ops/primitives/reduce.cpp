@@ -80,7 +80,7 @@ Value sum_to(Value x, const Shape& shape) {
 
 Value cumsum(Value x, int dim, bool reverse) {
   x = cast(x, summed_type(x));
-  return x.graph->add(op::Cumsum{dim, reverse}, {x}, x.type());
+  return x.graph->add(op::Cumsum{.dim = dim, .reverse = reverse}, {x}, x.type());
 }
 
 Factors rules::factors(const op::Cumsum& cumsum, const TypedNode& typed) {
@@ -96,7 +96,7 @@ Value top_indices(Value x, int dim, int64_t count, bool largest) {
     throw InputError(
         text("cannot take {} of the {} along dim {}", count, counted(x.size(dim), "element"), dim));
   }
-  return x.graph->add(op::TopIndices{dim, largest}, {x},
+  return x.graph->add(op::TopIndices{.dim = dim, .largest = largest}, {x},
                       {DType::int64, with_dim(x.shape(), dim, count)});
 }
 

@@ -1,4 +1,4 @@
-#include "compiler/eval/object.hpp"
+#include "compiler/ops/object.hpp"
 
 #include <algorithm>
 
@@ -52,12 +52,13 @@ double Object::number(std::string_view subject) const {
 }
 
 int64_t Object::integer(std::string_view subject) const {
-  if (!is_whole()) refuse(subject, "a whole number");
+  if (!is_integer()) refuse(subject, "a whole number");
   return as<int64_t>() ? *as<int64_t>() : int64_t{*as<bool>()};
 }
 
 bool Object::boolean(std::string_view subject) const {
-  if (!is_whole() || integer(subject) < 0 || integer(subject) > 1) refuse(subject, "true or false");
+  if (!is_integer() || integer(subject) < 0 || integer(subject) > 1)
+    refuse(subject, "true or false");
   return integer(subject) == 1;
 }
 
@@ -86,8 +87,8 @@ Shape Object::integers(std::string_view subject) const {
 
 Value Object::operand(Graph& graph, std::string_view subject) const {
   if (as<double>()) return shardcheck::number(graph, *as<double>());
-  if (is_whole())
-    return whole_number(graph, integer(subject), as<bool>() ? DType::boolean : DType::int64);
+  if (is_integer())
+    return integer_constant(graph, integer(subject), as<bool>() ? DType::boolean : DType::int64);
   if (!as<Value>()) refuse(subject, "a tensor or a number");
   return *as<Value>();
 }

@@ -8,10 +8,10 @@
 namespace shardcheck {
 
 /// Adds up and reduces what many nodes, microbatches and stages give to one value.
-class GradientMover {
+class GradientReducer {
  public:
-  GradientMover(const Graph& graph, const PartitionOptions& options, Emitter& emitter,
-                ValueTable& values)
+  GradientReducer(const Graph& graph, const PartitionOptions& options, Emitter& emitter,
+                  ValueTable& values)
       : graph_(graph), options_(options), emitter_(emitter), values_(values) {}
 
   /// For a GradientSum, an Accumulate and a Total.

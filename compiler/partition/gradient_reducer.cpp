@@ -1,4 +1,4 @@
-#include "compiler/partition/gradient_mover.hpp"
+#include "compiler/partition/gradient_reducer.hpp"
 
 #include <algorithm>
 
@@ -7,7 +7,7 @@
 namespace shardcheck {
 namespace {
 
-constexpr const char* by_rule_4 = "rule 4: a gradient goes where its value was computed";
+constexpr const char* to_where_computed = "rule 4: a gradient goes where its value was computed";
 
 bool only_rearranges(const Node& node) {
   return node.as<Op>() && (is_view(*node.as<Op>()) || node.as<op::Concat>() || node.as<op::Pad>());
@@ -15,7 +15,7 @@ bool only_rearranges(const Node& node) {
 
 }  // namespace
 
-PlacedValue GradientMover::received(int node) {
+PlacedValue GradientReducer::received(int node) {
   const int here = emitter_.context.stages.front();
   if (contains(values_.stages(node), here)) return values_.get(node);
   const int there = values_.stages(node).front();
@@ -30,12 +30,12 @@ PlacedValue GradientMover::received(int node) {
   return result;
 }
 
-Placement GradientMover::destination(int id, const Placement& summed) const {
+Placement GradientReducer::destination(int id, const Placement& summed) const {
   const Node& forward = graph_[id];
   if (forward.is_transparent() || values_.is_deferred(id)) return summed;
   const Placement& computed = values_.original(id).placement;
   Placement target = computed.shards();
-  if (forward.as<node::Block>()) return target;
+  if (forward.as<node::BlockForward>()) return target;
   target.divisor = summed.divisor;
   const bool rearranges = only_rearranges(forward);
   if (!rearranges && !forward.from_params) return target;
@@ -53,25 +53,26 @@ Placement GradientMover::destination(int id, const Placement& summed) const {
   return target;
 }
 
-PlacedValue GradientMover::settle(const Node& sum) {
+PlacedValue GradientReducer::settle(const Node& sum) {
   int computed = sum.forward;
   while (graph_[computed].is_transparent()) computed = graph_[computed].operands[0];
   const Placement meeting = values_.is_deferred(computed) ? values_.placement(computed)
                                                           : values_.original(computed).placement;
   const bool in_body = graph_.sections()[sum.section].in_body();
   if (!in_body && spans_stages(sum.operands))
-    return sum_over_stages(sum, meeting.shards(), by_rule_4);
+    return sum_over_stages(sum, meeting.shards(), to_where_computed);
   std::vector<PlacedValue> terms;
   if (in_body) {
     for (const int operand : sum.operands) terms.push_back(received(operand));
   } else {
     terms = distinct_terms(sum.operands);
   }
-  const PlacedValue added = add_all(emitter_, terms, meeting, by_rule_4);
-  return redistribute(emitter_, added, destination(sum.forward, added.placement), by_rule_4);
+  const PlacedValue added = add_all(emitter_, terms, meeting, to_where_computed);
+  return redistribute(emitter_, added, destination(sum.forward, added.placement),
+                      to_where_computed);
 }
 
-PlacedValue GradientMover::accumulate(const Node& node) {
+PlacedValue GradientReducer::accumulate(const Node& node) {
   const auto& accumulate = *node.as<node::Accumulate>();
   PlacedValue term = values_.get(node.operands[0]);
   const auto* param = graph_[accumulate.total_of].as<node::Variable>();
@@ -105,7 +106,7 @@ PlacedValue GradientMover::accumulate(const Node& node) {
 }
 
 // Several Accumulate nodes may share one register, which must be counted once.
-std::vector<PlacedValue> GradientMover::distinct_terms(const std::vector<int>& nodes) {
+std::vector<PlacedValue> GradientReducer::distinct_terms(const std::vector<int>& nodes) {
   std::vector<PlacedValue> terms;
   for (const int node : nodes) {
     const PlacedValue term = values_.get(node);
@@ -116,13 +117,13 @@ std::vector<PlacedValue> GradientMover::distinct_terms(const std::vector<int>& n
   return terms;
 }
 
-bool GradientMover::spans_stages(const std::vector<int>& nodes) const {
+bool GradientReducer::spans_stages(const std::vector<int>& nodes) const {
   return std::ranges::any_of(nodes, [&](int node) {
     return !std::ranges::includes(values_.stages(node), emitter_.context.stages);
   });
 }
 
-PlacedValue GradientMover::total(const Node& node) {
+PlacedValue GradientReducer::total(const Node& node) {
   const std::optional<Placement>& target = node.as<node::Total>()->placement;
   const bool is_gradient = node.forward >= 0;
   const char* reason = is_gradient ? "rule 4: a param's gradient ends in the param's placement"
@@ -135,8 +136,8 @@ PlacedValue GradientMover::total(const Node& node) {
   return target ? redistribute(emitter_, sum, *target, reason) : sum;
 }
 
-PlacedValue GradientMover::sum_over_stages(const Node& node, const Placement& target,
-                                           const char* reason) {
+PlacedValue GradientReducer::sum_over_stages(const Node& node, const Placement& target,
+                                             const char* reason) {
   const Stages holders = emitter_.context.stages;
   // A term that several stages hold is counted on the first of them.
   std::map<int, std::vector<int>> by_stage;

@@ -41,8 +41,8 @@ class Object {
   const T* as() const {
     return std::get_if<T>(&held_);
   }
-  bool is_whole() const { return as<int64_t>() || as<bool>(); }
-  bool is_number() const { return is_whole() || as<double>(); }
+  bool is_integer() const { return as<int64_t>() || as<bool>(); }
+  bool is_number() const { return is_integer() || as<double>(); }
   bool holds_tensor() const;
 
   /// How many values it has, with those of nested lists.
@@ -56,7 +56,7 @@ class Object {
   const List& list(std::string_view subject) const;
   Value tensor(std::string_view subject) const;
 
-  /// A list of whole numbers, or one alone.
+  /// A list of integers, or one alone.
   Shape integers(std::string_view subject) const;
 
   /// A tensor, or a number as a tensor of `graph`.

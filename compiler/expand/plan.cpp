@@ -1,0 +1,137 @@
+#include "compiler/expand/plan.hpp"
+
+#include <algorithm>
+
+#include "core/base/error.hpp"
+
+namespace shardcheck {
+namespace {
+
+// The chunk that instance `index` of a repeat falls in. Shares differ by at most one, and the
+// first and last, which also hold what comes before and after, are the smaller. `count` itself
+// gives the last chunk.
+int chunk_holding(int64_t index, int64_t count, int chunks) {
+  const int64_t larger = count % chunks;
+  // The larger shares are in the middle; the first has one only if all but the last do.
+  const int64_t first_larger = (chunks - larger) / 2;
+  const int64_t small = count / chunks;
+  if (index >= count) return chunks - 1;
+  if (index < first_larger * small) return int(index / small);
+  index -= first_larger * small;
+  if (index < larger * (small + 1)) return int(first_larger + index / (small + 1));
+  return int(first_larger + larger + (index - larger * (small + 1)) / small);
+}
+
+bool any_matches(const std::vector<Named>& patterns, const std::string& name) {
+  return std::ranges::any_of(patterns,
+                             [&](const Named& pattern) { return matches(pattern.name, name); });
+}
+
+}  // namespace
+
+Plan::Plan(const Spec& spec, Mesh mesh)
+    : mesh_(std::move(mesh)),
+      place_(spec.place),
+      sharding_(spec.sharding),
+      pipeline_(spec.pipeline) {
+  if (!spec.train) return;
+  frozen_ = spec.train->frozen;
+  no_decay_ = spec.train->no_decay;
+  recompute_ = spec.train->recompute;
+}
+
+std::optional<PlacementRequest> Plan::request(const std::string& name, int ndim) const {
+  return request_for(place_, {name}, ndim, mesh_);
+}
+
+Placement Plan::data_placement(const std::string& name, const Shape& shape) const {
+  const Placement replicated = Placement::replicated(int(shape.size()));
+  const std::optional<PlacementRequest> asked = request(name, int(shape.size()));
+  return asked ? asked->over(replicated, shape, mesh_) : replicated;
+}
+
+ShardingRule Plan::sharding_rule(const std::string& param) const {
+  ShardingRule rule = sharding_.general;
+  const Named* ruled_by = nullptr;
+  for (const auto& [pattern, own] : sharding_.by_pattern) {
+    if (!matches(pattern.name, param)) continue;
+    if (ruled_by) {
+      throw InputError(pattern.location, text("`{}` is matched by both `{}` and `{}`", param,
+                                              ruled_by->name, pattern.name));
+    }
+    ruled_by = &pattern;
+    rule = own;
+  }
+  return rule;
+}
+
+ParamLayout Plan::param_layout(const std::string& name, const Shape& shape) const {
+  const ShardingRule rule = sharding_rule(name);
+  const Placement in_use = data_placement(name, shape);
+  ParamLayout layout{.stored = in_use,
+                     .in_use = in_use,
+                     .in_update = in_use.shards(),
+                     .keep_gathered = rule.keep_gathered};
+  for (const int axis : rule.level > 0 && !shape.empty() ? rule.axes : Axes{}) {
+    if (mesh_.size(axis) == 1 || !in_use.is_replicated_on(axis)) continue;
+    layout.in_update.cuts[0].push_back({axis});
+    layout.sharding_level = rule.level;
+  }
+  if (layout.sharding_level == 3) layout.stored.cuts = layout.in_update.cuts;
+  return layout;
+}
+
+bool Plan::is_frozen(const std::string& param) const { return any_matches(frozen_, param); }
+bool Plan::decays(const std::string& param) const { return !any_matches(no_decay_, param); }
+bool Plan::is_recomputed(const std::string& step) const { return any_matches(recompute_, step); }
+
+std::optional<int> Plan::stage_axis() const {
+  return pipeline_ ? std::optional(pipeline_->axis) : std::nullopt;
+}
+
+std::optional<int> Plan::chunk_started_by(const std::string& step, int chunks_started) const {
+  if (!pipeline_) return std::nullopt;
+  const std::vector<Named>& starts = pipeline_->starts;
+  const auto start = std::ranges::find(starts, step, &Named::name);
+  if (start == starts.end()) return std::nullopt;
+  const auto earlier = int(start - starts.begin());
+  if (earlier > chunks_started) {
+    const Named& skipped = starts[earlier - 1];
+    throw InputError(
+        skipped.location,
+        text("`{}` must be a step of the model that comes before `{}`", skipped.name, step));
+  }
+  return earlier + 1;
+}
+
+std::optional<int> Plan::chunk_of_instance(const std::string& repeat, int64_t index,
+                                           int64_t count) const {
+  if (!pipeline_ || !pipeline_->repeat || pipeline_->repeat->name != repeat) return std::nullopt;
+  return chunk_holding(index, count, mesh_.size(pipeline_->axis) * pipeline_->chunks);
+}
+
+void Plan::check_all_matched(const ModelNames& met, const std::vector<std::string>& defined) const {
+  const auto refusal = [&](const Named& pattern, const char* what) {
+    const bool is_defined = std::ranges::count(defined, pattern.name) > 0;
+    return InputError(pattern.location, text("`{}` matches no {}", pattern.name, what),
+                      is_defined ? "" : suggestion(pattern.name, defined));
+  };
+  const auto require = [&](const Named& pattern, const std::vector<std::string>& names,
+                           const char* what) {
+    const auto is_match = [&](const std::string& name) { return matches(pattern.name, name); };
+    if (std::ranges::none_of(names, is_match)) throw refusal(pattern, what);
+  };
+  for (const PlacementRule& rule : place_)
+    require({rule.pattern, rule.location}, met.tensors,
+            "tensor among the inputs, params and steps");
+  for (const auto& [pattern, rule] : sharding_.by_pattern) require(pattern, met.params, "param");
+  if (pipeline_ && met.chunks_started < int(pipeline_->starts.size()))
+    throw refusal(pipeline_->starts[met.chunks_started], "step of the model");
+  if (pipeline_ && pipeline_->repeat && !met.has_split_repeat)
+    throw refusal(*pipeline_->repeat, "`repeat` of the model; to cut at a step, write a list");
+  for (const Named& pattern : frozen_) require(pattern, met.params, "param");
+  for (const Named& pattern : no_decay_) require(pattern, met.params, "param");
+  for (const Named& pattern : recompute_) require(pattern, met.steps, "step of the model");
+}
+
+}  // namespace shardcheck

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "core/base/location.hpp"
+#include "core/mesh/placement.hpp"
+
+namespace shardcheck {
+
+/// What a spec's rules ask of one tensor: a placement on some axes.
+struct PlacementRequest {
+  Placement placement = {};
+  Axes axes = {};
+  bool ordered = false;  ///< The order of the cuts is given, rather than the mesh's.
+  Location location = {};
+
+  static PlacementRequest exactly(Placement placement, const Mesh& mesh);
+
+  /// `base`, changed on the axes asked for.
+  Placement over(const Placement& base, const Shape& shape, const Mesh& mesh) const;
+};
+
+}  // namespace shardcheck
