@@ -16,8 +16,8 @@ constexpr int most_started_ranks = 128;
 constexpr int most_groups_on_a_rank = 8;
 
 struct Traffic {
-  std::set<Group> groups;
-  std::set<Group> transfers;
+  std::set<GroupRanks> groups;
+  std::set<GroupRanks> transfers;
 };
 
 Traffic traffic_of(const MeshProgram& programs) {
@@ -49,11 +49,11 @@ Unavailable too_few_gpus(int ranks, const std::string& why) {
 
 class JobRun final : public RealRun {
  public:
-  JobRun(Job& job, const MeshProgram& programs)
+  JobRun(RealJob& job, const MeshProgram& programs)
       : job_(job), programs_(programs), logger_(programs) {
-    job.set_annotator([this](int rank, IssuedCall& issued) {
-      logger_.add_origin(issued.call, programs_.program(rank).instructions.at(issued.instruction));
-      issued.call.step = step_;
+    job.set_annotator([this](int rank, RecordedCall& issued) {
+      logger_.add_origin(issued, rank);
+      issued.step = step_;
     });
   }
   JobRun(const JobRun&) = delete;
@@ -71,8 +71,7 @@ class JobRun final : public RealRun {
           if (const auto* piece = std::get_if<report::Piece>(&report)) {
             sink.observe(piece->probe, piece->microbatch, rank, piece->values);
           } else if (auto* entered = std::get_if<report::Entered>(&report)) {
-            for (IssuedCall& issued : entered->batch)
-              calls_[rank].push_back(std::move(issued.call));
+            for (RecordedCall& issued : entered->batch) calls_[rank].push_back(std::move(issued));
           } else if (const auto* left = std::get_if<report::Left>(&report)) {
             seconds_[rank].push_back(left->seconds);
           }
@@ -99,7 +98,7 @@ class JobRun final : public RealRun {
     return step;
   }
 
-  Job& job_;
+  RealJob& job_;
   const MeshProgram& programs_;
   CallLogger logger_;
   std::atomic<int> step_ = -1;
@@ -111,7 +110,7 @@ class JobRun final : public RealRun {
 
 RealBackend::RealBackend(BackendOptions options, std::optional<Launch> launch)
     : options_(std::move(options)), launch_(std::move(launch)) {
-  if (launch_) job_ = std::make_unique<Job>(*launch_, options_.name, options_.timeout);
+  if (launch_) job_ = std::make_unique<RealJob>(*launch_, options_.name, options_.timeout);
 }
 
 RealBackend::~RealBackend() = default;
@@ -145,7 +144,7 @@ void RealBackend::require_job(int ranks) {
     job_.reset();
     hardware_.clear();
     groups_.clear();
-    job_ = std::make_unique<Job>(own_launch(ranks), options_.name, options_.timeout);
+    job_ = std::make_unique<RealJob>(own_launch(ranks), options_.name, options_.timeout);
   }
   if (hardware_.empty()) open();
 }
@@ -163,7 +162,11 @@ void RealBackend::open() {
           const int neighbours = ranks_on[job_->host_of(rank)];
           const int threads =
               options_.threads > 0 ? options_.threads : std::max(1, thread_count() / neighbours);
-          return command::Open{options_.name, ranks_on.size() == 1, may_share, neighbours, threads};
+          return command::Open{.backend = options_.name,
+                               .on_one_machine = ranks_on.size() == 1,
+                               .shares_gpus = may_share,
+                               .neighbours = neighbours,
+                               .threads = threads};
         },
         [&](int rank, Report& report) {
           hardware[rank] = std::get<report::Done>(report).hardware;
@@ -212,13 +215,13 @@ std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_p
   require_own_gpus(ranks);
   const Traffic traffic = traffic_of(program);
   command::Prepare prepare;
-  for (const Group& group : traffic.groups) {
+  for (const GroupRanks& group : traffic.groups) {
     if (std::ranges::count(groups_, group) == 0) prepare.new_groups.push_back(group);
   }
   groups_.insert(groups_.end(), prepare.new_groups.begin(), prepare.new_groups.end());
-  const auto has_first_rank = [](const Group& group) { return contains(group, 0); };
+  const auto has_first_rank = [](const GroupRanks& group) { return contains(group, 0); };
   if (std::ranges::count_if(groups_, has_first_rank) > most_groups_on_a_rank) {
-    const auto is_unused = [&](const Group& group) { return !traffic.groups.contains(group); };
+    const auto is_unused = [&](const GroupRanks& group) { return !traffic.groups.contains(group); };
     std::ranges::copy_if(groups_, std::back_inserter(prepare.old_groups), is_unused);
     std::erase_if(groups_, is_unused);
   }
@@ -234,12 +237,12 @@ std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_p
   job_->command(
       ranks, "joining its groups",
       [&](int rank) {
-        return command::Load{prepare.new_groups,
-                             tickets,
-                             {traffic.transfers.begin(), traffic.transfers.end()},
-                             program.mesh,
-                             program.program(rank),
-                             in_place};
+        return command::Load{.new_groups = prepare.new_groups,
+                             .tickets = tickets,
+                             .transfers = {traffic.transfers.begin(), traffic.transfers.end()},
+                             .mesh = program.mesh,
+                             .program = program.program(rank),
+                             .in_place = in_place};
       },
       [](int /*rank*/, Report& /*report*/) {});
   return std::make_unique<JobRun>(*job_, program);

@@ -6,7 +6,7 @@
 
 namespace shardcheck::real {
 
-class Job;
+class RealJob;
 
 struct BackendOptions {
   std::string name;  ///< "host" or "cuda"
@@ -55,10 +55,10 @@ class RealBackend final : public Backend {
 
   BackendOptions options_;
   std::optional<Launch> launch_;
-  std::unique_ptr<Job> job_;
+  std::unique_ptr<RealJob> job_;
   std::optional<std::string> why_unavailable_;
   std::vector<Hardware> hardware_;  // Of each rank, once the job is open.
-  std::vector<Group> groups_;
+  std::vector<GroupRanks> groups_;
   std::string description_;
   int gpu_count_ = 0;  // Those that rank 0 sees, once a job has been open.
   bool has_shared_gpus_ = false;

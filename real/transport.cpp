@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <numeric>
+#include <stdexcept>
 
 #include "core/base/error.hpp"
 #include "core/base/stopwatch.hpp"
@@ -25,9 +26,9 @@ int64_t total(const Shape& counts) {
 
 }  // namespace
 
-Group carrying_group(const Call& call, const Mesh& mesh, int rank) {
+GroupRanks carrying_group(const Call& call, const Mesh& mesh, int rank) {
   if (!is_transfer(call.kind)) return call.members(mesh, rank);
-  Group everyone(mesh.rank_count());
+  GroupRanks everyone(mesh.rank_count());
   std::iota(everyone.begin(), everyone.end(), 0);
   return everyone;
 }
@@ -42,16 +43,16 @@ class WireTransport::Batch {
     using enum Collective;
     message_ = &message;
     const Call& call = message.call();
-    group_ =
-        std::make_shared<const Group>(carrying_group(call, owner_.programs_.mesh, owner_.rank_));
+    group_ = std::make_shared<const GroupRanks>(
+        carrying_group(call, owner_.programs_.mesh, owner_.rank_));
     own_ = int(std::ranges::find(*group_, owner_.rank_) - group_->begin());
     // Booleans travel as bytes, and their sum is whether any is true.
     const bool is_boolean = message.result_type->dtype == DType::boolean;
     op_ = !adds(call.op) ? call.op : is_boolean ? Reduction::max : Reduction::sum;
     switch (call.kind) {
-      case all_reduce:
-      case reduce:
-      case broadcast: add_whole_buffer_call(); break;
+      case all_reduce: add_whole_buffer_call(WireKind::all_reduce); break;
+      case reduce: add_whole_buffer_call(WireKind::reduce); break;
+      case broadcast: add_whole_buffer_call(WireKind::broadcast); break;
       case all_gather: add_all_gather(); break;
       case reduce_scatter: add_reduce_scatter(); break;
       case all_to_all: add_all_to_all(); break;
@@ -59,8 +60,11 @@ class WireTransport::Batch {
       case barrier: add_barrier(); break;
       case send: add_send(); break;
       case recv: add_recv(); break;
+      case gather_to_root:
+      case scatter_from_root:
+      case other: throw std::logic_error("a program has a kind of call that no spec can name");
     }
-    issued.back().call.batched_with_next = call.grouped_with_next;
+    issued.back().batched_with_next = call.grouped_with_next;
   }
 
   void give_results() {
@@ -69,7 +73,7 @@ class WireTransport::Batch {
   }
 
   std::vector<WireCall> calls;
-  std::vector<IssuedCall> issued;
+  std::vector<RecordedCall> issued;
 
  private:
   int members() const { return int(group_->size()); }
@@ -87,21 +91,30 @@ class WireTransport::Batch {
     return target;
   }
 
-  void post(Collective kind, const Tensor& send, const Tensor& receive, int64_t count,
-            int peer = 0) {
-    if (count > 0) calls.push_back({kind, group_.get(), send, receive, count, op_, peer});
+  void post(WireKind kind, const Tensor& send, const Tensor& receive, int64_t count, int peer = 0) {
+    if (count == 0) return;
+    calls.push_back({.kind = kind,
+                     .group = group_.get(),
+                     .send = send,
+                     .receive = receive,
+                     .count = count,
+                     .op = op_,
+                     .peer = peer});
   }
 
-  RecordedCall& write_down(Collective kind, const Tensor& tensor, int64_t count, int peer = -1) {
+  // `member` is the root or the other end, as a number in the group.
+  RecordedCall& write_down(Collective kind, const Tensor& tensor, int64_t count, int member = 0) {
     const Program& program = owner_.programs_.program(owner_.rank_);
-    RecordedCall call{std::string(to_string(kind)), group_};
-    if (kind != Collective::barrier) call.dtype = to_string(tensor.dtype());
-    call.count = count;
-    if (reduces(kind)) call.reduce = to_string(message_->call().op);
-    if (peer >= 0) call.peer = group_->at(peer);
-    call.blocking = message_->call().stream == 0;
-    issued.push_back({int(message_->instruction - program.instructions.data()), std::move(call)});
-    return issued.back().call;
+    const KindInfo& info = kind_info(kind);
+    RecordedCall call{.terms = {.kind = kind, .count = count},
+                      .group = group_,
+                      .peer = info.is_transfer ? group_->at(member) : -1,
+                      .blocking = message_->call().stream == 0,
+                      .instruction = int(message_->instruction - program.instructions.data())};
+    if (info.has_data) call.terms.dtype = tensor.dtype();
+    if (info.reduces) call.terms.op = message_->call().op;
+    if (info.root == RootMeaning::member) call.terms.root = group_->at(member);
+    return issued.emplace_back(std::move(call));
   }
 
   void set_result(std::function<Tensor()> make) {
@@ -116,18 +129,17 @@ class WireTransport::Batch {
     });
   }
 
-  void add_whole_buffer_call() {
+  void add_whole_buffer_call(WireKind wire_kind) {
     const Collective kind = message_->call().kind;
-    const int root = kind == Collective::all_reduce ? -1
-                     : members() == 1               ? 0
-                                                    : message_->call().peer;
+    const bool has_root = kind_info(kind).root == RootMeaning::member;
+    const int root = has_root && members() > 1 ? message_->call().peer : 0;
     const int64_t count = message_->operand.count();
     const bool sends = kind != Collective::broadcast || own_ == root;
     const bool receives = kind != Collective::reduce || own_ == root;
     const Tensor receive = receives ? buffer(count) : Tensor();
     Tensor send = sends ? flat(message_->operand) : Tensor();
     if (owner_.in_place_ && sends && receives) send = copied_into(receive, send);
-    post(kind, send, receive, count, std::max(root, 0));
+    post(wire_kind, send, receive, count, root);
     write_down(kind, sends ? send : receive, count, root);
     set_result(receives ? receive : message_->operand, receives && reduces(kind));
   }
@@ -172,8 +184,8 @@ class WireTransport::Batch {
         copied_into(received[own_], device_.reshape(sent[own_], received[own_].shape()));
         continue;
       }
-      post(Collective::send, flat(sent[member]), {}, sent[member].count(), member);
-      post(Collective::recv, {}, received[member], received[member].count(), member);
+      post(WireKind::send, flat(sent[member]), {}, sent[member].count(), member);
+      post(WireKind::recv, {}, received[member], received[member].count(), member);
     }
   }
 
@@ -186,12 +198,12 @@ class WireTransport::Batch {
       transfer_parts(std::vector(members(), own), parts);
     } else {
       if (owner_.in_place_) own = copied_into(flat(parts[own_]), own);
-      post(Collective::all_gather, own, whole, own.count());
+      post(WireKind::all_gather, own, whole, own.count());
     }
-    RecordedCall& call = write_down(Collective::all_gather, whole, total(counts));
-    call.recv_counts = counts;
-    call.recv_counts[own_] = own.count();
-    call.drop_equal_counts();
+    CallTerms& terms = write_down(Collective::all_gather, whole, total(counts)).terms;
+    terms.received = counts;
+    terms.received[own_] = own.count();
+    terms.drop_equal_parts();
   }
 
   void add_reduce_scatter() {
@@ -206,15 +218,14 @@ class WireTransport::Batch {
     }
     const Tensor own = owner_.in_place_ ? blocks[own_] : buffer(counts[own_]);
     if (all_equal(counts)) {
-      post(Collective::reduce_scatter, packed, own, own.count());
+      post(WireKind::reduce_scatter, packed, own, own.count());
     } else {
       for (int owner = 0; owner < members(); ++owner)
-        post(Collective::reduce, blocks[owner], owner == own_ ? own : Tensor(), counts[owner],
-             owner);
+        post(WireKind::reduce, blocks[owner], owner == own_ ? own : Tensor(), counts[owner], owner);
     }
-    RecordedCall& call = write_down(Collective::reduce_scatter, packed, packed.count());
-    call.send_counts = counts;
-    call.drop_equal_counts();
+    CallTerms& terms = write_down(Collective::reduce_scatter, packed, packed.count()).terms;
+    terms.sent = counts;
+    terms.drop_equal_parts();
     set_result(own, true);
   }
 
@@ -222,21 +233,19 @@ class WireTransport::Batch {
     const std::vector<Tensor> sent = split_parts();
     const std::vector<Tensor> received = parts_to_join(buffer(message_->result_type->count()));
     transfer_parts(sent, received);
-    RecordedCall& call = write_down(Collective::all_to_all, sent[0], total(counts_of(sent)));
-    call.send_counts = counts_of(sent);
-    call.recv_counts = counts_of(received);
-    call.drop_equal_counts();
+    CallTerms& terms = write_down(Collective::all_to_all, sent[0], total(counts_of(sent))).terms;
+    terms.sent = counts_of(sent);
+    terms.received = counts_of(received);
+    terms.drop_equal_parts();
   }
 
   void add_shift() {
-    const int by = message_->call().peer % members();
-    const int to = (own_ + by) % members();
-    const int from = (own_ + members() - by) % members();
+    const auto [to, from] = shift_peers(own_, message_->call().peer, members());
     const Tensor sent = flat(message_->operand);
-    const Tensor received = by == 0 ? sent : buffer(message_->result_type->count());
-    if (by != 0) {
-      post(Collective::send, sent, {}, sent.count(), to);
-      post(Collective::recv, {}, received, received.count(), from);
+    const Tensor received = to == own_ ? sent : buffer(message_->result_type->count());
+    if (to != own_) {
+      post(WireKind::send, sent, {}, sent.count(), to);
+      post(WireKind::recv, {}, received, received.count(), from);
     }
     write_down(Collective::send, sent, sent.count(), to).batched_with_next = true;
     write_down(Collective::recv, received, received.count(), from);
@@ -245,7 +254,7 @@ class WireTransport::Batch {
 
   void add_barrier() {
     const Tensor zero = device_.compute(op::Full{}, {}, *message_->result_type);
-    post(Collective::all_reduce, zero, buffer(1), 1);
+    post(WireKind::all_reduce, zero, buffer(1), 1);
     write_down(Collective::barrier, zero, 0);
     set_result(zero);
   }
@@ -259,7 +268,7 @@ class WireTransport::Batch {
     if (other_end() == own_) {
       sent_to_self_.push_back(sent);
     } else {
-      post(Collective::send, sent, {}, sent.count(), other_end());
+      post(WireKind::send, sent, {}, sent.count(), other_end());
     }
     write_down(Collective::send, sent, sent.count(), other_end());
     set_result(message_->operand);
@@ -269,7 +278,7 @@ class WireTransport::Batch {
     const Tensor received = buffer(message_->result_type->count());
     write_down(Collective::recv, received, received.count(), other_end());
     if (other_end() != own_) {
-      post(Collective::recv, {}, received, received.count(), other_end());
+      post(WireKind::recv, {}, received, received.count(), other_end());
       return set_result(received);
     }
     set_result([this] {

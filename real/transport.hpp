@@ -8,18 +8,12 @@
 
 namespace shardcheck::real {
 
-/// A call as it went to the wire, and the instruction that it was made for.
-struct IssuedCall {
-  int instruction = 0;
-  RecordedCall call;
-};
-
 /// Follows a rank's calls.
 class CallListener {
  public:
   virtual ~CallListener() = default;
 
-  virtual void entered(std::vector<IssuedCall> batch) = 0;
+  virtual void entered(std::vector<RecordedCall> batch) = 0;
 
   /// A blocking batch has ended, and so has every call before it.
   virtual void left(double seconds) = 0;
@@ -27,7 +21,7 @@ class CallListener {
 
 /// The group that carries `call`: for a transfer, the whole mesh, since sends and receives match by
 /// their ends alone.
-Group carrying_group(const Call& call, const Mesh& mesh, int rank);
+GroupRanks carrying_group(const Call& call, const Mesh& mesh, int rank);
 
 /// Makes one rank's calls out of a wire's: it packs shards on inner dims, and spells out uneven
 /// ones as transfers. All copying and arithmetic is the device's.

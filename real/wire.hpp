@@ -1,29 +1,48 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "core/comm/call.hpp"
+#include "core/mesh/mesh.hpp"
 #include "core/ops/device.hpp"
+#include "core/ops/scalar.hpp"
 
 // What a module that is loaded on demand gives a rank: MPI, or a GPU and NCCL.
 namespace shardcheck::real {
 
 /// Global ranks, in the group's order.
-using Group = std::vector<int>;
+using GroupRanks = std::vector<int>;
 
-/// A call on flat buffers, as NCCL and MPI take it. It is never `all_to_all`, `shift` or `barrier`,
-/// its op is never `avg`, and its count is never 0.
+/// What NCCL and MPI both have. The transport makes every kind of call out of these.
+enum class WireKind : uint8_t {
+  all_reduce,
+  all_gather,
+  reduce_scatter,
+  broadcast,
+  reduce,
+  send,
+  recv
+};
+
+constexpr std::string_view to_string(WireKind kind) {
+  constexpr std::array names{"all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce",
+                             "send",       "recv"};
+  return names.at(size_t(kind));
+}
+
+/// A call on flat buffers, as NCCL and MPI take it. Its op is never `avg`, and its count never 0.
 struct WireCall {
-  Collective kind = Collective::all_reduce;
-  const Group* group = nullptr;
+  WireKind kind = WireKind::all_reduce;
+  const GroupRanks* group = nullptr;
   /// Dense, and null where the call has no use for it. They are in place if they overlap.
   Tensor send = {};
   Tensor receive = {};
@@ -91,8 +110,8 @@ class Wire {
   // A group's first member makes its ticket. Then all members connect, and in the end disconnect,
   // in an order of groups that is the same on every rank.
   virtual std::string make_ticket() { return {}; }
-  virtual void connect(const Group& group, const std::string& ticket) = 0;
-  virtual void disconnect(const Group& group) = 0;
+  virtual void connect(const GroupRanks& group, const std::string& ticket) = 0;
+  virtual void disconnect(const GroupRanks& group) = 0;
 
   /// Starts the calls together. Later work on the device sees their results.
   virtual void exchange(std::span<const WireCall> calls) = 0;

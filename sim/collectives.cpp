@@ -1,5 +1,7 @@
 #include "sim/collectives.hpp"
 
+#include <stdexcept>
+
 namespace shardcheck {
 namespace {
 
@@ -65,11 +67,16 @@ SmallVector<Tensor> collective_results(Members members, Device& device) {
           return part_for(*members[from], members[from]->operand, count, index, device);
         });
       case broadcast: return members[call.peer]->operand;
-      case shift: return members[(index + count - call.peer) % count]->operand;
+      case shift: return members[shift_peers(index, call.peer, count).from]->operand;
       case barrier:
         return index > 0 ? results[0] : device.compute(op::Full{}, {}, *own.result_type);
-      default: return members[0]->operand;
+      case send:
+      case recv: return members[0]->operand;
+      case gather_to_root:
+      case scatter_from_root:
+      case other: break;
     }
+    throw std::logic_error("a program has a kind of call that no spec can name");
   };
   for (int index = 0; index < count; ++index) {
     const Message& own = *members[index];

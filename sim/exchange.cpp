@@ -17,12 +17,14 @@ Ranks Exchange::make_calls(const Ranks& ranks, std::span<Executor> executors) {
     own.unmatched = own.messages.size();
     for (size_t i = 0; i < own.messages.size(); ++i) {
       const Message& message = own.messages[i];
-      auto [entry, added] = signatures_.try_emplace(message.instruction);
-      if (added)
-        entry->second = signature_of(programs_.program(rank), *message.instruction, programs_.mesh);
-      std::optional<Meeting> meeting =
-          matcher_.post(matcher_.posting(programs_.mesh, rank, message.call(), entry->second, i));
-      if (meeting) deliver(*meeting, released);
+      const auto [terms, is_new] = terms_.try_emplace(message.instruction);
+      if (is_new)
+        terms->second = terms_of(programs_.program(rank), *message.instruction, programs_.mesh);
+      const Membership member = groups_.membership(rank, message.call());
+      const std::span<Arrival> matching = pairing_.arrive(
+          member, pairing_.next_sequence(member),
+          {.rank = rank, .index = member.index, .call = int(i), .terms = &terms->second});
+      if (!matching.empty()) deliver(matching, released);
     }
   }
   outcomes_.clear();
@@ -34,22 +36,24 @@ Ranks Exchange::make_calls(const Ranks& ranks, std::span<Executor> executors) {
   return released;
 }
 
-Message& Exchange::message_of(const Posting& posting) {
-  return pending_[posting.rank].messages[posting.position];
+Message& Exchange::message_of(const Arrival& arrival) {
+  return pending_[arrival.rank].messages[arrival.call];
 }
 
-void Exchange::deliver(Meeting& meeting, Ranks& released) {
-  ensure(!find_disagreement(meeting), "simulated calls disagree");
-  if (const Call& call = message_of(meeting[0]).call();
+void Exchange::deliver(std::span<Arrival> matching, Ranks& released) {
+  std::ranges::sort(matching, {}, &Arrival::index);
+  ensure(!find_disagreement(matching), "simulated calls disagree");
+  // This call may list the axes in another order than the group's first call did.
+  if (const Call& call = message_of(matching[0]).call();
       call.axes.size() > 1 && !is_transfer(call.kind)) {
-    std::ranges::sort(meeting, {}, [&](const Posting& posting) {
-      return programs_.mesh.index_in_group(posting.rank, call.axes);
+    std::ranges::sort(matching, {}, [&](const Arrival& arrival) {
+      return programs_.mesh.index_in_group(arrival.rank, call.axes);
     });
   }
   SmallVector<const Message*> members;
   SmallVector<const void*> key;
-  for (const Posting& posting : meeting) {
-    members.push_back(&message_of(posting));
+  for (const Arrival& arrival : matching) {
+    members.push_back(&message_of(arrival));
     key.insert(key.end(), {members.back()->instruction, members.back()->operand.identity()});
   }
   Outcome& outcome = outcomes_[key];
@@ -57,9 +61,9 @@ void Exchange::deliver(Meeting& meeting, Ranks& released) {
     outcome.results = collective_results(members, device_);
     for (const Message* member : members) outcome.operands.push_back(member->operand);
   }
-  for (size_t i = 0; i < meeting.size(); ++i) {
-    message_of(meeting[i]).result = outcome.results[i];
-    if (--pending_[meeting[i].rank].unmatched == 0) released.push_back(meeting[i].rank);
+  for (size_t i = 0; i < matching.size(); ++i) {
+    message_of(matching[i]).result = outcome.results[i];
+    if (--pending_[matching[i].rank].unmatched == 0) released.push_back(matching[i].rank);
   }
 }
 

@@ -5,7 +5,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "core/comm/matcher.hpp"
+#include "core/comm/mesh_groups.hpp"
+#include "core/comm/pairing.hpp"
 #include "core/program/executor.hpp"
 
 namespace shardcheck {
@@ -16,7 +17,10 @@ using Ranks = SmallVector<int>;
 class Exchange {
  public:
   Exchange(const MeshProgram& programs, Device& device)
-      : programs_(programs), device_(device), pending_(programs.mesh.rank_count()) {}
+      : programs_(programs),
+        device_(device),
+        pending_(programs.mesh.rank_count()),
+        groups_(programs.mesh) {}
 
   /// Makes the call that each of `ranks` has come to. Returns the ranks that may go on.
   Ranks make_calls(const Ranks& ranks, std::span<Executor> executors);
@@ -32,14 +36,15 @@ class Exchange {
     SmallVector<Tensor> results;
   };
 
-  Message& message_of(const Posting& posting);
-  void deliver(Meeting& meeting, Ranks& released);
+  Message& message_of(const Arrival& arrival);
+  void deliver(std::span<Arrival> matching, Ranks& released);
 
   const MeshProgram& programs_;
   Device& device_;
   std::vector<Pending> pending_;
-  Matcher matcher_;
-  std::unordered_map<const Instruction*, Signature> signatures_;
+  MeshGroups groups_;
+  Pairing pairing_;
+  std::unordered_map<const Instruction*, CallTerms> terms_;
   std::map<SmallVector<const void*>, Outcome> outcomes_;  // Groups that bring the same share one.
 };
 

@@ -31,7 +31,7 @@ void compare_calls(const Side& first, const Side& second, Coverage& coverage, Re
   }
   if (wanted.mesh.rank_count() != made.mesh.rank_count())
     return coverage.leave_out("the calls", "the numbers of ranks differ", false);
-  CallComparison calls(first.name, second.name, false);
+  CallComparison calls(first.name, second.name, /*wants_plan=*/false);
   for (const auto& [rank, own] : made.ranks) {
     const auto other = wanted.ranks.find(rank);
     if (other == wanted.ranks.end()) continue;
@@ -57,7 +57,7 @@ void compare_calls(const MeshProgram& plan, const Side& second, Coverage& covera
         false);
   }
   CallLogger logger(plan);
-  CallComparison calls("the plan", second.name, true);
+  CallComparison calls("the plan", second.name, /*wants_plan=*/true);
   for (const auto& [rank, own] : record.ranks) {
     std::vector<RecordedCall> planned;
     for (int step = 0; step < record.steps(); ++step)

@@ -5,8 +5,8 @@
 #include "checker/calls/against_plan.hpp"
 #include "checker/calls/hang.hpp"
 #include "checker/calls/mismatches.hpp"
-#include "checker/calls/replay.hpp"
 #include "checker/plan/record_classes.hpp"
+#include "core/comm/record/record_events.hpp"
 
 namespace shardcheck::traces {
 namespace {
@@ -18,12 +18,12 @@ constexpr const char* what_to_collect =
     "NCCL_DEBUG_SUBSYS=INIT,COLL and NCCL_DEBUG_FILE=nccl.%h.%p.log.";
 
 // After a mismatch, the ranks' waits only follow from it.
-std::vector<Finding> find_faults(Job& job, int64_t& compared) {
-  Matching matching = find_mismatches(job);
+std::vector<Finding> find_faults(Trace& trace, int64_t& compared) {
+  Matching matching = find_mismatches(trace);
   compared += matching.compared;
   if (!matching.findings.empty()) return std::move(matching.findings);
-  HangVerdict hang = find_hang(job);
-  if (!hang.doubt.empty()) job.doubts.push_back(std::move(hang.doubt));
+  HangVerdict hang = find_hang(Wording(trace));
+  if (!hang.doubt.empty()) trace.doubts.push_back(std::move(hang.doubt));
   return hang.finding ? std::vector{std::move(*hang.finding)} : std::vector<Finding>{};
 }
 
@@ -38,18 +38,18 @@ void add_few(std::vector<std::string>& all, const std::vector<std::string>& more
 
 void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   // From the most to the least exact. They tell of one job, so the first with a finding speaks.
-  std::vector<Job> jobs;
+  std::vector<Trace> traces;
   const std::optional<Record>& record = sources.record;
-  if (record) jobs.push_back(job_of_record(*record, Ordering::nccl));
+  if (record) traces.push_back(play_record(*record, Ordering::nccl));
   if (record) result.plan.recorded_classes = classes_of_record(*record);
-  if (!sources.dumps.empty()) jobs.push_back(job_of_dumps(std::move(sources.dumps)));
-  if (!sources.log.handles.empty()) jobs.push_back(job_of_nccl_lines(sources.log));
-  const size_t jobs_with_every_call = jobs.size();
-  if (!sources.log.watchdog.empty()) jobs.push_back(job_of_watchdog_lines(sources.log));
+  if (!sources.dumps.empty()) traces.push_back(trace_of_dumps(std::move(sources.dumps)));
+  if (!sources.log.handles.empty()) traces.push_back(trace_of_nccl_lines(sources.log));
+  const size_t traces_with_every_call = traces.size();
+  if (!sources.log.watchdog.empty()) traces.push_back(trace_of_watchdog_lines(sources.log));
 
   int64_t compared = 0;
-  for (Job& job : jobs) {
-    std::vector<Finding> own = find_faults(job, compared);
+  for (Trace& trace : traces) {
+    std::vector<Finding> own = find_faults(trace, compared);
     const bool tells_more = !own.empty() && !result.verdict.findings.empty() &&
                             result.verdict.findings[0].kind == FindingKind::hang &&
                             own[0].kind == FindingKind::mismatch;
@@ -57,24 +57,24 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   }
   if (record && !result.verdict.findings.empty() &&
       result.verdict.findings[0].kind == FindingKind::hang &&
-      !find_hang(job_of_record(*record, Ordering::free)).finding) {
-    result.verdict.findings[0].headline +=
-        "\nThis hangs under NCCL, which runs a communicator's calls one after another, even "
-        "non-blocking ones. gloo lets it pass.";
+      !find_hang(Wording(play_record(*record, Ordering::free))).finding) {
+    result.verdict.findings[0].details.emplace_back(
+        "This hangs under NCCL, which runs a communicator's calls one after another, even "
+        "non-blocking ones. gloo lets it pass.");
   }
   std::vector<std::string> doubts;
-  if (plan && jobs_with_every_call > 0) {
-    if (auto finding = hold_against_plan(jobs[0], *plan, !result.verdict.findings.empty()))
+  if (plan && traces_with_every_call > 0) {
+    if (auto finding = hold_against_plan(traces[0], *plan, !result.verdict.findings.empty()))
       result.verdict.findings.push_back(std::move(*finding));
   } else if (plan) {
     doubts.emplace_back("the trace lists no calls to hold against the plan");
   }
 
   int rank_count = 0;
-  for (const Job& job : jobs) {
-    rank_count = std::max(rank_count, job.rank_count);
-    add_few(doubts, job.doubts);
-    add_few(result.verdict.notes, job.notes);
+  for (const Trace& trace : traces) {
+    rank_count = std::max(rank_count, trace.rank_count);
+    add_few(doubts, trace.doubts);
+    add_few(result.verdict.notes, trace.notes);
   }
   if (!sources.skipped.empty()) {
     result.verdict.notes.push_back(text("skipped {}, such as {}, as neither dump nor log",
@@ -88,7 +88,7 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   } else if (rank_count > 0) {
     result.mesh = Mesh({"ranks"}, {rank_count});
   }
-  result.backend = jobs.empty() || jobs[0].library.empty() ? "trace" : jobs[0].library;
+  result.backend = traces.empty() || !traces[0].library ? "trace" : to_string(*traces[0].library);
 
   if (!result.verdict.findings.empty()) {
     result.verdict.status = Status::fail;
@@ -98,8 +98,8 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   // A record shows every call, so it says something even if it has none, or is held to a plan.
   const bool may_lack_matches = record && (plan || !record->partial);
   if (compared == 0 && doubts.empty() && !may_lack_matches) {
-    doubts.emplace_back(jobs.empty() ? "the files hold no dump, NCCL call or watchdog timeout"
-                                     : "no call is seen on two ranks");
+    doubts.emplace_back(traces.empty() ? "the files hold no dump, NCCL call or watchdog timeout"
+                                       : "no call is seen on two ranks");
   }
   if (doubts.empty()) {
     result.verdict.notes.insert(result.verdict.notes.begin(),

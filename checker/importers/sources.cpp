@@ -41,7 +41,7 @@ std::vector<File> files_in(const std::vector<std::string>& paths) {
     }
     if (failure) throw InputError(text("cannot list {}: {}", path, failure.message()));
     if (beneath.empty()) throw InputError(text("{} holds no files", path));
-    for (const std::string& file : beneath) files.push_back({file, false});
+    for (const std::string& file : beneath) files.push_back({.path = file, .is_named = false});
   }
   // A log read twice would seem to make every call twice.
   std::set<fs::path> seen;

@@ -29,8 +29,11 @@ RankClass class_of(const ProgramSummary& program, const Result& result) {
   for (const ListedOp& op : program.ops) {
     if (!op.call) continue;
     const Origin& origin = result.plan.origins[op.origin];
-    add_call(ranks, {std::string(to_string(origin.phase)), op_label(op, result), origin.serves,
-                     cause_of(op), double(op.bytes)});
+    add_call(ranks, {.phase = std::string(to_string(origin.phase)),
+                     .op = op_label(op, result),
+                     .serves = origin.serves,
+                     .cause = cause_of(op),
+                     .bytes = double(op.bytes)});
   }
   return ranks;
 }

@@ -15,7 +15,9 @@ namespace {
 ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
   std::vector<double> held;
   held.reserve(program.schedule.size());
-  ProgramSummary summary{program.ranks, {}, 0, planned_memory(programs, program.ranks[0], &held)};
+  ProgramSummary summary{.ranks = program.ranks,
+                         .ops = {},
+                         .memory = planned_memory(programs, program.ranks[0], &held)};
   const auto hold = [&](size_t position) {
     summary.bytes_held.resize(summary.ops.size());
     if (!summary.ops.empty())
@@ -28,14 +30,19 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
       summary.ops.push_back({instruction.origin});
     const Call* call = instruction.call();
     if (!call) continue;
-    const Signature signature = signature_of(program, instruction, programs.mesh);
-    summary.bytes_sent += bytes_sent(signature, call->group_size(programs.mesh));
+    const int64_t bytes = terms_of(program, instruction, programs.mesh).bytes();
+    summary.bytes_sent +=
+        kind_info(call->kind).bytes_sent(double(bytes), call->group_size(programs.mesh));
     if (!in_bucket) {
-      summary.ops.push_back({instruction.origin, call->kind, call->axes, 0, call->written,
-                             call->stream, instruction.reason});
+      summary.ops.push_back({.origin = instruction.origin,
+                             .call = call->kind,
+                             .axes = call->axes,
+                             .written = call->written,
+                             .stream = call->stream,
+                             .reason = instruction.reason});
       std::ranges::sort(summary.ops.back().axes);
     }
-    summary.ops.back().bytes += signature.bytes();
+    summary.ops.back().bytes += bytes;
     in_bucket = call->grouped_with_next && !is_transfer(call->kind);
   }
   return summary;
@@ -124,14 +131,19 @@ std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled
     const DataSource& source = compiled.sources[i];
     if (!compiled.data_placements.contains(source.name)) continue;
     seen.insert({source.name});
-    tensors.push_back(
-        {{source.name}, source.type, compiled.data_placements.at(source.name), stages[i]});
+    tensors.push_back({.id = {source.name},
+                       .type = source.type,
+                       .placement = compiled.data_placements.at(source.name),
+                       .stages = stages[i]});
   }
   // A tensor that has a whole-batch form, as the loss does, is shown in that form.
   std::map<TensorId, size_t> per_microbatch;
   for (const Probe& probe : compiled.mesh.probes) {
     if (probe.role == Probe::Role::share || probe.role == Probe::Role::replaced_gradient) continue;
-    TensorSummary summary{probe.tensor, probe.type, probe.placement, probe.stages};
+    TensorSummary summary{.id = probe.tensor,
+                          .type = probe.type,
+                          .placement = probe.placement,
+                          .stages = probe.stages};
     if (!probe.per_microbatch && per_microbatch.contains(probe.tensor))
       tensors[per_microbatch.at(probe.tensor)] = summary;
     if (!seen.insert(probe.tensor).second) continue;
@@ -154,13 +166,13 @@ void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) 
   result.plan.sync_batch_norm = spec.runtime.sync_batch_norm.value_or(true);
   result.verdict.notes = compiled.notes;
   if (spec.pipeline) {
-    result.plan.pipeline = {spec.mesh.name(spec.pipeline->axis),
-                            std::string(to_string(spec.pipeline->schedule)),
-                            spec.pipeline->chunks,
-                            programs.microbatches,
-                            compiled.timetable.bubble(),
-                            compiled.timetable.most_in_flight(),
-                            compiled.timetable.timed()};
+    result.plan.pipeline = {.axis = spec.mesh.name(spec.pipeline->axis),
+                            .schedule = std::string(to_string(spec.pipeline->schedule)),
+                            .chunks = spec.pipeline->chunks,
+                            .microbatches = programs.microbatches,
+                            .bubble = compiled.timetable.bubble(),
+                            .in_flight = compiled.timetable.most_in_flight(),
+                            .passes = compiled.timetable.timed()};
   }
 }
 

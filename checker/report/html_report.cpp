@@ -27,7 +27,7 @@ Json evidence_json(const Finding& finding) {
                      {"errors", heat.errors},
                      {"bound", heat.bound}};
   }
-  for (const Wait& wait : finding.evidence->waits)
+  for (const DrawnWait& wait : finding.evidence->waits)
     entry["waits"].push_back({{"ranks", wait.ranks}, {"call", wait.call}});
   return entry;
 }

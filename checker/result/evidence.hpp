@@ -17,9 +17,9 @@ struct HeatMap {
   double bound = 0;
 };
 
-/// Each waits for the next. In a cycle the last waits for the first; else it has no call, and has
-/// ended.
-struct Wait {
+/// A box in the drawing of a hang, whose ranks wait in `call` for those of the next box. If the
+/// last box has a call, it waits for the first; if it has none, its ranks have ended.
+struct DrawnWait {
   std::string ranks;
   std::string call = {};
 };
@@ -27,7 +27,7 @@ struct Wait {
 /// What a report may draw of a finding.
 struct Evidence {
   HeatMap heat = {};
-  std::vector<Wait> waits = {};
+  std::vector<DrawnWait> waits = {};
 };
 
 }  // namespace shardcheck

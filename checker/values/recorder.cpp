@@ -29,7 +29,10 @@ void Recorder::begin_step(const std::vector<DataSource>& sources, const std::vec
 
 void Recorder::observe(int probe, int microbatch, int rank, const Tensor& piece) {
   const Probe& probed = mesh_.probes[probe];
-  RecordedPiece kept{probed.id(), piece, step_, probed.role == Probe::Role::updated};
+  RecordedPiece kept{.id = probed.id(),
+                     .values = piece,
+                     .step = step_,
+                     .updated = probed.role == Probe::Role::updated};
   if (probed.per_microbatch) kept.id.microbatch = microbatch;
   kept.whole = probed.type.shape;
   kept.placement = probed.placement;

@@ -4,35 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "core/comm/kinds.hpp"
 #include "core/mesh/mesh.hpp"
 #include "core/ops/scalar.hpp"
 #include "core/tensor/shape.hpp"
 
 namespace shardcheck {
-
-enum class Collective : uint8_t {
-  all_reduce,
-  all_gather,
-  reduce_scatter,
-  all_to_all,
-  broadcast,
-  reduce,
-  shift,
-  barrier,
-  send,
-  recv
-};
-
-std::string_view to_string(Collective kind);
-std::optional<Collective> parse_collective(std::string_view name);
-
-constexpr bool is_transfer(Collective kind) {
-  return kind == Collective::send || kind == Collective::recv;
-}
-constexpr bool reduces(Collective kind) {
-  return kind == Collective::all_reduce || kind == Collective::reduce_scatter ||
-         kind == Collective::reduce;
-}
 
 /// A call that communicates. Every kind but `recv` and `barrier` has one operand. All have a
 /// result: `send` gives its operand, as does `reduce` off its root, and `barrier` a scalar zero.
@@ -69,34 +46,5 @@ struct Call {
 
   bool operator==(const Call&) const = default;
 };
-
-/// What matching calls must agree in.
-struct Signature {
-  Collective kind = Collective::all_reduce;
-  DType dtype = DType::float64;
-  int64_t count = 0;  ///< Elements in the whole buffer, as nccl-tests counts it.
-  Reduction op = Reduction::sum;
-  int root = 0;  ///< For `shift`, its distance.
-
-  /// Elements sent to and received from each member, where a written call's parts are unequal.
-  Shape sent = {};
-  Shape received = {};
-  /// Elements over all members, where they hold unequal pieces of one tensor; else `count`.
-  int64_t common_count = 0;
-  Axes numbering = {};  ///< The order of the axes, which numbers the members.
-
-  int64_t bytes() const { return count * size_of(dtype); }
-  bool operator==(const Signature&) const = default;
-};
-
-/// A call with no operand takes its result's type for `operand`.
-Signature signature_of(const Call& call, const TensorType& operand, const TensorType& result,
-                       const Mesh& mesh);
-
-/// "all_reduce of 12 float32, op=sum"
-std::string to_string(const Signature& signature);
-
-/// The bytes that one of `members` ranks sends, by the ring algorithm.
-double bytes_sent(const Signature& signature, int members);
 
 }  // namespace shardcheck

@@ -8,21 +8,19 @@
 namespace shardcheck::real {
 namespace {
 
-bool has_root(Collective kind) {
-  return kind == Collective::broadcast || kind == Collective::reduce || kind == Collective::shift;
-}
+bool has_root(Collective kind) { return kind_info(kind).root != RootMeaning::none; }
 
-std::vector<Group> grouped_by(int ranks, const std::function<int(int)>& group_of) {
-  std::map<int, Group> by_number;
+std::vector<GroupRanks> grouped_by(int ranks, const std::function<int(int)>& group_of) {
+  std::map<int, GroupRanks> by_number;
   for (int rank = 0; rank < ranks; ++rank) by_number[group_of(rank)].push_back(rank);
-  std::vector<Group> groups;
+  std::vector<GroupRanks> groups;
   groups.reserve(by_number.size());
   for (const auto& [number, group] : by_number) groups.push_back(group);
   return groups;
 }
 
 // Between them, the halves and the alternate ranks tell any rank of a few from the others.
-std::set<std::vector<Group>> groupings(int ranks) {
+std::set<std::vector<GroupRanks>> groupings(int ranks) {
   return {grouped_by(ranks, [](int /*rank*/) { return 0; }),
           grouped_by(ranks, [&](int rank) { return 2 * rank / ranks; }),
           grouped_by(ranks, [](int rank) { return rank % 2; }),
@@ -39,19 +37,19 @@ Tensor operand_values(const CallTrial& trial, const TensorType& type, int number
   return patterned(type, mix_hash(uint64_t(number), uint64_t(rank) << 20), sits_out ? 0 : limit);
 }
 
-void add_member(Script& script, const CallTrial& trial, const Group& group, int index, int number,
-                int timed_repeats) {
+void add_member(Script& script, const CallTrial& trial, const GroupRanks& group, int index,
+                int number, int timed_repeats) {
   using enum Collective;
   const int rank = group[index];
   const auto members = int(group.size());
-  Call call{trial.kind, {0}, group, trial.op};
+  Call call{.kind = trial.kind, .axes = {0}, .among = group, .op = trial.op};
   const int64_t part = chunk_of(trial.count, members, index).length;
   TensorType operand{trial.dtype, {trial.kind == all_gather ? part : trial.count}};
   TensorType result{trial.dtype, {trial.kind == reduce_scatter ? part : trial.count}};
   if (has_root(trial.kind)) call.peer = trial.from_last ? members - 1 : 0;
   if (trial.kind == shift && !trial.from_last) call.peer = 1 % members;
   if (trial.kind == send)
-    call = {index == 0 ? send : recv, {0}, {}, {}, 0, 0, {}, {}, group[1 - index]};
+    call = {.kind = index == 0 ? send : recv, .axes = {0}, .peer = group[1 - index]};
   if (trial.kind == barrier) result.shape = {};
   if (trial.kind == all_to_all) {
     call.split_dim = 1;
@@ -82,8 +80,9 @@ void add_member(Script& script, const CallTrial& trial, const Group& group, int 
 
 }  // namespace
 
-const Group& CallTrial::group_of(int rank) const {
-  return *std::ranges::find_if(groups, [&](const Group& group) { return contains(group, rank); });
+const GroupRanks& CallTrial::group_of(int rank) const {
+  return *std::ranges::find_if(groups,
+                               [&](const GroupRanks& group) { return contains(group, rank); });
 }
 
 std::string to_string(const CallTrial& trial) {
@@ -95,16 +94,16 @@ std::vector<CallTrial> small_trials(Collective kind, int ranks) {
   using enum DType;
   using enum Reduction;
   std::vector<CallTrial> trials;
-  for (std::vector<Group> groups : groupings(ranks)) {
+  for (std::vector<GroupRanks> groups : groupings(ranks)) {
     if (kind == Collective::barrier) {
-      trials.push_back({kind, float32, sum, 1, 1, false, groups});
+      trials.push_back({.kind = kind, .count = 1, .groups = groups});
       continue;
     }
     // The last size divides evenly in every group, so it takes the library's own collective.
     const auto even = int64_t(groups[0].size() * groups.back().size());
     if (kind == Collective::send) {
-      std::erase_if(groups, [](const Group& group) { return group.size() < 2; });
-      for (Group& group : groups) group = {group.back(), group.front()};
+      std::erase_if(groups, [](const GroupRanks& group) { return group.size() < 2; });
+      for (GroupRanks& group : groups) group = {group.back(), group.front()};
       if (groups.empty()) continue;
     }
     for (const DType dtype : {float64, float32, bfloat16, float16, int64, boolean}) {
@@ -113,8 +112,21 @@ std::vector<CallTrial> small_trials(Collective kind, int ranks) {
         for (const int64_t count : {int64_t{0}, int64_t{1}, int64_t{37}, 2 * even}) {
           const int64_t rows =
               kind == Collective::all_to_all ? std::min(count, even + count % 2) : 1;
-          trials.push_back({kind, dtype, op, count, rows, false, groups});
-          if (has_root(kind)) trials.push_back({kind, dtype, op, count, rows, true, groups});
+          trials.push_back({.kind = kind,
+                            .dtype = dtype,
+                            .op = op,
+                            .count = count,
+                            .rows = rows,
+                            .from_last = false,
+                            .groups = groups});
+          if (has_root(kind))
+            trials.push_back({.kind = kind,
+                              .dtype = dtype,
+                              .op = op,
+                              .count = count,
+                              .rows = rows,
+                              .from_last = true,
+                              .groups = groups});
         }
       }
     }
@@ -124,13 +136,11 @@ std::vector<CallTrial> small_trials(Collective kind, int ranks) {
 
 CallTrial large_trial(Collective kind, DType dtype, int ranks, int64_t bytes) {
   const int64_t count = std::max<int64_t>(bytes / size_of(dtype) / ranks, 1) * ranks;
-  return {kind,
-          dtype,
-          Reduction::sum,
-          count,
-          kind == Collective::all_to_all ? ranks : 1,
-          false,
-          grouped_by(ranks, [](int /*rank*/) { return 0; })};
+  return {.kind = kind,
+          .dtype = dtype,
+          .count = count,
+          .rows = kind == Collective::all_to_all ? ranks : 1,
+          .groups = grouped_by(ranks, [](int /*rank*/) { return 0; })};
 }
 
 std::vector<CallTrial> pair_trials(int ranks, int64_t bytes) {
@@ -138,20 +148,16 @@ std::vector<CallTrial> pair_trials(int ranks, int64_t bytes) {
   std::vector<CallTrial> trials;
   for (int gap = 1; gap < ranks; gap = ranks <= most_for_all_pairs ? gap + 1 : 2 * gap) {
     for (int from = 0; from < ranks; ++from) {
-      trials.push_back({Collective::send,
-                        DType::float32,
-                        Reduction::sum,
-                        std::max<int64_t>(bytes / 4, 1),
-                        1,
-                        false,
-                        {{from, (from + gap) % ranks}}});
+      trials.push_back({.kind = Collective::send,
+                        .count = std::max<int64_t>(bytes / 4, 1),
+                        .groups = {{from, (from + gap) % ranks}}});
     }
   }
   return trials;
 }
 
 void add_trial(Script& script, const CallTrial& trial, int number, int timed_repeats) {
-  for (const Group& group : trial.groups) {
+  for (const GroupRanks& group : trial.groups) {
     for (int index = 0; index < int(group.size()); ++index)
       add_member(script, trial, group, index, number, timed_repeats);
   }

@@ -12,9 +12,10 @@ struct CallTrial {
   int64_t count = 0;  ///< Of the whole buffer; for `all_to_all`, its two dims are `rows` and this.
   int64_t rows = 1;
   bool from_last = false;  ///< The root is the last member and not the first; a shift goes back.
-  std::vector<Group> groups = {};  ///< Ascending, but for a transfer: its sender and its receiver.
+  std::vector<GroupRanks> groups =
+      {};  ///< Ascending, but for a transfer: its sender and its receiver.
 
-  const Group& group_of(int rank) const;
+  const GroupRanks& group_of(int rank) const;
 };
 
 /// "all_reduce of 37 bfloat16, op=max"

@@ -116,7 +116,9 @@ class Sweep {
 
   void time_large(Collective kind, DType dtype) {
     const std::vector<CallTrial> trial{large_trial(kind, dtype, options_.ranks, options_.bytes)};
-    const Signature whole{kind, dtype, trial[0].count};
+    const int64_t count = trial[0].count;
+    const int64_t bytes = count * size_of(dtype);
+    const double sent = kind_info(kind).bytes_sent(double(bytes), options_.ranks);
     std::string columns;
     for (const bool in_place : {false, true}) {
       if (in_place && !has_in_place_form(kind)) continue;
@@ -124,12 +126,10 @@ class Sweep {
       const double seconds = is_timing() ? best_seconds(trial, outcome)[0] : 0;
       columns += !is_timing() ? untimed(wrong_elements(outcome))
                               : text("{:>10.1f}{:>9.2f}{:>9.2f}{:>8}", seconds * 1e6,
-                                     double(whole.bytes()) / seconds / 1e9,
-                                     bytes_sent(whole, options_.ranks) / seconds / 1e9,
+                                     double(bytes) / seconds / 1e9, sent / seconds / 1e9,
                                      wrong_elements(outcome));
     }
-    print_row(to_string(kind), text("{:>12}{:>11}{:>10}", whole.bytes(), whole.count, dtype),
-              columns);
+    print_row(to_string(kind), text("{:>12}{:>11}{:>10}", bytes, count, dtype), columns);
   }
 
   void time_pairs() {
@@ -144,9 +144,12 @@ class Sweep {
       if (!is_timing()) continue;
       const std::vector<double> seconds = best_seconds(trials, outcome);
       for (size_t i = 0; i < trials.size(); ++i) {
-        const Group& ends = trials[i].groups[0];
-        speeds.push_back({ends[0], ends[1], backend_.host_of(ends[0]) != backend_.host_of(ends[1]),
-                          double(trials[i].count * size_of(trials[i].dtype)) / seconds[i]});
+        const GroupRanks& ends = trials[i].groups[0];
+        speeds.push_back(
+            {.from = ends[0],
+             .to = ends[1],
+             .crosses_machines = backend_.host_of(ends[0]) != backend_.host_of(ends[1]),
+             .bytes_a_second = double(trials[i].count * size_of(trials[i].dtype)) / seconds[i]});
       }
     }
     if (all.empty()) return;

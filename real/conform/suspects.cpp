@@ -8,7 +8,7 @@ namespace shardcheck::real {
 
 Finding blame_for(const std::vector<WrongCall>& wrong) {
   std::vector<int> receivers;
-  Group common = wrong[0].group;
+  GroupRanks common = wrong[0].group;
   std::ranges::sort(common);
   for (const WrongCall& one : wrong) {
     insert_sorted(receivers, one.rank);
@@ -27,7 +27,7 @@ Finding blame_for(const std::vector<WrongCall>& wrong) {
     finding.headline =
         text("{} get wrong results, and no one rank or pair explains them", rank_ranges(receivers));
   }
-  Group group = wrong[0].group;
+  GroupRanks group = wrong[0].group;
   std::ranges::sort(group);
   finding.details.push_back(text("The first of {}: {}, among {}, on rank {}.", wrong.size(),
                                  wrong[0].call, rank_ranges(group), wrong[0].rank));

@@ -12,7 +12,7 @@ namespace shardcheck::real {
 struct WrongCall {
   std::string call;
   int rank = 0;
-  Group group;
+  GroupRanks group;
 };
 
 /// The fewest ranks that explain all of them: the only one that is ever wrong, or else those that

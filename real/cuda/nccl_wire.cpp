@@ -89,7 +89,7 @@ class NcclWire final : public Wire {
     return {id.internal, sizeof id.internal};
   }
 
-  void connect(const Group& group, const std::string& ticket) override {
+  void connect(const GroupRanks& group, const std::string& ticket) override {
     ncclUniqueId id{};
     ticket.copy(id.internal, sizeof id.internal);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
@@ -101,7 +101,7 @@ class NcclWire final : public Wire {
     settle(communicator);
   }
 
-  void disconnect(const Group& group) override {
+  void disconnect(const GroupRanks& group) override {
     device_.finish_work();
     ncclComm_t communicator = communicators_.at(group);
     check(ncclCommFinalize(communicator), "ncclCommFinalize");
@@ -150,7 +150,7 @@ class NcclWire final : public Wire {
   }
 
   ncclResult_t start(const WireCall& call) {
-    using enum Collective;
+    using enum WireKind;
     ncclComm_t communicator = communicators_.at(*call.group);
     cudaStream_t stream = device_.stream();
     const ncclDataType_t type = nccl_type(call.dtype());
@@ -168,13 +168,13 @@ class NcclWire final : public Wire {
       case broadcast: return ncclBroadcast(from, to, count, type, call.peer, communicator, stream);
       case send: return ncclSend(from, count, type, call.peer, communicator, stream);
       case recv: return ncclRecv(to, count, type, call.peer, communicator, stream);
-      default: return ncclInvalidUsage;
     }
+    return ncclInvalidUsage;
   }
 
   WireOptions options_;
   Hardware hardware_;
-  std::map<Group, ncclComm_t> communicators_;  // A map, since NCCL keeps a handle's address.
+  std::map<GroupRanks, ncclComm_t> communicators_;  // A map, since NCCL keeps a handle's address.
   CudaDevice device_;
 };
 

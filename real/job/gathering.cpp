@@ -138,7 +138,8 @@ std::optional<Launch> started_launch() {
 
 std::unique_ptr<Channel> join_job(const Launch& launch, double timeout) {
   std::unique_ptr<Channel> channel = connect_to(launch.address, start_up_seconds(timeout));
-  channel->send(encode(report::Hello{key_of(launch), launch.rank, launch.size, host_name()}));
+  channel->send(encode(report::Hello{
+      .key = key_of(launch), .rank = launch.rank, .size = launch.size, .host = host_name()}));
   return channel;
 }
 

@@ -14,7 +14,7 @@ constexpr std::chrono::milliseconds aftermath(250);
 
 }  // namespace
 
-Job::Job(const Launch& launch, const std::string& backend, double timeout)
+RealJob::RealJob(const Launch& launch, const std::string& backend, double timeout)
     : timeout_(timeout),
       members_(gather_ranks(launch, backend, timeout, children_)),
       progress_(launch.size),
@@ -23,17 +23,17 @@ Job::Job(const Launch& launch, const std::string& backend, double timeout)
   listener_ = std::thread([this] { listen(); });
 }
 
-void Job::set_annotator(Annotate annotate) {
+void RealJob::set_annotator(Annotate annotate) {
   const std::lock_guard lock(mutex_);
   annotate_ = std::move(annotate);
 }
 
-void Job::note_casualty(Casualty casualty) {
+void RealJob::note_casualty(Casualty casualty) {
   if (std::ranges::count(casualties_, casualty.rank, &Casualty::rank) == 0)
     casualties_.push_back(std::move(casualty));
 }
 
-void Job::hear(int rank) {
+void RealJob::hear(int rank) {
   std::vector<Parcel> messages;
   bool is_open = false;
   try {
@@ -55,9 +55,9 @@ void Job::hear(int rank) {
       continue;
     }
     if (auto* entered = std::get_if<report::Entered>(&report)) {
-      for (IssuedCall& issued : entered->batch) {
+      for (RecordedCall& issued : entered->batch) {
         if (annotate_) annotate_(rank, issued);
-        progress_.entered(rank, issued.call);
+        progress_.entered(rank, issued);
       }
     }
     if (std::holds_alternative<report::Left>(report)) progress_.left(rank);
@@ -69,7 +69,7 @@ void Job::hear(int rank) {
   note_casualty({Trouble::died, rank});
 }
 
-void Job::listen() {
+void RealJob::listen() {
   const double beat = std::min(timeout_ / 8, 1.0);
   const Stopwatch start;
   std::optional<Stopwatch> last_beat;
@@ -99,19 +99,19 @@ void Job::listen() {
 
 // A launcher signals every rank once one has died. Then that death is the news, and the checker is
 // given time to report it.
-void Job::heed_signal() {
+void RealJob::heed_signal() {
   if (!signalled_at_) signalled_at_ = Stopwatch();
   const bool has_cause = std::ranges::any_of(
       casualties_, [](const Casualty& one) { return one.trouble != Trouble::signalled; });
   if (signalled_at_->seconds() < (has_cause ? 5 : 0.1)) return;
-  const std::string words = text("shardcheck: ending the job on signal {}{}\n",
-                                 SignalCatcher::caught(), progress_.whereabouts());
+  std::string words = text("shardcheck: ending the job on signal {}\n", SignalCatcher::caught());
+  for (const std::string& line : progress_.whereabouts()) words += line + "\n";
   std::fputs(words.c_str(), stderr);
   stop_ranks(128 + SignalCatcher::caught(), false);
   SignalCatcher::die();
 }
 
-void Job::raise_trouble(std::unique_lock<std::mutex>& lock) {
+void RealJob::raise_trouble(std::unique_lock<std::mutex>& lock) {
   lock.unlock();
   std::this_thread::sleep_for(aftermath);
   lock.lock();
@@ -128,16 +128,19 @@ void Job::raise_trouble(std::unique_lock<std::mutex>& lock) {
   }
   // mpirun signals the others when one rank has gone, so only the first is to blame.
   if (cause.trouble == Trouble::signalled) ranks = {cause.rank};
-  Finding finding =
-      progress_.blame(ranks, cause.trouble == Trouble::died ? "died"
-                             : cause.trouble == Trouble::silent
-                                 ? text("stopped: no sign of life for {:g} s", timeout_)
-                                 : "failed: " + cause.message);
-  finding.headline.insert(finding.headline.find('\n'), text(" (on {})", host_of(ranks[0])));
+  // A rank's own error may have several lines, of which the first goes in the headline.
+  const std::vector<std::string> lines = split(cause.message, '\n');
+  const std::string what = cause.trouble == Trouble::died ? "died"
+                           : cause.trouble == Trouble::silent
+                               ? text("stopped: no sign of life for {:g} s", timeout_)
+                               : "failed: " + (lines.empty() ? "" : lines[0]);
+  Finding finding = progress_.blame(ranks, text("{} (on {})", what, host_of(ranks[0])));
+  if (lines.size() > 1)
+    finding.details.insert(finding.details.begin(), lines.begin() + 1, lines.end());
   throw RankFailure(std::move(finding));
 }
 
-void Job::raise_stall(double seconds) {
+void RealJob::raise_stall(double seconds) {
   const std::vector<int> stuck = progress_.laggards();
   Finding finding = progress_.blame(stuck, text("stalled: no rank has moved on for {:g} s (on {})",
                                                 seconds, host_of(stuck.at(0))));
@@ -145,8 +148,8 @@ void Job::raise_stall(double seconds) {
   throw RankFailure(std::move(finding));
 }
 
-void Job::command(int ranks, const std::string& task,
-                  const std::function<Command(int)>& command_for, const Receive& receive) {
+void RealJob::command(int ranks, const std::string& task,
+                      const std::function<Command(int)>& command_for, const Receive& receive) {
   is_usable_ = false;
   std::unique_lock lock(mutex_);
   for (int rank = 0; rank < ranks; ++rank) progress_.begin(rank, task);
@@ -173,11 +176,11 @@ void Job::command(int ranks, const std::string& task,
   is_usable_ = true;
 }
 
-void Job::stop_ranks(int status, bool is_clean) {
+void RealJob::stop_ranks(int status, bool is_clean) {
   const auto kill_rank = [&](int rank) {
     if (const pid_t process = members_[rank].channel->local_peer()) kill(process, SIGKILL);
   };
-  const Parcel ending = encode(command::End{status, is_clean});
+  const Parcel ending = encode(command::End{.status = status, .is_clean = is_clean});
   for (int rank = 0; rank < size(); ++rank) {
     if (is_connected_[rank]) members_[rank].channel->send_last(ending);
   }
@@ -201,7 +204,7 @@ void Job::stop_ranks(int status, bool is_clean) {
   children_.end(is_clean ? 10 : 3);
 }
 
-void Job::end(int status) {
+void RealJob::end(int status) {
   if (!listener_.joinable()) return;
   {
     const std::lock_guard lock(mutex_);

@@ -11,18 +11,18 @@ namespace shardcheck::real {
 
 /// The checker's side of a job. A thread listens to the ranks at all times, so that a fault or a
 /// Ctrl-C is seen while the checker computes.
-class Job {
+class RealJob {
  public:
   using Receive = std::function<void(int rank, Report& report)>;
 
   /// Says where in the spec a call came from. It is called on the listening thread.
-  using Annotate = std::function<void(int rank, IssuedCall& issued)>;
+  using Annotate = std::function<void(int rank, RecordedCall& issued)>;
 
   /// Returns when every rank has joined. Throws Unavailable.
-  Job(const Launch& launch, const std::string& backend, double timeout);
-  Job(const Job&) = delete;
-  Job& operator=(const Job&) = delete;
-  ~Job() { end(0); }
+  RealJob(const Launch& launch, const std::string& backend, double timeout);
+  RealJob(const RealJob&) = delete;
+  RealJob& operator=(const RealJob&) = delete;
+  ~RealJob() { end(0); }
 
   int size() const { return int(members_.size()); }
   const std::string& host_of(int rank) const { return members_[rank].host; }

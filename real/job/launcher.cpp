@@ -114,8 +114,10 @@ std::optional<Launch> find_launch(const Environment& environment, const std::str
       throw InputError(
           text("{} is `{}`, which is no rank or size", variable, environment(variable)));
     };
-    Launch launch{launcher.name, number(launcher.rank), number(launcher.size),
-                  number(launcher.local_rank)};
+    Launch launch{.launcher = launcher.name,
+                  .rank = number(launcher.rank),
+                  .size = number(launcher.size),
+                  .local_rank = number(launcher.local_rank)};
     // A batch script and an interactive shell have Slurm's variables too, but are one process.
     constexpr int first_special_step = 1 << 30;
     if (launch.launcher == "srun" &&

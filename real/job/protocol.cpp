@@ -107,7 +107,9 @@ class Reader {
   }
 
   void operator()(std::string& word) { word = take(read<size_t>()); }
-  void operator()(SharedRanks& ranks) { ranks = std::make_shared<const Group>(read<Group>()); }
+  void operator()(SharedRanks& ranks) {
+    ranks = std::make_shared<const GroupRanks>(read<GroupRanks>());
+  }
   void operator()(const char*& /*words*/) {}
 
   void operator()(Mesh& mesh) {

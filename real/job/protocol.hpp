@@ -26,14 +26,14 @@ struct Open {
 
 /// Leaves `old_groups`, and makes a ticket for each of `new_groups` that this rank leads.
 struct Prepare {
-  std::vector<Group> old_groups;
-  std::vector<Group> new_groups;
+  std::vector<GroupRanks> old_groups;
+  std::vector<GroupRanks> new_groups;
 };
 
 struct Load {
-  std::vector<Group> new_groups;
-  std::vector<std::string> tickets;
-  std::vector<Group> transfers;  ///< Each sender and receiver, in one order for all.
+  std::vector<GroupRanks> new_groups = {};
+  std::vector<std::string> tickets = {};
+  std::vector<GroupRanks> transfers = {};  ///< Each sender and receiver, in one order for all.
   Mesh mesh;
   Program program;
   bool in_place = false;
@@ -69,7 +69,7 @@ struct Hello {
 };
 
 struct Entered {
-  std::vector<IssuedCall> batch;
+  std::vector<RecordedCall> batch;
 };
 
 struct Left {

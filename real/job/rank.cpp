@@ -85,7 +85,7 @@ class RankProcess {
     // Rank 0 would have reported, so the next rank does.
     if (!ending_since_ && launch_.rank == 1 && !launch_.launcher.empty())
       std::fprintf(stderr, "shardcheck: rank 0 %s, so the job ends\n", what);
-    end({is_welcome_ ? failed : inconclusive, false});
+    end({.status = is_welcome_ ? failed : inconclusive, .is_clean = false});
   }
 
   void hear(const Parcel& message) {
@@ -113,7 +113,7 @@ class RankProcess {
       channel_->send_last(encode(
           report::Failed{report::Failed::Kind::signalled, text("it was sent signal {}", signal)}));
     }
-    if (signalled_at_->seconds() > 2) end({128 + signal, false});
+    if (signalled_at_->seconds() > 2) end({.status = 128 + signal, .is_clean = false});
   }
 
   [[noreturn]] void probe() {
@@ -126,7 +126,7 @@ class RankProcess {
       } catch (const std::bad_alloc&) {
         channel_->send_last(
             encode(report::Failed{report::Failed::Kind::unavailable, out_of_memory}));
-        end({inconclusive, false});
+        end({.status = inconclusive, .is_clean = false});
         is_open = false;
       }
       for (const Parcel& message : messages) hear(message);

@@ -58,8 +58,12 @@ report::Done Worker::open(const command::Open& open) {
   neighbours_ = open.neighbours;
   set_thread_count(open.threads);
   const Waiter waiter{&cancelled_, open.neighbours <= int(std::thread::hardware_concurrency())};
-  wire_ = open_wire(open.backend, {launch_.rank, launch_.size, launch_.local_rank,
-                                   open.on_one_machine, open.shares_gpus, waiter});
+  wire_ = open_wire(open.backend, {.rank = launch_.rank,
+                                   .size = launch_.size,
+                                   .local_rank = launch_.local_rank,
+                                   .on_one_machine = open.on_one_machine,
+                                   .shares_gpus = open.shares_gpus,
+                                   .waiter = waiter});
   report::Done done{wire_->hardware()};
   done.hardware.has_own_core = waiter.has_own_core;
   return done;
@@ -67,11 +71,11 @@ report::Done Worker::open(const command::Open& open) {
 
 report::Done Worker::prepare(const command::Prepare& prepare) {
   executor_.reset();
-  for (const Group& group : prepare.old_groups) {
+  for (const GroupRanks& group : prepare.old_groups) {
     if (std::erase(groups_, group) > 0) wire_->disconnect(group);
   }
   report::Done done;
-  for (const Group& group : prepare.new_groups)
+  for (const GroupRanks& group : prepare.new_groups)
     done.tickets.push_back(group[0] == launch_.rank ? wire_->make_ticket() : "");
   return done;
 }
@@ -94,15 +98,18 @@ void Worker::load(command::Load& load) {
 
 // NCCL connects two ranks at their first transfer, and starts no call of a batch until all of its
 // peers are connected. That could hang a right program, so the first transfers are made here.
-void Worker::greet_peers(const std::vector<Group>& transfers) {
-  const Group everyone = carrying_group({Collective::send}, programs_.mesh, launch_.rank);
-  for (const Group& ends : transfers) {
+void Worker::greet_peers(const std::vector<GroupRanks>& transfers) {
+  const GroupRanks everyone = carrying_group({Collective::send}, programs_.mesh, launch_.rank);
+  for (const GroupRanks& ends : transfers) {
     if (!contains(ends, launch_.rank)) continue;
     const Tensor token = device().compute(op::Full{}, {}, {DType::float32, {1}});
-    const WireCall call =
-        ends[0] == launch_.rank
-            ? WireCall{Collective::send, &everyone, token, {}, 1, Reduction::sum, ends[1]}
-            : WireCall{Collective::recv, &everyone, {}, token, 1, Reduction::sum, ends[0]};
+    const bool sends = ends[0] == launch_.rank;
+    const WireCall call{.kind = sends ? WireKind::send : WireKind::recv,
+                        .group = &everyone,
+                        .send = sends ? token : Tensor(),
+                        .receive = sends ? Tensor() : token,
+                        .count = 1,
+                        .peer = ends[sends ? 1 : 0]};
     wire_->exchange({&call, 1});
     wire_->finish_work();
   }
@@ -130,7 +137,7 @@ void Worker::step(const command::Step& step) {
 void Worker::close() {
   executor_.reset();
   if (!wire_) return;
-  for (const Group& group : std::exchange(groups_, {})) wire_->disconnect(group);
+  for (const GroupRanks& group : std::exchange(groups_, {})) wire_->disconnect(group);
   wire_->close();
 }
 
@@ -139,7 +146,7 @@ void Worker::observe(int probe, int microbatch, int /*rank*/, const Tensor& piec
   channel_.send(encode(report::Piece{probe, microbatch, piece}));
 }
 
-void Worker::entered(std::vector<IssuedCall> batch) {
+void Worker::entered(std::vector<RecordedCall> batch) {
   channel_.send(encode(report::Entered{std::move(batch)}));
 }
 

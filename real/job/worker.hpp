@@ -22,12 +22,12 @@ class Worker final : private Sink, private CallListener {
   report::Done open(const command::Open& open);
   report::Done prepare(const command::Prepare& prepare);
   void load(command::Load& load);
-  void greet_peers(const std::vector<Group>& transfers);
+  void greet_peers(const std::vector<GroupRanks>& transfers);
   void require_host_memory() const;
   void step(const command::Step& step);
 
   void observe(int probe, int microbatch, int rank, const Tensor& piece) override;
-  void entered(std::vector<IssuedCall> batch) override;
+  void entered(std::vector<RecordedCall> batch) override;
   void left(double seconds) override;
 
   Device& device() { return wire_->device() ? *wire_->device() : host_device_; }
@@ -38,7 +38,7 @@ class Worker final : private Sink, private CallListener {
   int neighbours_ = 1;
   EigenDevice host_device_;
   std::unique_ptr<Wire> wire_;
-  std::vector<Group> groups_;  // In the order in which they were joined.
+  std::vector<GroupRanks> groups_;  // In the order in which they were joined.
 
   MeshProgram programs_;
   bool in_place_ = false;

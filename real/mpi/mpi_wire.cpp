@@ -69,7 +69,7 @@ class MpiWire final : public Wire {
     return {text("CPUs, over {}", words.substr(0, words.find_first_of(",\n")))};
   }
 
-  void connect(const Group& group, const std::string& /*ticket*/) override {
+  void connect(const GroupRanks& group, const std::string& /*ticket*/) override {
     MPI_Group everyone = MPI_GROUP_NULL;
     MPI_Group members = MPI_GROUP_NULL;
     check(MPI_Comm_group(MPI_COMM_WORLD, &everyone), "MPI_Comm_group");
@@ -82,7 +82,7 @@ class MpiWire final : public Wire {
     MPI_Group_free(&everyone);
   }
 
-  void disconnect(const Group& group) override {
+  void disconnect(const GroupRanks& group) override {
     check(MPI_Comm_free(&communicators_.at(group)), "MPI_Comm_free");
     communicators_.erase(group);
   }
@@ -121,7 +121,7 @@ class MpiWire final : public Wire {
   }
 
   int start(const WireCall& call, MPI_Request* request) {
-    using enum Collective;
+    using enum WireKind;
     const int64_t most =
         std::max(call.send ? call.send.count() : 0, call.receive ? call.receive.count() : 0);
     if (most > INT_MAX)
@@ -156,8 +156,8 @@ class MpiWire final : public Wire {
       // Unbuffered, as on a GPU.
       case send: return MPI_Issend(from, count, type, call.peer, 0, communicator, request);
       case recv: return MPI_Irecv(to, count, type, call.peer, 0, communicator, request);
-      default: throw std::logic_error("the wire has no such call");
     }
+    throw std::logic_error("the wire has no such call");
   }
 
   struct Move {
@@ -167,7 +167,7 @@ class MpiWire final : public Wire {
   };
 
   WireOptions options_;
-  std::map<Group, MPI_Comm> communicators_;
+  std::map<GroupRanks, MPI_Comm> communicators_;
   std::map<std::pair<DType, Reduction>, MPI_Op> ops_;
   std::vector<Move> moves_;  // To be made when the calls in flight have ended.
 };

@@ -3,7 +3,7 @@
 
 #include "checker/values/data_feed.hpp"
 #include "checker/values/value_check.hpp"
-#include "core/program/rehearsal.hpp"
+#include "core/program/program_events.hpp"
 #include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 #include "tests/support/specs.hpp"
@@ -51,7 +51,8 @@ MeshProgram mutated(MeshProgram programs, int target, Mutation mutation) {
     axes = {(axes[0] + 1) % programs.mesh.axis_count(), axes[0]};
     axes.resize(original.call()->kind == Collective::all_reduce ? 1 : original.call()->axes.size());
   } else {
-    Call again{Collective::all_reduce, original.call()->axes, {}, original.call()->op};
+    Call again{
+        .kind = Collective::all_reduce, .axes = original.call()->axes, .op = original.call()->op};
     replacement.push_back({again, {original.result}, original.result});
   }
   std::vector<Issue> schedule;
@@ -176,13 +177,17 @@ BOOST_AUTO_TEST_CASE(every_change_to_an_inserted_collective_that_alters_a_value_
       ++calls;
       for (const Mutation mutation : {Mutation::drop, Mutation::doubling, Mutation::misdirect}) {
         compiled.mesh = mutated(right, target, mutation);
-        BOOST_TEST_REQUIRE(!rehearse_calls(compiled.mesh));
+        BOOST_TEST_REQUIRE(!play_programs(compiled.mesh).is_stuck);
         if (!Transcript(compiled, spec.training_steps()).differs_from(before)) continue;
         ++altering;
-        BOOST_TEST(!(ValueCheck{spec, compiled, simulator, simulator}.run().passed()),
-                   spec.model[0].location.file->path
-                       << ": mutation " << int(mutation) << " of a call for "
-                       << right.origins[right.distinct[0].instructions[target].origin].serves);
+        BOOST_TEST(
+            !(ValueCheck{
+                .spec = spec, .compiled = compiled, .simulator = simulator, .backend = simulator}
+                  .run()
+                  .passed()),
+            spec.model[0].location.file->path
+                << ": mutation " << int(mutation) << " of a call for "
+                << right.origins[right.distinct[0].instructions[target].origin].serves);
       }
     }
     BOOST_TEST(altering >= 2 * calls);
@@ -205,7 +210,9 @@ BOOST_AUTO_TEST_CASE(a_relative_error_of_1e_8_in_one_piece_of_any_tensor_is_caug
       while (!is_held_by(probes[probe], spec.mesh, rank))
         rank = (rank + 1) % spec.mesh.rank_count();
       Tampering backend(probe, rank);
-      const ValueOutcome outcome = ValueCheck{spec, compiled, simulator, backend}.run();
+      const ValueOutcome outcome =
+          ValueCheck{.spec = spec, .compiled = compiled, .simulator = simulator, .backend = backend}
+              .run();
       if (!backend.changed || probes[probe].part == Probe::Part::unknown) continue;
       ++planted;
       BOOST_TEST((!outcome.faults.empty() && outcome.faults[0].comparison.probe == &probes[probe]),

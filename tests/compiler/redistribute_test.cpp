@@ -4,7 +4,7 @@
 #include "checker/values/pieces.hpp"
 #include "compiler/partition/redistribute.hpp"
 #include "compiler/schedule/lower.hpp"
-#include "core/program/rehearsal.hpp"
+#include "core/program/program_events.hpp"
 #include "core/tensor/elements.hpp"
 #include "sim/simulator.hpp"
 
@@ -97,7 +97,7 @@ void check_every_pair(const Mesh& mesh, const Shape& shape,
   EigenSimulator simulator;
   for (const Placement& from : placements) {
     const MeshProgram program = moves_to_all(mesh, whole.type(), from, placements);
-    BOOST_TEST_REQUIRE(!rehearse_calls(program));
+    BOOST_TEST_REQUIRE(!play_programs(program).is_stuck);
     Shares shares(mesh, whole, from, placements.size());
     for (const Program& one : program.distinct)
       shares.ranks.insert(shares.ranks.end(), one.ranks.begin(), one.ranks.end());

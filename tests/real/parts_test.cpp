@@ -104,7 +104,7 @@ BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_messa
   const Compiled compiled =
       compile(read_spec(load_document(source_path("specs/functions/layers.yaml"))));
   const Program& sent = compiled.mesh.program(0);
-  Parcel parcel = encode(command::Load{{}, {}, {}, compiled.mesh.mesh, sent});
+  Parcel parcel = encode(command::Load{.mesh = compiled.mesh.mesh, .program = sent});
   const auto arrived = std::get<command::Load>(decode_command(parcel));
   BOOST_TEST((arrived.mesh == compiled.mesh.mesh));
   BOOST_TEST(arrived.program.freed == sent.freed);
@@ -120,8 +120,9 @@ BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_messa
 }
 
 BOOST_AUTO_TEST_CASE(waits_are_followed_across_groups_to_the_rank_that_waits_for_nobody) {
-  const auto call_in = [](Group group) {
-    return RecordedCall{"barrier", std::make_shared<const Group>(std::move(group))};
+  const auto call_in = [](GroupRanks group) {
+    return RecordedCall{{.kind = Collective::barrier},
+                        std::make_shared<const GroupRanks>(std::move(group))};
   };
   Progress progress(4);
   for (int rank = 0; rank < 4; ++rank) progress.begin(rank, "computing");
@@ -144,7 +145,7 @@ BOOST_AUTO_TEST_CASE(a_call_that_a_rank_made_and_the_plan_lacks_fails_the_run) {
 }
 
 BOOST_AUTO_TEST_CASE(conform_blames_the_fewest_ranks_that_explain_every_wrong_result) {
-  const Group all{0, 1, 2, 3};
+  const GroupRanks all{0, 1, 2, 3};
   BOOST_TEST(blame_for({{"", 1, all}, {"", 1, {0, 1}}}).ranks == std::vector{1});
   BOOST_TEST(blame_for({{"", 0, all}, {"", 3, {2, 3}}, {"", 0, {2, 0}}}).ranks == std::vector{2});
   BOOST_TEST(blame_for({{"", 0, all}, {"", 3, {1, 3}}}).ranks == (std::vector{1, 3}));
@@ -157,7 +158,11 @@ BOOST_AUTO_TEST_CASE(conform_names_a_slow_rank_or_pair_but_not_the_network_betwe
       for (int to = 0; to < 8; ++to) {
         const bool crosses = from / 4 != to / 4;
         const double usual = crosses ? 1e10 : 2e11;
-        if (from != to) pairs.push_back({from, to, crosses, is_slow(from, to) ? usual / 9 : usual});
+        if (from != to)
+          pairs.push_back({.from = from,
+                           .to = to,
+                           .crosses_machines = crosses,
+                           .bytes_a_second = is_slow(from, to) ? usual / 9 : usual});
       }
     }
     return join(slow_links(pairs), "\n");

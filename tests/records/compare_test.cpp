@@ -119,7 +119,7 @@ BOOST_FIXTURE_TEST_CASE(a_dropped_added_or_swapped_call_is_a_sequence_finding, R
       {"lacks a call", [](Calls& calls) { calls.pop_back(); }},
       {"an extra call", [](Calls& calls) { calls.insert(calls.begin(), RecordedCall(calls[1])); }},
       {"opposite order", [](Calls& calls) { std::swap(calls[0], calls[1]); }},
-      {"another type", [](Calls& calls) { calls[0].dtype = "float32"; }}};
+      {"another type", [](Calls& calls) { calls[0].terms.dtype = DType::float32; }}};
   for (const auto& edit : edits) {
     const std::string path = changed([&](Record& record) { edit.second(record.ranks[2].calls); });
     for (const std::string& standard : {spec, good}) {

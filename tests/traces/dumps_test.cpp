@@ -15,8 +15,17 @@ EntriesOfRank steps(int count, const std::string& library = "nccl") {
   EntriesOfRank job;
   for (int rank = 0; rank < 4; ++rank) {
     for (int step = 1; step <= count; ++step) {
-      job[rank].push_back({tp_of(rank), step, library + ":all_gather", state, 8, 16});
-      job[rank].push_back({dp_of(rank), step, library + ":all_reduce", state, 512});
+      job[rank].push_back({.group = tp_of(rank),
+                           .sequence = step,
+                           .name = library + ":all_gather",
+                           .state = state,
+                           .input = 8,
+                           .output = 16});
+      job[rank].push_back({.group = dp_of(rank),
+                           .sequence = step,
+                           .name = library + ":all_reduce",
+                           .state = state,
+                           .input = 512});
       job[rank].push_back({"0", step, library + ":all_reduce", state, 1});
     }
   }
@@ -321,10 +330,22 @@ constexpr const char* plan = R"yaml(
 EntriesOfRank planned_steps(int64_t gradient_count) {
   EntriesOfRank job;
   for (int rank = 0; rank < 4; ++rank) {
-    job[rank].push_back({dp_of(rank), 1, "nccl:broadcast", "completed", 20});
+    job[rank].push_back({.group = dp_of(rank),
+                         .sequence = 1,
+                         .name = "nccl:broadcast",
+                         .state = "completed",
+                         .input = 20});
     for (int step = 1; step <= 2; ++step) {
-      job[rank].push_back({tp_of(rank), step, "nccl:all_reduce", "completed", 3 * 5});
-      job[rank].push_back({dp_of(rank), step + 1, "nccl:all_reduce", "completed", gradient_count});
+      job[rank].push_back({.group = tp_of(rank),
+                           .sequence = step,
+                           .name = "nccl:all_reduce",
+                           .state = "completed",
+                           .input = 3 * 5});
+      job[rank].push_back({.group = dp_of(rank),
+                           .sequence = step + 1,
+                           .name = "nccl:all_reduce",
+                           .state = "completed",
+                           .input = gradient_count});
     }
   }
   return job;

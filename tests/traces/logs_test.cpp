@@ -82,14 +82,23 @@ BOOST_AUTO_TEST_SUITE(nccl_logs)
 BOOST_AUTO_TEST_CASE(from_init_calls_are_counted_though_op_count_stays_zero) {
   const auto job = [](int odd, const Logged& wrong) {
     return on_ranks(8, [&](int rank) {
-      return init(rank, 8) + call(rank, {0, "Broadcast", 5, 8}) +
-             call(rank, rank == odd ? wrong : Logged{0, "Reduce", 64, 8});
+      return init(rank, 8) +
+             call(rank, {.op_count = 0, .name = "Broadcast", .count = 5, .size = 8}) +
+             call(rank, rank == odd
+                            ? wrong
+                            : Logged{.op_count = 0, .name = "Reduce", .count = 64, .size = 8});
     });
   };
   CHECK_VERDICT(trace_log(job(-1, {})), "pass");
-  CHECK_VERDICT(trace_log(job(6, {0, "Reduce", 64, 8, 1})), "mismatch 6");
-  CHECK_VERDICT(trace_log(job(0, {0, "Reduce", 64, 8, 0, 2})), "mismatch 0");
-  CHECK_VERDICT(trace_log(job(5, {0, "AllReduce", 64, 8})), "mismatch 5");
+  CHECK_VERDICT(
+      trace_log(job(6, {.op_count = 0, .name = "Reduce", .count = 64, .size = 8, .root = 1})),
+      "mismatch 6");
+  CHECK_VERDICT(
+      trace_log(
+          job(0, {.op_count = 0, .name = "Reduce", .count = 64, .size = 8, .root = 0, .op = 2})),
+      "mismatch 0");
+  CHECK_VERDICT(trace_log(job(5, {.op_count = 0, .name = "AllReduce", .count = 64, .size = 8})),
+                "mismatch 5");
 }
 
 BOOST_AUTO_TEST_CASE(a_fragment_is_aligned_by_op_count_only_where_that_rises) {
@@ -136,13 +145,14 @@ BOOST_AUTO_TEST_CASE(a_torn_line_does_not_shift_the_calls_after_it) {
   const auto job = [](const std::string& middle_of_ranks_0_and_1) {
     return on_ranks(2,
                     [](int rank) {
-                      return init(rank, 2) + call(rank, {0, "Reduce", 1, 2});
+                      return init(rank, 2) +
+                             call(rank, {.op_count = 0, .name = "Reduce", .count = 1, .size = 2});
                     }) +
            middle_of_ranks_0_and_1 + on_ranks(2, [](int rank) {
-             return call(rank, {0, "AllGather", 3, 2});
+             return call(rank, {.op_count = 0, .name = "AllGather", .count = 3, .size = 2});
            });
   };
-  const Logged middle{0, "AllReduce", 2, 2};
+  const Logged middle{.op_count = 0, .name = "AllReduce", .count = 2, .size = 2};
   CHECK_VERDICT(trace_log(job(header(0) + header(1) + bare_call(1, middle) + bare_call(0, middle))),
                 "pass");
   CHECK_VERDICT(trace_log(job(header(0) + header(1) + bare_call(0, middle) + bare_call(1, middle))),
@@ -158,9 +168,21 @@ BOOST_AUTO_TEST_CASE(split_communicators_are_joined_by_parent_and_colour) {
       std::string lines =
           init(rank) + split(rank, 1, rank % 2, rank / 2) + split(rank, 2, rank / 2, rank % 2);
       if (rank == 3 && rank_3_stops) return lines;
-      lines += call(rank, {0, "AllReduce", 10 + rank / 2, 2, 0, 0, 1});
+      lines += call(rank, {.op_count = 0,
+                           .name = "AllReduce",
+                           .count = 10 + rank / 2,
+                           .size = 2,
+                           .root = 0,
+                           .op = 0,
+                           .comm = 1});
       if (rank == 2 && rank_3_stops) return lines;
-      return lines + call(rank, {0, "AllReduce", 20 + rank % 2, 2, 0, 0, 2});
+      return lines + call(rank, {.op_count = 0,
+                                 .name = "AllReduce",
+                                 .count = 20 + rank % 2,
+                                 .size = 2,
+                                 .root = 0,
+                                 .op = 0,
+                                 .comm = 2});
     });
   };
   CHECK_VERDICT(trace_log(job(false)), "pass");
@@ -168,18 +190,26 @@ BOOST_AUTO_TEST_CASE(split_communicators_are_joined_by_parent_and_colour) {
 }
 
 BOOST_AUTO_TEST_CASE(without_init_groups_of_one_size_are_not_guessed_at) {
-  CHECK_VERDICT(trace_log(on_ranks(4,
-                                   [](int rank) {
-                                     return call(rank, {5, "AllReduce", rank / 2, 2});
-                                   })),
+  CHECK_VERDICT(trace_log(on_ranks(
+                    4,
+                    [](int rank) {
+                      return call(
+                          rank, {.op_count = 5, .name = "AllReduce", .count = rank / 2, .size = 2});
+                    })),
                 "inconclusive");
 }
 
 BOOST_AUTO_TEST_CASE(two_communicators_of_all_ranks_pass_if_their_calls_pair_up_and_never_fail) {
   const auto job = [](int odd) {
     return on_ranks(2, [&](int rank) {
-      return call(rank, {5, "AllReduce", 8, 2}) +
-             call(rank, {5, "AllGather", rank == odd ? 3 : 4, 2, 0, 0, 1});
+      return call(rank, {.op_count = 5, .name = "AllReduce", .count = 8, .size = 2}) +
+             call(rank, {.op_count = 5,
+                         .name = "AllGather",
+                         .count = rank == odd ? 3 : 4,
+                         .size = 2,
+                         .root = 0,
+                         .op = 0,
+                         .comm = 1});
     });
   };
   CHECK_VERDICT(trace_log(job(-1)), "pass");
@@ -187,11 +217,19 @@ BOOST_AUTO_TEST_CASE(two_communicators_of_all_ranks_pass_if_their_calls_pair_up_
 }
 
 BOOST_AUTO_TEST_CASE(the_kth_send_matches_the_kth_receive) {
-  const std::string start = init(0, 2) + init(1, 2) + call(0, {0, "Send", 8, 2, 1});
-  CHECK_VERDICT(trace_log(start + call(1, {0, "Recv", 8, 2, 0})), "pass");
-  CHECK_VERDICT(trace_log(start + call(1, {0, "Recv", 9, 2, 0})), "mismatch");
+  const std::string start =
+      init(0, 2) + init(1, 2) +
+      call(0, {.op_count = 0, .name = "Send", .count = 8, .size = 2, .root = 1});
+  CHECK_VERDICT(
+      trace_log(start + call(1, {.op_count = 0, .name = "Recv", .count = 8, .size = 2, .root = 0})),
+      "pass");
+  CHECK_VERDICT(
+      trace_log(start + call(1, {.op_count = 0, .name = "Recv", .count = 9, .size = 2, .root = 0})),
+      "mismatch");
   CHECK_VERDICT(trace_log(start), "hang 1");
-  CHECK_VERDICT(trace_log(start + call(1, {0, "Send", 8, 2, 0})), "hang 0 1");
+  CHECK_VERDICT(
+      trace_log(start + call(1, {.op_count = 0, .name = "Send", .count = 8, .size = 2, .root = 0})),
+      "hang 0 1");
 }
 
 BOOST_AUTO_TEST_CASE(a_log_with_nothing_to_match_is_inconclusive) {

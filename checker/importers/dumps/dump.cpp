@@ -4,7 +4,9 @@
 #include <charconv>
 #include <filesystem>
 
+#include "checker/importers/spellings.hpp"
 #include "core/base/error.hpp"
+#include "core/base/text.hpp"
 
 namespace shardcheck::traces {
 namespace {
@@ -28,12 +30,13 @@ std::vector<int> ranks_in(std::string_view words) {
   return ranks;
 }
 
-std::string dtype_named(std::string_view name) {
+std::optional<ElementType> dumped_type(std::string_view name) {
   static const std::map<std::string_view, std::string_view> names{
       {"Float", "float32"}, {"Double", "float64"}, {"Half", "float16"}, {"Long", "int64"},
       {"Int", "int32"},     {"Short", "int16"},    {"Char", "int8"},    {"Byte", "uint8"}};
+  if (name.empty()) return std::nullopt;
   const auto found = names.find(name);
-  return found == names.end() ? lower_case(name) : std::string(found->second);
+  return type_named(found == names.end() ? name : found->second);
 }
 
 bool is_framework_file(std::string_view file) {
@@ -48,14 +51,13 @@ struct Entry {
   std::string_view state = {};
   std::string_view input_dtype = {};
   std::string_view output_dtype = {};
-  int64_t input_count = not_known;
-  int64_t output_count = not_known;
+  BufferSizes buffers = {};
   int64_t sequence = not_known;
   int64_t transfer_sequence = 0;
   int64_t record_id = 0;
   int64_t created = 0;
   bool retired = false;
-  int site = 0;
+  int line = 0;
 };
 
 class DumpReader {
@@ -169,7 +171,7 @@ class DumpReader {
   }
 
   // The innermost frame outside PyTorch; else the innermost.
-  int site_of(Node frames) {
+  int line_of(Node frames) {
     std::string_view file;
     int64_t line = 0;
     bool is_users = false;
@@ -184,7 +186,7 @@ class DumpReader {
       is_users = !is_framework_file(own_file);
       if (is_users || file.empty()) std::tie(file, line) = std::pair(own_file, own_line);
     });
-    return dump_.sites.number({std::string(file), line});
+    return dump_.lines.number({std::string(file), line});
   }
 
   void read_group_of(Entry& entry, Node named) {
@@ -223,11 +225,12 @@ class DumpReader {
       } else if (key == "retired") {
         entry.retired = number(value) != 0;
       } else if (key == "input_sizes" || key == "output_sizes") {
-        (key[0] == 'i' ? entry.input_count : entry.output_count) = element_count(value);
+        (key[0] == 'i' ? entry.buffers.input : entry.buffers.output) =
+            if_known(element_count(value));
       } else if (key == "input_dtypes" || key == "output_dtypes") {
         (key[0] == 'i' ? entry.input_dtype : entry.output_dtype) = first_of(value);
       } else if (key == "frames") {
-        entry.site = site_of(value);
+        entry.line = line_of(value);
       }
     });
     if (entry.sequence == not_known) throw InputError("it has no `collective_seq_id`");
@@ -252,28 +255,33 @@ class DumpReader {
     });
   }
 
-  Progress progress_of(const Entry& entry) const {
-    if (entry.state == "completed") return Progress::finished;
-    if (entry.retired) return entry.name.starts_with("gloo") ? Progress::made : Progress::timed_out;
-    return entry.state == "started" ? Progress::started : Progress::queued;
+  CallState state_of(const Entry& entry) const {
+    if (entry.state == "completed") return CallState::finished;
+    if (entry.retired)
+      return entry.name.starts_with("gloo") ? CallState::made : CallState::timed_out;
+    return entry.state == "started" ? CallState::started : CallState::queued;
   }
 
   void add(const Entry& entry, int position) {
     const size_t colon = entry.name.find(':');
-    if (colon != std::string_view::npos) dump_.library = entry.name.substr(0, colon);
+    if (colon != std::string_view::npos) dump_.library = library_named(entry.name.substr(0, colon));
     const std::string_view name = entry.name.substr(colon + 1);
-    Terms terms{kind_named(name.substr(0, name.find(' '))),
-                dtype_named(entry.input_dtype.empty() ? entry.output_dtype : entry.input_dtype),
-                entry.input_count, entry.output_count};
-    terms.counts_may_differ = has_own_counts(terms.kind);
-    DumpedCall call{{entry.sequence, entry.created, position, 0, entry.site, progress_of(entry)},
+    CallTerms terms{
+        .kind = pytorch_kind(name.substr(0, name.find(' '))),
+        .dtype = dumped_type(entry.input_dtype.empty() ? entry.output_dtype : entry.input_dtype),
+        .buffers = entry.buffers};
+    terms.counts_may_differ = terms.info().has_own_counts;
+    DumpedCall call{{.sequence = entry.sequence,
+                     .moment = entry.created,
+                     .position = position,
+                     .line = entry.line,
+                     .state = state_of(entry)},
                     group_named(entry.group_name)};
     std::string& description = dump_.groups[call.group].description;
     if (description.empty()) description = entry.group_description;
     if (terms.is_transfer()) {
       if (const std::vector<int> ends = ranks_in(name); ends.size() == 2) call.peer_index = ends[1];
-      terms.input_count = std::max(terms.input_count, terms.output_count);
-      terms.output_count = not_known;
+      terms.buffers = {.input = std::max(terms.buffers.input, terms.buffers.output)};
     }
 
     // The entries of a batch share their numbers. The one that ends it has the batch's true state.
@@ -281,7 +289,7 @@ class DumpReader {
     const bool continues = numbers == batch_numbers_ && batch_start_ < dump_.calls.size();
     const bool after_transfer =
         continues && dump_.terms[dump_.calls.back().call.terms].is_transfer();
-    if (after_transfer && terms.kind == "coalesced") return end_batch_of_transfers(call);
+    if (after_transfer && is_coalesced(terms)) return end_batch_of_transfers(call);
     if (continues && !after_transfer && !terms.is_transfer()) return merge(terms, call);
     if (!after_transfer) batch_start_ = dump_.calls.size();
     batch_numbers_ = numbers;
@@ -296,7 +304,7 @@ class DumpReader {
 
   void end_batch_of_transfers(const DumpedCall& end) {
     for (size_t i = batch_start_; i < dump_.calls.size(); ++i) {
-      dump_.calls[i].call.progress = end.call.progress;
+      dump_.calls[i].call.state = end.call.state;
       dump_.calls[i].call.position = end.call.position;
     }
     batch_start_ = dump_.calls.size();
@@ -309,14 +317,11 @@ class DumpReader {
   }
 
   // Coalesced collectives count as one call, of all their elements.
-  void merge(const Terms& more, const DumpedCall& next) {
+  void merge(const CallTerms& more, const DumpedCall& next) {
     TracedCall& call = dump_.calls.back().call;
-    call.progress = next.call.progress;
-    Terms terms = dump_.terms[call.terms];
-    for (const auto count : {&Terms::input_count, &Terms::output_count}) {
-      if (terms.*count != not_known && more.*count != not_known)
-        terms.*count = capped_sum(terms.*count, more.*count);
-    }
+    call.state = next.call.state;
+    CallTerms terms = dump_.terms[call.terms];
+    terms.add_to_bucket(more);
     call.terms = call.position == 0 && dump_.has_wrapped ? 0 : dump_.terms.number(terms);
   }
 

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "checker/calls/job.hpp"
 #include "checker/importers/dumps/data_tree.hpp"
+#include "core/comm/trace.hpp"
 
 namespace shardcheck::traces {
 
@@ -18,7 +18,7 @@ struct DumpedGroup {
 
 /// A collective, a batch of collectives, or one transfer.
 struct DumpedCall {
-  TracedCall call;  ///< Its terms and site are the Dump's numbers. A transfer has no sequence yet.
+  TracedCall call;  ///< Its terms and line are the Dump's numbers. A transfer has no sequence yet.
   int group = 0;
   int peer_index = -1;  ///< For a transfer, the other end's number in the group.
 };
@@ -27,12 +27,12 @@ struct DumpedCall {
 struct Dump {
   std::string path = {};
   int rank = 0;
-  std::string library = {};  ///< "nccl" or "gloo"
+  std::optional<CommLibrary> library = {};
   bool has_wrapped = false;
   std::vector<DumpedGroup> groups = {};
   std::vector<DumpedCall> calls = {};
-  Numbering<Terms> terms = {};
-  Numbering<Site> sites = {};
+  Numbering<CallTerms> terms = {};
+  Numbering<SourceLine> lines = {};
 };
 
 /// Null if the data is something else than a dump. Throws InputError if it is a damaged one.
@@ -42,6 +42,6 @@ std::optional<Dump> read_dump(const DataTree& tree);
 int rank_in_name(const std::string& path);
 
 /// Puts the ranks' dumps together. Throws InputError if two are of one rank.
-Job job_of_dumps(std::vector<Dump> dumps);
+Trace trace_of_dumps(std::vector<Dump> dumps);
 
 }  // namespace shardcheck::traces

@@ -43,22 +43,23 @@ std::vector<int> communicator_keys(const Log& log, const std::vector<Header>& ow
   return key_of;
 }
 
-class CastFinder {
+class CommunicatorFinder {
  public:
-  CastFinder(const Log& log, Job& job) : log_(log), job_(job), owners_(owners_of(log)) {
+  CommunicatorFinder(const Log& log, Trace& trace)
+      : log_(log), trace_(trace), owners_(owners_of(log)) {
     const std::vector<int> keys = communicator_keys(log, owners_);
     std::map<int, Communicator> by_key;
     for (size_t i = 0; i < keys.size(); ++i) {
       if (log.handles[i].size < 2) continue;
       by_key[keys[i]].handles.push_back(&log.handles[i]);
-      cast.rank_count = std::max(cast.rank_count, int(log.handles[i].size));
+      assignment.rank_count = std::max(assignment.rank_count, int(log.handles[i].size));
       by_key[keys[i]].size = log.handles[i].size;
     }
     for (const auto& [key, communicator] : by_key) add(communicator);
     number_ranks();
   }
 
-  Cast cast;
+  RankAssignment assignment;
 
  private:
   const Header& owner(const Handle* handle) const { return owners_[handle - log_.handles.data()]; }
@@ -79,30 +80,31 @@ class CastFinder {
     std::vector<Communicator> parts;
     for (const Handle* handle : mixed.handles) {
       const size_t part = used[owner(handle)]++;
-      if (part == parts.size()) parts.push_back({{}, mixed.size, true});
+      if (part == parts.size())
+        parts.push_back({.handles = {}, .size = mixed.size, .is_unsure = true});
       parts[part].handles.push_back(handle);
     }
     if (!std::ranges::all_of(parts, &Communicator::is_whole)) return false;
-    cast.communicators.insert(cast.communicators.end(), parts.begin(), parts.end());
+    assignment.communicators.insert(assignment.communicators.end(), parts.begin(), parts.end());
     return true;
   }
 
   void add(const Communicator& communicator) {
     const Handle& first = *communicator.handles[0];
     if (can_be_one(communicator)) {
-      cast.communicators.push_back(communicator);
+      assignment.communicators.push_back(communicator);
       if (first.id.empty() && first.parent < 0 && communicator.handles.size() > 1) {
-        job_.notes.push_back(
+        trace_.notes.push_back(
             text("a guess: the log gives no id for the communicators of {} ranks, "
                  "so they are taken as one",
                  communicator.size));
       }
     } else if (!first.has_init() && add_in_order_of_use(communicator)) {
-      job_.notes.push_back(text("a guess: communicators of {} ranks are paired by their first use",
-                                communicator.size));
+      trace_.notes.push_back(text(
+          "a guess: communicators of {} ranks are paired by their first use", communicator.size));
     } else if (std::ranges::any_of(communicator.handles,
                                    [](const Handle* handle) { return !handle->calls.empty(); })) {
-      job_.doubts.push_back(
+      trace_.doubts.push_back(
           text("the log has several communicators of {} ranks, and does not say who is in which",
                communicator.size));
     }
@@ -112,7 +114,7 @@ class CastFinder {
     std::map<Header, int> ranks;
     std::set<std::string> hosts;
     std::set<int64_t> devices;
-    for (const Communicator& communicator : cast.communicators) {
+    for (const Communicator& communicator : assignment.communicators) {
       for (const Handle* handle : communicator.handles) {
         ranks[owner(handle)] = 0;
         hosts.insert(owner(handle).host);
@@ -121,20 +123,21 @@ class CastFinder {
     }
     if (ranks.empty()) return;
     const Communicator& largest = *std::ranges::max_element(
-        cast.communicators, {},
+        assignment.communicators, {},
         [](const Communicator& one) { return std::pair(one.size, one.handles.size()); });
     if (largest.handles[0]->has_init() && largest.handles.size() == ranks.size()) {
       for (const Handle* handle : largest.handles) ranks[owner(handle)] = int(handle->index);
     } else if (hosts.size() == 1 && devices.size() == ranks.size() &&
                *devices.rbegin() < most_ranks) {
       for (auto& [header, rank] : ranks) rank = int(header.device);
-      job_.notes.emplace_back("a guess: each device's number is taken as its rank");
+      trace_.notes.emplace_back("a guess: each device's number is taken as its rank");
     } else {
       number_in_order(ranks);
     }
-    cast.rank_count = std::max(cast.rank_count, int(ranks.size()));
-    for (const Communicator& communicator : cast.communicators) {
-      for (const Handle* handle : communicator.handles) cast.rank_of[handle] = ranks[owner(handle)];
+    assignment.rank_count = std::max(assignment.rank_count, int(ranks.size()));
+    for (const Communicator& communicator : assignment.communicators) {
+      for (const Handle* handle : communicator.handles)
+        assignment.rank_of[handle] = ranks[owner(handle)];
     }
   }
 
@@ -152,18 +155,20 @@ class CastFinder {
       if (i < most_named)
         named.push_back(text("{} is {}:{}", i, in_order[i].host, in_order[i].pid));
     }
-    job_.notes.push_back(
+    trace_.notes.push_back(
         text("a guess: the log gives no ranks, so they are numbered by host and device: {}{}",
              join(named, ", "), in_order.size() > most_named ? ", and so on" : ""));
   }
 
   const Log& log_;
-  Job& job_;
+  Trace& trace_;
   std::vector<Header> owners_;
 };
 
 }  // namespace
 
-Cast find_communicators(const Log& log, Job& job) { return std::move(CastFinder(log, job).cast); }
+RankAssignment find_communicators(const Log& log, Trace& trace) {
+  return std::move(CommunicatorFinder(log, trace).assignment);
+}
 
 }  // namespace shardcheck::traces

@@ -14,13 +14,13 @@ struct Communicator {
 };
 
 /// Who is who in a log, which never gives a global rank.
-struct Cast {
+struct RankAssignment {
   std::vector<Communicator> communicators;
   std::map<const Handle*, int> rank_of;
   int rank_count = 0;
 };
 
-/// Puts what it has to guess in `job`'s notes, and what it cannot tell in its doubts.
-Cast find_communicators(const Log& log, Job& job);
+/// Puts what it has to guess in `trace`'s notes, and what it cannot tell in its doubts.
+RankAssignment find_communicators(const Log& log, Trace& trace);
 
 }  // namespace shardcheck::traces

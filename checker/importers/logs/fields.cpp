@@ -72,7 +72,7 @@ std::optional<FoundHeader> last_header(std::string_view words) {
     words = words.substr(0, end);
     std::optional<Header> header = header_ending(words);
     if (!header) continue;
-    if (found) return FoundHeader{found->header, false};
+    if (found) return FoundHeader{.header = found->header, .is_alone = false};
     found = FoundHeader{std::move(*header)};
   }
   return found;

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string_view>
 #include <tuple>
 
-#include "checker/calls/job.hpp"
+#include "checker/importers/spellings.hpp"
+#include "core/comm/trace.hpp"
 
 namespace shardcheck::traces {
 
@@ -52,7 +54,7 @@ struct Handle {
 /// What PyTorch's watchdog says of one rank in one group.
 struct WatchdogLine {
   int64_t moment = 0;
-  int site = 0;
+  int source_line = 0;  ///< A number of the log's `lines`.
   int64_t global_rank = not_known;
   int64_t group_rank = not_known;
   std::string group = {};  ///< Empty if the line names none.
@@ -71,8 +73,8 @@ struct Log {
   std::vector<Handle> handles;
   std::vector<WatchdogLine> watchdog;
   std::vector<int> ranks_heard;  ///< Those with any line of their own, ascending.
-  Numbering<Terms> terms;
-  Numbering<Site> sites;
+  Numbering<CallTerms> terms;
+  Numbering<SourceLine> lines;
 
   bool has_launchers_end = false;  ///< torchrun's last words, which follow all that its ranks say.
   int64_t torn_calls = 0;
@@ -110,10 +112,10 @@ class LogReader {
   std::vector<Stray> strays_;
 };
 
-/// The calls that NCCL logged. The job has no groups if none can be matched.
-Job job_of_nccl_lines(const Log& log);
+/// The calls that NCCL logged. The trace has no groups if none can be matched.
+Trace trace_of_nccl_lines(const Log& log);
 
 /// The calls that timed out.
-Job job_of_watchdog_lines(const Log& log);
+Trace trace_of_watchdog_lines(const Log& log);
 
 }  // namespace shardcheck::traces

@@ -11,17 +11,21 @@ namespace {
 
 constexpr std::string_view call_mark = ": opCount ";
 
-// The call whose name `words` end with; empty if none.
-std::string_view call_ending(std::string_view words) {
-  constexpr std::array<std::string_view, 11> names{
-      "AllReduce", "AllGather", "ReduceScatter", "Broadcast", "Reduce", "Send",
-      "Recv",      "AlltoAll",  "AllToAll",      "Gather",    "Scatter"};
-  const auto name =
-      std::ranges::find_if(names, [&](std::string_view one) { return words.ends_with(one); });
-  return name == names.end() ? std::string_view() : *name;
+// The kind with the longest name that `words` end with; null if there is none.
+const KindInfo* kind_ending(std::string_view words) {
+  const KindInfo* found = nullptr;
+  size_t longest = 0;
+  for (const KindInfo& info : kind_table) {
+    for (const std::string_view name : info.nccl_names) {
+      if (name.size() <= longest || !words.ends_with(name)) continue;
+      found = &info;
+      longest = name.size();
+    }
+  }
+  return found;
 }
 
-std::optional<Terms> terms_of_call(std::string_view name, std::string_view fields) {
+std::optional<CallTerms> terms_of_call(const KindInfo& info, std::string_view fields) {
   constexpr std::array dtypes{"int8",    "uint8",    "int32",       "uint32",
                               "int64",   "uint64",   "float16",     "float32",
                               "float64", "bfloat16", "float8_e4m3", "float8_e5m2"};
@@ -31,12 +35,13 @@ std::optional<Terms> terms_of_call(std::string_view name, std::string_view field
   const int64_t op = number_after(fields, " op ");
   const int64_t root = number_after(fields, " root ");
   if (std::min({count, dtype, op, root}) == not_known || root >= most_ranks) return std::nullopt;
-  Terms terms{kind_named(name),
-              size_t(dtype) < dtypes.size() ? dtypes[dtype] : text("datatype {}", dtype), count};
+  CallTerms terms{.kind = info.kind,
+                  .dtype = size_t(dtype) < dtypes.size() ? type_named(dtypes[dtype])
+                                                         : OtherType{text("datatype {}", dtype)},
+                  .buffers = {.input = count}};
   // A greater op is a process's own handle on one that it made.
-  if (has(name, "Reduce") && size_t(op) < ops.size()) terms.op = ops[op];
-  if (name == "Broadcast" || name == "Reduce" || name == "Gather" || name == "Scatter")
-    terms.root = root;
+  if (info.reduces && size_t(op) < ops.size()) terms.op = reduction_named(ops[op]);
+  if (info.root == RootMeaning::member) terms.root = int(root);
   return terms;
 }
 
@@ -95,27 +100,29 @@ void LogReader::read_calls(std::string_view line) {
   for (size_t mark = line.find(call_mark); mark != nowhere; mark = line.find(call_mark)) {
     const std::string_view before = line.substr(0, mark);
     line.remove_prefix(mark + call_mark.size());
-    const std::string_view name = call_ending(before);
-    if (name.empty()) continue;
+    const KindInfo* kind = kind_ending(before);
+    if (!kind) continue;
     has_calls_ = true;
     const std::string_view fields = line.substr(0, line.find(call_mark));
     const std::optional<FoundHeader> header = last_header(before);
-    const std::optional<Terms> terms = terms_of_call(name, fields);
+    const std::optional<CallTerms> terms = terms_of_call(*kind, fields);
     const std::optional<uint64_t> op_count = leading_number(fields, 16);
     const int64_t size = number_after(fields, "[nranks=");
     const std::string_view address = after(fields, " comm ");
-    Stray stray{header ? std::optional(header->header) : std::nullopt,
-                has(address, " ") ? leading_number(address, 16) : std::nullopt, size, std::nullopt,
-                moment_};
+    Stray stray{.nearest = header ? std::optional(header->header) : std::nullopt,
+                .address = has(address, " ") ? leading_number(address, 16) : std::nullopt,
+                .size = size,
+                .call = std::nullopt,
+                .moment = moment_};
     if (terms && op_count && *op_count < uint64_t{1} << 40 && stray.address && size > 0 &&
         size <= most_ranks && has(after(fields, "[nranks="), "]")) {
-      stray.call = {moment_,
-                    int64_t(*op_count),
-                    leading_number(after(fields, " stream "), 16).value_or(0),
-                    terms->is_transfer() ? int(number_after(fields, " root ")) : -1,
-                    log_.terms.number(*terms),
-                    int(log_.files.size() - 1),
-                    line_};
+      stray.call = {.moment = moment_,
+                    .op_count = int64_t(*op_count),
+                    .stream = leading_number(after(fields, " stream "), 16).value_or(0),
+                    .peer = terms->is_transfer() ? int(number_after(fields, " root ")) : -1,
+                    .terms = log_.terms.number(*terms),
+                    .file = int(log_.files.size() - 1),
+                    .line = line_};
     }
     if (!stray.call || !header || !header->is_alone) {
       strays_.push_back(std::move(stray));

@@ -8,15 +8,16 @@
 namespace shardcheck::traces {
 namespace {
 
-Terms terms_of_work(std::string_view work) {
+CallTerms terms_of_work(std::string_view work) {
   const std::string_view name = leading_word(after(work, "OpType="));
-  Terms terms{kind_named(name), "", number_after(work, "NumelIn="),
-              number_after(work, "NumelOut=")};
+  CallTerms terms{.kind = pytorch_kind(name),
+                  .buffers = {if_known(number_after(work, "NumelIn=")),
+                              if_known(number_after(work, "NumelOut="))}};
   // A transfer's number says nothing of its peer, and a batch of transfers has no size.
-  terms.counts_may_differ = has_own_counts(terms.kind) || terms.is_transfer();
-  if (terms.kind == "coalesced" && terms.input_count == 0) terms.input_count = not_known;
+  terms.counts_may_differ = terms.info().has_own_counts || terms.is_transfer();
+  if (is_coalesced(terms) && terms.buffers.input == 0) terms.buffers.input.reset();
   // An all-to-all of lists gives the sizes of one tensor of each, which need not add up.
-  if (terms.counts_may_differ || terms.input_count == not_known) terms.output_count = not_known;
+  if (terms.counts_may_differ || !terms.buffers.input) terms.buffers.output.reset();
   return terms;
 }
 
@@ -42,7 +43,7 @@ void LogReader::read_watchdog(std::string_view line) {
     if (mark == nowhere) return;
     const std::string_view before = line.substr(0, mark);
     line.remove_prefix(mark + 1);
-    WatchdogLine said{moment_, log_.sites.number({log_.files.back(), line_}),
+    WatchdogLine said{moment_, log_.lines.number({log_.files.back(), line_}),
                       last_rank_prefix(before)};
     const size_t tag = before.rfind("[PG ");
     if (mark == work) {

@@ -48,52 +48,25 @@ bool holds_recorded_pieces(const std::string& path) {
 
 }  // namespace
 
-Location locate(const SourceLine& source) {
-  constexpr size_t most_bytes = size_t{16} << 20;
-  if (source.file.empty() || source.line < 1) return {};
-  std::string code;
-  try {
-    std::error_code ignored;
-    if (fs::is_regular_file(source.file, ignored)) code = read_file(source.file, most_bytes);
-  } catch (const InputError&) {
-    code.clear();  // The name and the line are still worth showing.
-  }
-  std::erase(code, '\r');
-  size_t offset = 0;
-  for (int line = 1; line < source.line; ++line) {
-    if (code.find('\n', offset) == std::string::npos) code += '\n';
-    offset = code.find('\n', offset) + 1;
-  }
-  offset = std::min(code.find_first_not_of(" \t", offset), code.size());
-  return {std::make_shared<const SourceFile>(SourceFile{source.file, std::move(code)}), offset};
-}
-
-SourceLine source_of(const Location& location) {
-  return location ? SourceLine{location.file->path, location.line()} : SourceLine{};
-}
-
 TensorId RecordedCall::tensor() const {
   return phase == "backward" && !serves.empty() ? gradient_of(serves) : parse_tensor_id(serves);
 }
 
-void RecordedCall::drop_equal_counts() {
-  for (Shape* counts : {&send_counts, &recv_counts}) {
-    const auto members = int64_t(counts->size());
-    if (members > 0 && count % members == 0 &&
-        std::ranges::count(*counts, count / members) == members)
-      counts->clear();
-  }
+std::vector<int> RecordedCall::matched_ranks(int rank) const {
+  if (!is_transfer()) return *group;
+  return terms.kind == Collective::send ? std::vector{rank, peer} : std::vector{peer, rank};
 }
 
 std::string to_string(const RecordedCall& call) {
-  std::string words = call.op;
-  if (call.op != "barrier") words += text(" of {} {}", call.count, call.dtype);
+  const CallTerms& terms = call.terms;
+  std::string words(terms.info().name);
+  if (terms.count && terms.dtype) words += text(" of {} {}", *terms.count, *terms.dtype);
   if (call.is_transfer())
-    return words + text(" {} rank {}", call.op == "send" ? "to" : "from", call.peer);
-  if (!call.reduce.empty()) words += ", op=" + call.reduce;
-  if (call.peer >= 0) words += text(", root={}", call.peer);
-  if (!call.send_counts.empty()) words += text(", sending {}", call.send_counts);
-  if (!call.recv_counts.empty()) words += text(", receiving {}", call.recv_counts);
+    return words + text(" {} rank {}", terms.kind == Collective::send ? "to" : "from", call.peer);
+  if (terms.op) words += text(", op={}", *terms.op);
+  if (terms.root) words += text(", root={}", *terms.root);
+  if (!terms.sent.empty()) words += text(", sending {}", terms.sent);
+  if (!terms.received.empty()) words += text(", receiving {}", terms.received);
   const std::vector<int>& group = *call.group;
   return words + ", among " +
          (std::ranges::is_sorted(group) ? rank_ranges(group)

@@ -6,40 +6,26 @@
 #include <string>
 #include <vector>
 
-#include "core/base/location.hpp"
 #include "core/base/tensor_id.hpp"
 #include "core/comm/record/rank_end.hpp"
+#include "core/comm/source_line.hpp"
+#include "core/comm/terms.hpp"
 #include "core/mesh/placement.hpp"
 #include "core/tensor/tensor.hpp"
 
 // What the ranks of a job did. docs/records.md describes the files and the meaning of each field.
 namespace shardcheck {
 
-/// A place in the code that was recorded, which may be on another machine.
-struct SourceLine {
-  std::string file = {};
-  int line = 0;
-};
-
-/// With the line's text if the file can be read here.
-Location locate(const SourceLine& source);
-SourceLine source_of(const Location& location);
-
 /// Global ranks, in the group's order.
 using SharedRanks = std::shared_ptr<const std::vector<int>>;
 
 constexpr int set_up_step = -1;
 
-/// Other programs have more kinds, types and reductions than a spec has, so those are words.
+/// A call as a rank made it.
 struct RecordedCall {
-  std::string op;
+  CallTerms terms;  ///< Its kind and count are always known.
   SharedRanks group = {};
-  std::string dtype = {};
-  int64_t count = 0;
-  std::string reduce = {};  ///< Empty unless it reduces.
-  int peer = -1;            ///< The global rank of the root, or of a transfer's other end.
-  Shape send_counts = {};   ///< Empty where each member's part is `count` over their number.
-  Shape recv_counts = {};
+  int peer = -1;  ///< For a transfer, the global rank at the other end.
 
   bool batched_with_next = false;
   bool blocking = true;
@@ -52,14 +38,15 @@ struct RecordedCall {
   SourceLine source = {};
   std::string serves = {};
   std::string phase = {};
+  int instruction = -1;  ///< Its number in the rank's program, if there is one. Files lack it.
 
-  bool is_transfer() const { return op == "send" || op == "recv"; }
+  bool is_transfer() const { return terms.is_transfer(); }
+
+  /// The ranks with whose calls `rank`'s is matched: the group, or the sender and the receiver.
+  std::vector<int> matched_ranks(int rank) const;
 
   /// What findings say that it is for.
   TensorId tensor() const;
-
-  /// Empties the lists of counts that say no more than `count` does.
-  void drop_equal_counts();
 };
 
 /// "all_reduce of 12 float32, op=sum, among ranks 0-3"

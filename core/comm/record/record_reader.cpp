@@ -104,11 +104,6 @@ SourceLine read_source(const Field& line) {
   return {line["file"].word_or(""), line["line"] ? int(line["line"].integer(0, most_lines)) : 0};
 }
 
-std::string canonical_dtype(const std::string& written) {
-  if (const auto known = parse_dtype(written)) return std::string(to_string(*known));
-  return lower_case(written.substr(written.rfind('.') + 1));
-}
-
 // Whether a file is missing, or ends before its header says that it does.
 bool is_cut_short(const std::string& safetensors) {
   std::error_code failure;
@@ -187,7 +182,9 @@ class RankReader {
       throw InputError(text("this record is of version {}, and only version {} can be read",
                             version, record_version));
     }
-    Record header{read_mesh(line), line["partial"].flag_or(false), line["calls"].flag_or(true)};
+    Record header{.mesh = read_mesh(line),
+                  .partial = line["partial"].flag_or(false),
+                  .has_calls = line["calls"].flag_or(true)};
     if (line["rank"].integer(0, header.mesh.rank_count() - 1) != rank_)
       throw InputError(text("`rank` must be {}, as the file's name says", rank_));
     if (record_.ranks.empty()) {
@@ -260,40 +257,36 @@ class RankReader {
   }
 
   void read_call(const Field& line) {
-    RecordedCall call{line["op"].word()};
-    const bool has_root = is_one_of(call.op, {"broadcast", "reduce", "gather", "scatter"});
-    if (!has_root && !call.is_transfer() &&
-        !is_one_of(call.op,
-                   {"all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier"}))
-      throw InputError(text("there is no op `{}`", call.op.substr(0, 40)));
+    const std::optional<Collective> kind = parse_recorded_kind(line["op"].word());
+    if (!kind) throw InputError(text("there is no op `{}`", line["op"].word().substr(0, 40)));
+    const KindInfo& info = kind_info(*kind);
+    RecordedCall call{.terms = {.kind = *kind, .count = 0}};
     call.group = read_group(line["group"], call.communicator);
     if (!call.communicator.empty()) call.axis = axis_of_group_.at(call.communicator);
     if (!contains(*call.group, rank_))
       throw InputError(text("rank {} is not in the group of its own call", rank_));
-    if (call.op != "barrier") {
-      call.dtype = canonical_dtype(line["dtype"].word());
-      call.count = line["count"].integer(0, most_elements);
+    if (info.has_data) {
+      call.terms.dtype = type_named(line["dtype"].word());
+      call.terms.count = line["count"].integer(0, most_elements);
     }
-    if (is_one_of(call.op, {"all_reduce", "reduce_scatter", "reduce"})) {
-      const std::string written = line["reduce"].word_or("sum");
-      call.reduce = lower_case(written.substr(written.rfind('.') + 1));
-    }
-    if (has_root || call.is_transfer()) {
-      call.peer = int(line[has_root ? "root" : "peer"].integer(0, world() - 1));
-      if (!contains(*call.group, call.peer)) {
-        throw InputError(text("rank {} is not in the call's group", call.peer),
-                         "`root` and `peer` are global ranks");
-      }
-    }
+    if (info.reduces) call.terms.op = reduction_named(line["reduce"].word_or("sum"));
+    const auto member = [&](const char* key) {
+      const auto rank = int(line[key].integer(0, world() - 1));
+      if (contains(*call.group, rank)) return rank;
+      throw InputError(text("rank {} is not in the call's group", rank),
+                       "`root` and `peer` are global ranks");
+    };
+    if (info.root == RootMeaning::member) call.terms.root = member("root");
+    if (info.is_transfer) call.peer = member("peer");
     const auto counts = [&](const char* key) {
       Shape all = line[key] ? line[key].integers(most_elements) : Shape{};
       if (!all.empty() && all.size() != call.group->size())
         throw InputError(text("`{}` needs a count for each member of the group", key));
       return all;
     };
-    call.send_counts = counts("send_counts");
-    call.recv_counts = counts("recv_counts");
-    call.drop_equal_counts();
+    call.terms.sent = counts("send_counts");
+    call.terms.received = counts("recv_counts");
+    call.terms.drop_equal_parts();
     call.blocking = !line["id"];
     if (!call.blocking) call_of_id_[line["id"].integer(INT64_MIN, INT64_MAX)] = own_.calls.size();
     call.step = own_.steps == 0 ? set_up_step : own_.steps - 1;
@@ -307,8 +300,10 @@ class RankReader {
     const auto found = file.tensors.find(line["key"].word());
     if (found == file.tensors.end())
       throw InputError(text("rank-{}.safetensors has no key `{}`", rank_, line["key"].word()));
-    RecordedPiece piece{parse_tensor_id(line["name"].word()), found->second,
-                        int(line["step"].integer(0, most_steps)), line["updated"].flag_or(false)};
+    RecordedPiece piece{.id = parse_tensor_id(line["name"].word()),
+                        .values = found->second,
+                        .step = int(line["step"].integer(0, most_steps)),
+                        .updated = line["updated"].flag_or(false)};
     if (line["microbatch"]) piece.id.microbatch = int(line["microbatch"].integer(0, INT32_MAX - 1));
     piece.id.variant = line["variant"].word_or("");
     if (line["shape"]) check_shape(piece.whole.emplace(line["shape"].integers(most_elements)));

@@ -84,14 +84,16 @@ class RankWriter {
     }
     if (call.batched_with_next && !in_batch_) add(event("begin_batch"));
     Json line = event("call");
-    line["op"] = call.op;
+    const CallTerms& terms = call.terms;
+    line["op"] = terms.info().name;
     line["group"] = call.communicator.empty() ? Json(*call.group) : Json(call.communicator);
-    add_word(line, "dtype", call.dtype);
-    line["count"] = call.count;
-    add_word(line, "reduce", call.reduce);
-    if (call.peer >= 0) line[call.is_transfer() ? "peer" : "root"] = call.peer;
-    if (!call.send_counts.empty()) line["send_counts"] = call.send_counts;
-    if (!call.recv_counts.empty()) line["recv_counts"] = call.recv_counts;
+    if (terms.dtype) line["dtype"] = to_string(*terms.dtype);
+    if (terms.count) line["count"] = *terms.count;
+    if (terms.op) line["reduce"] = to_string(*terms.op);
+    if (terms.root) line["root"] = *terms.root;
+    if (call.is_transfer()) line["peer"] = call.peer;
+    if (!terms.sent.empty()) line["send_counts"] = terms.sent;
+    if (!terms.received.empty()) line["recv_counts"] = terms.received;
     if (!call.blocking) line["id"] = index;
     add_source(line, call.source);
     add_word(line, "for", call.serves);

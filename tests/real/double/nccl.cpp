@@ -322,35 +322,91 @@ ncclResult_t ncclGroupEnd() {
 
 ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::all_reduce, from, to, count, type, op, 0, communicator, stream});
+  return add({.kind = Collective::all_reduce,
+              .from = from,
+              .to = to,
+              .count = count,
+              .type = type,
+              .op = op,
+              .peer = 0,
+              .communicator = communicator,
+              .stream = stream});
 }
 
 ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type,
                         ncclRedOp_t op, int root, ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::reduce, from, to, count, type, op, root, communicator, stream});
+  return add({.kind = Collective::reduce,
+              .from = from,
+              .to = to,
+              .count = count,
+              .type = type,
+              .op = op,
+              .peer = root,
+              .communicator = communicator,
+              .stream = stream});
 }
 
 ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type,
                                ncclRedOp_t op, ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::reduce_scatter, from, to, count, type, op, 0, communicator, stream});
+  return add({.kind = Collective::reduce_scatter,
+              .from = from,
+              .to = to,
+              .count = count,
+              .type = type,
+              .op = op,
+              .peer = 0,
+              .communicator = communicator,
+              .stream = stream});
 }
 
 ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
                            ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::all_gather, from, to, count, type, ncclSum, 0, communicator, stream});
+  return add({.kind = Collective::all_gather,
+              .from = from,
+              .to = to,
+              .count = count,
+              .type = type,
+              .op = ncclSum,
+              .peer = 0,
+              .communicator = communicator,
+              .stream = stream});
 }
 
 ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
                            ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::broadcast, from, to, count, type, ncclSum, root, communicator, stream});
+  return add({.kind = Collective::broadcast,
+              .from = from,
+              .to = to,
+              .count = count,
+              .type = type,
+              .op = ncclSum,
+              .peer = root,
+              .communicator = communicator,
+              .stream = stream});
 }
 
 ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::send, from, nullptr, count, type, ncclSum, peer, communicator, stream});
+  return add({.kind = Collective::send,
+              .from = from,
+              .to = nullptr,
+              .count = count,
+              .type = type,
+              .op = ncclSum,
+              .peer = peer,
+              .communicator = communicator,
+              .stream = stream});
 }
 
 ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer,
                       ncclComm_t communicator, cudaStream_t stream) {
-  return add({Collective::recv, nullptr, to, count, type, ncclSum, peer, communicator, stream});
+  return add({.kind = Collective::recv,
+              .from = nullptr,
+              .to = to,
+              .count = count,
+              .type = type,
+              .op = ncclSum,
+              .peer = peer,
+              .communicator = communicator,
+              .stream = stream});
 }

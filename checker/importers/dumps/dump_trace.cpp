@@ -4,6 +4,7 @@
 #include "checker/calls/wording.hpp"
 #include "checker/importers/dumps/dump.hpp"
 #include "core/base/error.hpp"
+#include "core/base/text.hpp"
 #include "core/mesh/mesh.hpp"
 
 namespace shardcheck::traces {
@@ -34,14 +35,14 @@ std::string axis_of(const DumpedGroup& group) {
 // A group runs its collectives in order, so those before one that has ended are over too.
 void settle(std::vector<TracedCall>& calls) {
   const auto last_ended = std::find_if(calls.rbegin(), calls.rend(), [](const TracedCall& call) {
-    return call.progress == Progress::finished;
+    return call.state == CallState::finished;
   });
-  for (auto call = last_ended; call != calls.rend(); ++call) call->progress = Progress::finished;
+  for (auto call = last_ended; call != calls.rend(); ++call) call->state = CallState::finished;
 }
 
-class JobBuilder {
+class TraceBuilder {
  public:
-  explicit JobBuilder(std::vector<Dump> dumps) {
+  explicit TraceBuilder(std::vector<Dump> dumps) {
     std::ranges::stable_sort(dumps, {}, &Dump::rank);
     for (Dump& dump : dumps) {
       if (!windows_.try_emplace(dump.rank, window_of(dump)).second) {
@@ -59,7 +60,7 @@ class JobBuilder {
     is_each_rank_alone_somewhere_ = alone.size() == windows_.size();
     // Ranks have no gaps, so a member that no dump can be is at least the next rank.
     for (const ProcessGroup& group : groups_) {
-      if (size_t(job.rank_count) == windows_.size() && lacks_a_dump(group)) ++job.rank_count;
+      if (size_t(trace.rank_count) == windows_.size() && lacks_a_dump(group)) ++trace.rank_count;
     }
     for (ProcessGroup& group : groups_) add_group(group);
     for (auto& [ends, channel] : channels_) {
@@ -69,11 +70,13 @@ class JobBuilder {
     say_what_is_missing();
   }
 
-  Job job{"dump"};
+  Trace trace{.source = TraceSource::dump};
 
  private:
-  static Member window_of(const Dump& dump) {
-    return {dump.rank, {}, dump.has_wrapped, dump.calls.empty() ? 0 : dump.calls[0].call.moment};
+  static TracedMember window_of(const Dump& dump) {
+    return {.rank = dump.rank,
+            .begins_late = dump.has_wrapped,
+            .first_moment = dump.calls.empty() ? 0 : dump.calls[0].call.moment};
   }
 
   int group_number(const DumpedGroup& named, int rank) {
@@ -90,20 +93,20 @@ class JobBuilder {
   }
 
   void take_calls(const Dump& dump) {
-    job.rank_count = std::max(job.rank_count, dump.rank + 1);
-    if (!dump.has_wrapped) job.ranks_seen.push_back(dump.rank);
-    if (!dump.library.empty()) job.library = dump.library;
+    trace.rank_count = std::max(trace.rank_count, dump.rank + 1);
+    if (!dump.has_wrapped) trace.ranks_seen.push_back(dump.rank);
+    if (dump.library) trace.library = dump.library;
     std::vector<int> groups;
     std::vector<bool> is_member;
     for (const DumpedGroup& named : dump.groups) {
       groups.push_back(group_number(named, dump.rank));
       is_member.push_back(named.ranks.empty() || contains(named.ranks, dump.rank));
-      for (const int rank : named.ranks) job.rank_count = std::max(job.rank_count, rank + 1);
+      for (const int rank : named.ranks) trace.rank_count = std::max(trace.rank_count, rank + 1);
     }
     std::vector<int> terms;
-    std::vector<int> sites;
-    for (const Terms& own : dump.terms.values()) terms.push_back(job.terms.number(own));
-    for (const Site& own : dump.sites.values()) sites.push_back(job.sites.number(own));
+    std::vector<int> lines;
+    for (const CallTerms& own : dump.terms.values()) terms.push_back(trace.terms.number(own));
+    for (const SourceLine& own : dump.lines.values()) lines.push_back(trace.lines.number(own));
     for (DumpedCall dumped : dump.calls) {
       ProcessGroup& group = groups_[groups[dumped.group]];
       if (!is_member[dumped.group]) {
@@ -113,8 +116,8 @@ class JobBuilder {
       }
       dumped.group = groups[dumped.group];
       dumped.call.terms = terms[dumped.call.terms];
-      dumped.call.site = sites[dumped.call.site];
-      if (job.terms[dumped.call.terms].is_transfer()) {
+      dumped.call.line = lines[dumped.call.line];
+      if (trace.terms[dumped.call.terms].is_transfer()) {
         take_transfer(dumped, dump.rank);
         continue;
       }
@@ -137,7 +140,7 @@ class JobBuilder {
     }
     const int peer = is_listed ? group.ranks[dumped.peer_index] : dumped.peer_index;
     if (peer == rank) return;
-    if (job.terms[dumped.call.terms].kind == "send") {
+    if (trace.terms[dumped.call.terms].kind == Collective::send) {
       channels_[{dumped.group, rank, peer}].sends.push_back(dumped.call);
     } else {
       channels_[{dumped.group, peer, rank}].receives.push_back(dumped.call);
@@ -149,10 +152,11 @@ class JobBuilder {
     int64_t size = 0;
     for (const auto& [rank, calls] : group.calls_of_rank) {
       for (const TracedCall& call : calls) {
-        const Terms& terms = job.terms[call.terms];
-        if (terms.input_count <= 0 || terms.output_count <= 0 || terms.kind != "all_gather")
-          continue;
-        const int64_t own = terms.output_count / terms.input_count;
+        const CallTerms& terms = trace.terms[call.terms];
+        const int64_t part = terms.buffers.input.value_or(0);
+        const int64_t whole = terms.buffers.output.value_or(0);
+        if (part == 0 || whole == 0 || !terms.info().counts_result()) continue;
+        const int64_t own = whole / part;
         size = size == 0 ? own : std::min(size, own);
       }
     }
@@ -172,7 +176,7 @@ class JobBuilder {
 
   bool lacks_a_dump(const ProcessGroup& group) const {
     if (!group.named.ranks.empty()) return false;
-    if (group.named.is_world()) return gathered_size(group) > job.rank_count;
+    if (group.named.is_world()) return gathered_size(group) > trace.rank_count;
     const int64_t size = gathered_size(group);
     const bool is_short = size == 0
                               ? group.calls_of_rank.size() == 1 && !is_each_rank_alone_somewhere_
@@ -185,14 +189,14 @@ class JobBuilder {
     std::vector<int> ranks = group.named.ranks;
     if (!ranks.empty()) return ranks;
     if (group.named.is_world()) {
-      for (int rank = 0; rank < job.rank_count; ++rank) ranks.push_back(rank);
+      for (int rank = 0; rank < trace.rank_count; ++rank) ranks.push_back(rank);
       return ranks;
     }
     for (const auto& [rank, calls] : group.calls_of_rank) ranks.push_back(rank);
     return ranks;
   }
 
-  void add_member(Group& group, int rank, std::vector<TracedCall> calls) const {
+  void add_member(TracedGroup& group, int rank, std::vector<TracedCall> calls) const {
     const auto window = windows_.find(rank);
     if (window == windows_.end()) return insert_sorted(group.absent, rank);
     group.members.push_back(window->second);
@@ -201,7 +205,7 @@ class JobBuilder {
 
   void add_group(ProcessGroup& from) {
     if (from.calls_of_rank.empty()) return;
-    Group group{label(from.named), axis_of(from.named)};
+    TracedGroup group{label(from.named), axis_of(from.named)};
     const std::vector<int> ranks = ranks_of(from);
     if (from.named.ranks.empty()) is_inferred_ = true;
     if (from.named.ranks.empty() && !from.named.is_world()) {
@@ -209,11 +213,12 @@ class JobBuilder {
       const bool is_short = size > int64_t(ranks.size()) || (size == 0 && ranks.size() == 1);
       group.is_complete = size == int64_t(ranks.size());
       if (is_short && !may_hide_a_member(from)) {
-        job.doubts.push_back(text("no dump but that of {} has calls of {}, which has other members",
-                                  rank_ranges(ranks), group.name));
+        trace.doubts.push_back(
+            text("no dump but that of {} has calls of {}, which has other members",
+                 rank_ranges(ranks), group.name));
       }
       // Those that it lacks can only be among the ranks with no dump.
-      const auto undumped = int64_t(job.rank_count) - int64_t(windows_.size());
+      const auto undumped = int64_t(trace.rank_count) - int64_t(windows_.size());
       if (is_short && std::max<int64_t>(size, 2) - int64_t(ranks.size()) == undumped)
         group.absent = absent_ranks();
     }
@@ -222,36 +227,35 @@ class JobBuilder {
       settle(from.calls_of_rank[rank]);
       add_member(group, rank, std::move(from.calls_of_rank[rank]));
     }
-    if (job.library == "gloo") allow_for_late_retiring(group);
-    job.groups.push_back(std::move(group));
+    if (trace.library == KnownLibrary::gloo) allow_for_late_retiring(group);
+    trace.groups.push_back(std::move(group));
   }
 
   // gloo retires a call some time after its caller has gone on. A call that needs every member's
   // data is over if all have made it and one has retired it; one with a root may not be.
-  void allow_for_late_retiring(Group& group) {
+  void allow_for_late_retiring(TracedGroup& group) {
     std::map<int64_t, bool> is_over;
-    for (Member& member : group.members) {
+    for (TracedMember& member : group.members) {
       for (TracedCall& call : member.calls) {
-        if (call.progress != Progress::queued) continue;
+        if (call.state != CallState::queued) continue;
         const auto [entry, is_new] = is_over.try_emplace(call.sequence);
         if (is_new) entry->second = is_retired_and_made_by_all(group, call.sequence);
         if (!entry->second) continue;
-        call.progress = Progress::made;
-        const std::string& kind = job.terms[call.terms].kind;
-        if (!kind.starts_with("all_") && kind != "barrier") {
-          job.doubts.push_back(text("rank {} had not finished {}, though others had", member.rank,
-                                    call_name(group, call.sequence)));
+        call.state = CallState::made;
+        if (!trace.terms[call.terms].info().needs_every_member) {
+          trace.doubts.push_back(text("rank {} had not finished {}, though others had", member.rank,
+                                      call_name(group, call.sequence)));
         }
       }
     }
   }
 
-  static bool is_retired_and_made_by_all(const Group& group, int64_t sequence) {
+  static bool is_retired_and_made_by_all(const TracedGroup& group, int64_t sequence) {
     bool is_retired = false;
-    for (const Member& member : group.members) {
+    for (const TracedMember& member : group.members) {
       if (member.calls.empty() || member.calls.back().sequence < sequence) return false;
       const TracedCall* own = member.find(sequence);
-      is_retired = is_retired || (own && own->progress == Progress::made);
+      is_retired = is_retired || (own && own->state == CallState::made);
     }
     return is_retired && group.absent.empty();
   }
@@ -259,27 +263,27 @@ class JobBuilder {
   // The k-th send matches the k-th receive. Where a buffer has wrapped, k is not known, but the
   // first send that has not finished is still the match of the first such receive.
   void add_channel(const DumpedGroup& named, int sender, int receiver, Channel& channel) {
-    Group group{.name = text("from rank {} to rank {} in {}", sender, receiver, label(named)),
-                .axis = axis_of(named),
-                .is_channel = true};
+    TracedGroup group{.name = text("from rank {} to rank {} in {}", sender, receiver, label(named)),
+                      .axis = axis_of(named),
+                      .is_channel = true};
     add_member(group, sender, std::move(channel.sends));
     add_member(group, receiver, std::move(channel.receives));
-    const bool has_wrapped = std::ranges::any_of(group.members, &Member::begins_late);
-    for (Member& member : group.members) {
+    const bool has_wrapped = std::ranges::any_of(group.members, &TracedMember::begins_late);
+    for (TracedMember& member : group.members) {
       settle(member.calls);
       if (has_wrapped) {
         member.begins_late = true;
         std::erase_if(member.calls,
-                      [](const TracedCall& call) { return !is_unfinished(call.progress); });
+                      [](const TracedCall& call) { return !is_unfinished(call.state); });
       }
       for (size_t i = 0; i < member.calls.size(); ++i) member.calls[i].sequence = int64_t(i) + 1;
     }
-    job.groups.push_back(std::move(group));
+    trace.groups.push_back(std::move(group));
   }
 
   std::vector<int> absent_ranks() const {
     std::vector<int> absent;
-    for (int rank = 0; rank < job.rank_count; ++rank) {
+    for (int rank = 0; rank < trace.rank_count; ++rank) {
       if (!windows_.contains(rank)) absent.push_back(rank);
     }
     return absent;
@@ -287,13 +291,14 @@ class JobBuilder {
 
   void say_what_is_missing() {
     if (const std::vector<int> absent = absent_ranks(); !absent.empty())
-      job.doubts.insert(job.doubts.begin(), text("{} no dump", ranks_that(absent, "has", "have")));
+      trace.doubts.insert(trace.doubts.begin(),
+                          text("{} no dump", ranks_that(absent, "has", "have")));
     if (transfers_without_peer_ > 0) {
-      job.doubts.push_back(text("the dumps do not name the peer of {}",
-                                counted(transfers_without_peer_, "transfer")));
+      trace.doubts.push_back(text("the dumps do not name the peer of {}",
+                                  counted(transfers_without_peer_, "transfer")));
     }
     for (const std::string& group : restarted_) {
-      job.notes.push_back(
+      trace.notes.push_back(
           text("the numbers of {} start again, so only its latest calls are read", group));
     }
     std::vector<int> wrapped;
@@ -301,17 +306,17 @@ class JobBuilder {
       if (window.begins_late) wrapped.push_back(rank);
     }
     if (!wrapped.empty()) {
-      job.notes.push_back(text("the buffer has wrapped on {}, so earlier calls are not checked",
-                               rank_ranges(wrapped)));
+      trace.notes.push_back(text("the buffer has wrapped on {}, so earlier calls are not checked",
+                                 rank_ranges(wrapped)));
     }
     if (is_inferred_)
-      job.notes.emplace_back("the dumps list no members for some groups; their calls stand in");
-    job.notes.emplace_back(job.library == "gloo"
-                               ? "gloo's dumps show no reduction, root, send or receive"
-                               : "dumps show no reduction and no root");
+      trace.notes.emplace_back("the dumps list no members for some groups; their calls stand in");
+    trace.notes.emplace_back(trace.library == KnownLibrary::gloo
+                                 ? "gloo's dumps show no reduction, root, send or receive"
+                                 : "dumps show no reduction and no root");
   }
 
-  std::map<int, Member> windows_;  // For each rank with a dump, a member with no calls.
+  std::map<int, TracedMember> windows_;  // For each rank with a dump, a member with no calls.
   std::vector<ProcessGroup> groups_;
   std::map<std::pair<std::string, std::vector<int>>, int> numbers_;
   std::map<std::tuple<int, int, int>, Channel> channels_;
@@ -323,6 +328,8 @@ class JobBuilder {
 
 }  // namespace
 
-Job job_of_dumps(std::vector<Dump> dumps) { return std::move(JobBuilder(std::move(dumps)).job); }
+Trace trace_of_dumps(std::vector<Dump> dumps) {
+  return std::move(TraceBuilder(std::move(dumps)).trace);
+}
 
 }  // namespace shardcheck::traces

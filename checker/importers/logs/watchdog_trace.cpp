@@ -33,7 +33,7 @@ std::vector<WatchdogLine> merged(const std::vector<WatchdogLine>& lines) {
       }
       WatchdogLine& kept = all[known->second];
       if (kept.terms == 0 && line.terms != 0)
-        std::tie(kept.terms, kept.site) = std::pair(line.terms, line.site);
+        std::tie(kept.terms, kept.source_line) = std::pair(line.terms, line.source_line);
       if (kept.group.empty()) {
         kept.group = line.group;
         kept.is_world = line.is_world;
@@ -63,14 +63,14 @@ void name_groups(std::vector<WatchdogLine>& lines) {
 class WatchdogImporter {
  public:
   explicit WatchdogImporter(const Log& log) : log_(log) {
-    job.terms = log.terms;
-    job.sites = log.sites;
+    trace.terms = log.terms;
+    trace.lines = log.lines;
     std::vector<WatchdogLine> lines = merged(log.watchdog);
     name_groups(lines);
     std::map<std::pair<std::string, int64_t>, std::vector<WatchdogLine>> by_group;
     for (const WatchdogLine& line : lines) {
       by_group[{line.group, line.group.empty() ? line.failed : 0}].push_back(line);
-      job.rank_count = std::max(job.rank_count, rank_of(line) + 1);
+      trace.rank_count = std::max(trace.rank_count, rank_of(line) + 1);
     }
     for (const auto& [key, own] : by_group) {
       if (is_one_group(own)) {
@@ -79,11 +79,11 @@ class WatchdogImporter {
         for (const WatchdogLine& line : own) add_group({line});
       }
     }
-    if (job.groups.empty())
-      job.doubts.emplace_back("the watchdog's lines do not show the call that timed out");
+    if (trace.groups.empty())
+      trace.doubts.emplace_back("the watchdog's lines do not show the call that timed out");
   }
 
-  Job job{"log", "nccl"};
+  Trace trace{.source = TraceSource::log, .library = KnownLibrary::nccl};
 
  private:
   // Two ranks with one number in their group are in two groups, and who is with whom is not known.
@@ -96,30 +96,34 @@ class WatchdogImporter {
   }
 
   void add_group(const std::vector<WatchdogLine>& lines) {
-    std::map<int, Member> members;
+    std::map<int, TracedMember> members;
     for (const WatchdogLine& line : lines) {
       if (line.failed == not_known) continue;
-      Member& member = members.try_emplace(rank_of(line), Member{rank_of(line)}).first->second;
+      TracedMember& member =
+          members.try_emplace(rank_of(line), TracedMember{rank_of(line)}).first->second;
       if (!member.calls.empty() && member.calls[0].sequence <= line.failed) continue;
       const int position = int(std::min<int64_t>(line.moment, std::numeric_limits<int>::max()));
-      member.calls = {
-          {line.failed, line.moment, position, line.terms, line.site, Progress::timed_out}};
+      member.calls = {{.sequence = line.failed,
+                       .moment = line.moment,
+                       .position = position,
+                       .terms = line.terms,
+                       .line = line.source_line,
+                       .state = CallState::timed_out}};
       member.begins_late = member.ends_early = true;
     }
     if (members.empty()) return;
     // A rank that has not timed out itself may tell how far it got, when asked for its dump.
     for (const WatchdogLine& line : lines) {
       if (line.failed != not_known || line.last_enqueued == not_known) continue;
-      const TracedCall last{
-          line.last_enqueued,
-          line.moment,
-          0,
-          0,
-          line.site,
-          line.last_completed == line.last_enqueued ? Progress::finished : Progress::made};
-      members.try_emplace(rank_of(line), Member{rank_of(line), {last}, true});
+      const TracedCall last{.sequence = line.last_enqueued,
+                            .moment = line.moment,
+                            .line = line.source_line,
+                            .state = line.last_completed == line.last_enqueued ? CallState::finished
+                                                                               : CallState::made};
+      members.try_emplace(
+          rank_of(line), TracedMember{.rank = rank_of(line), .calls = {last}, .begins_late = true});
     }
-    Group group{lines[0].group.empty() ? "an unnamed group" : lines[0].group};
+    TracedGroup group{lines[0].group.empty() ? "an unnamed group" : lines[0].group};
     const int64_t size = size_of_group(lines);
     const bool has_global_numbers = std::ranges::all_of(
         lines, [](const WatchdogLine& line) { return rank_of(line) == line.group_rank; });
@@ -127,12 +131,12 @@ class WatchdogImporter {
       add_silent_ranks(group, members, size);
     group.is_complete = int64_t(members.size() + group.absent.size()) == size;
     for (auto& [rank, member] : members) group.members.push_back(std::move(member));
-    job.groups.push_back(std::move(group));
+    trace.groups.push_back(std::move(group));
   }
 
   // A silent rank is to blame only if the log is whole: it runs to the job's end, or that rank has
   // some line in it.
-  void add_silent_ranks(Group& group, std::map<int, Member>& members, int64_t size) {
+  void add_silent_ranks(TracedGroup& group, std::map<int, TracedMember>& members, int64_t size) {
     const int known_size = int(std::max<int64_t>(size, members.rbegin()->first + 1));
     std::vector<int> silent;
     for (int rank = 0; rank < known_size; ++rank) {
@@ -146,9 +150,9 @@ class WatchdogImporter {
                  });
         });
     if (is_whole) {
-      for (const int rank : silent) members.emplace(rank, Member{rank});
+      for (const int rank : silent) members.emplace(rank, TracedMember{rank});
     } else if (!silent.empty()) {
-      job.notes.push_back(
+      trace.notes.push_back(
           text("the log shows no timeout of {} in {}; if it is the whole job's "
                "log, look there first",
                rank_ranges(silent), group.name));
@@ -163,13 +167,14 @@ class WatchdogImporter {
 
   int64_t size_of_group(const std::vector<WatchdogLine>& lines) const {
     for (const WatchdogLine& line : lines) {
-      const Terms& terms = job.terms[line.terms];
-      const auto [part, whole] = std::minmax(terms.input_count, terms.output_count);
-      const bool shows_size = terms.kind == "all_gather" || terms.kind == "reduce_scatter";
+      const CallTerms& terms = trace.terms[line.terms];
+      const auto [part, whole] =
+          std::minmax({terms.buffers.input.value_or(0), terms.buffers.output.value_or(0)});
+      const bool shows_size = terms.info().splits_operand != terms.info().joins_result;
       if (shows_size && part > 0 && whole > part && whole / part <= most_ranks) return whole / part;
     }
     if (!lines[0].is_world) return not_known;
-    return world_size() >= job.rank_count ? world_size() : not_known;
+    return world_size() >= trace.rank_count ? world_size() : not_known;
   }
 
   const Log& log_;
@@ -177,6 +182,6 @@ class WatchdogImporter {
 
 }  // namespace
 
-Job job_of_watchdog_lines(const Log& log) { return std::move(WatchdogImporter(log).job); }
+Trace trace_of_watchdog_lines(const Log& log) { return std::move(WatchdogImporter(log).trace); }
 
 }  // namespace shardcheck::traces
