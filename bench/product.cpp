@@ -35,8 +35,10 @@ bool products_agree() {
   Square packed(side, side);
   const double eigen_rate = best_gigaflops([&] { by_eigen.noalias() = a * b; });
   const double packed_rate = best_gigaflops([&] {
-    PackedProduct<float>::multiply({packed.data(), side, true}, {a.data(), side, true},
-                                   {b.data(), side, true}, {side, side, side});
+    PackedProduct<float>::multiply({.data = packed.data(), .stride = side, .row_major = true},
+                                   {.data = a.data(), .stride = side, .row_major = true},
+                                   {.data = b.data(), .stride = side, .row_major = true},
+                                   {side, side, side});
   });
   Square by_blis(side, side);
   float one = 1;

@@ -50,7 +50,7 @@ std::vector<SpecCase> spec_cases(const SpecArguments& given) {
     try {
       work();
     } catch (const std::exception&) {
-      cases.push_back({path, {}, {}, result_of_exception({path})});
+      cases.push_back({.path = path, .result = result_of_exception({path})});
     }
   };
   const auto add_file = [&](const std::string& path) {

@@ -22,7 +22,7 @@ bool is_spec(const std::string& path) {
 
 // A plain file as the record of one rank. An `.npy` file's tensor has an empty name.
 Record record_of_tensor_file(const std::string& path) {
-  Record record{Mesh(), false, false};
+  Record record{.mesh = Mesh(), .has_calls = false};
   RankRecord& own = record.ranks[0];
   own.end.how = RankEnd::How::finished;
   for (const auto& [key, tensor] : read_tensor_file(path).tensors) {
@@ -45,7 +45,7 @@ Side read_side(const std::string& path) {
   if (fs::is_directory(path, ignored)) return {path, read_record(path)};
   if (path.ends_with(".jsonl"))
     throw InputError(text("{} is one file of a record", path), "give the folder that holds it");
-  return {path, record_of_tensor_file(path), true};
+  return {.name = path, .record = record_of_tensor_file(path), .is_plain = true};
 }
 
 // An .npy file's tensor stands for the other side's only tensor, or else goes by the file's name.

@@ -62,8 +62,10 @@ Settings with_setting(Settings settings, const std::string& key, int64_t value) 
 void shrink(const Yaml& document, const Settings& settings, const CheckOptions& options,
             Result& result) {
   if (result.verdict.findings.empty()) return;
-  CheckOptions quick{options.simulator, nullptr, options.runs, options.max_memory};
-  quick.tries_fixes = false;
+  CheckOptions quick{.simulator = options.simulator,
+                     .runs = options.runs,
+                     .max_memory = options.max_memory,
+                     .tries_fixes = false};
   const auto still_shows = [&](const Settings& tried) {
     const Result smaller = check_document(document, result.spec, tried, quick);
     return !smaller.verdict.findings.empty() &&

@@ -12,11 +12,10 @@ HeatMap heat_map(const Tensor& got, const Tensor& expected, double bound) {
   if (got.count() == 0) return {};
   const int64_t across = got.ndim() == 0 ? 1 : got.shape().back();
   const int64_t down = got.count() / across;
-  HeatMap map{got.shape(),
-              std::min(down, most_cells_a_side),
-              std::min(across, most_cells_a_side),
-              {},
-              bound};
+  HeatMap map{.shape = got.shape(),
+              .rows = std::min(down, most_cells_a_side),
+              .columns = std::min(across, most_cells_a_side),
+              .bound = bound};
   const auto share = [](int64_t size, int64_t parts, int64_t index) {
     return Interval{size * index / parts, size * (index + 1) / parts - size * index / parts};
   };

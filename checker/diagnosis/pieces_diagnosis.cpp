@@ -44,7 +44,7 @@ class Diagnosis {
         mesh_(*pieces_.mesh),
         claim_(probe_.placement),
         expected_(comparison_.expected),
-        finding_{FindingKind::value, "", probe_.location, probe_.tensor, step} {}
+        finding_{.location = probe_.location, .tensor = probe_.tensor, .step = step} {}
 
   Finding run() {
     for (int axis = 0; axis < int(comparison_.replica_gaps.size()); ++axis) {
@@ -356,7 +356,8 @@ class Diagnosis {
         std::swap(own, cut_in(swapped, other));
         others.push_back(swapped);
       }
-      for (const Cut& cut : {Cut{axis, 2, true}, Cut{axis, 2}, Cut{axis, 3}, Cut{axis}}) {
+      for (const Cut& cut : {Cut{.axis = axis, .blocks = 2, .mirrored = true}, Cut{axis, 2},
+                             Cut{axis, 3}, Cut{axis}}) {
         Placement changed = claim_;
         cut_in(changed, axis) = cut;
         if (divides_evenly(expected_.shape()[dim], changed.cuts[dim], mesh_))

@@ -57,11 +57,12 @@ class PlanChecker {
                                    .value()
                                    .over(tensor.placement, tensor.type.shape, result_.mesh);
       if (wanted == tensor.placement) continue;
-      findings.push_back(
-          {FindingKind::sequence,
-           text("{} is placed {}, not {}", tensor.id, describe(tensor.placement, result_.mesh),
-                describe(wanted, result_.mesh)),
-           rule.location, tensor.id});
+      findings.push_back({.kind = FindingKind::sequence,
+                          .headline = text("{} is placed {}, not {}", tensor.id,
+                                           describe(tensor.placement, result_.mesh),
+                                           describe(wanted, result_.mesh)),
+                          .location = rule.location,
+                          .tensor = tensor.id});
       return;
     }
     if (!any) throw InputError(rule.location, text("`{}` matches no tensor", rule.pattern));

@@ -66,7 +66,7 @@ std::vector<std::pair<int64_t, Finding>> check_expected_values(const Spec& spec,
   for (const ExpectedValue& wanted : spec.expect.values) {
     const auto [got, order] = at_location(
         wanted.location, [&] { return find_value(wanted.name, compiled, data, reference); });
-    Finding finding{FindingKind::value, "", wanted.location, parse_tensor_id(wanted.name), 0};
+    Finding finding{.location = wanted.location, .tensor = parse_tensor_id(wanted.name), .step = 0};
     if (got.shape() != wanted.shape && (got.count() != 1 || wanted.values.size() != 1)) {
       finding.headline = text("{} has the shape {}, but its expected value has {}", wanted.name,
                               got.shape(), wanted.shape);

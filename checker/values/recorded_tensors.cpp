@@ -78,7 +78,11 @@ void survey(RecordedTensor& held) {
 }  // namespace
 
 RecordedTensor RecordedTensor::placed(const Placement& placement) const {
-  RecordedTensor held{first, probe, pieces, rounding, precision};
+  RecordedTensor held{.first = first,
+                      .probe = probe,
+                      .pieces = pieces,
+                      .rounding = rounding,
+                      .precision = precision};
   held.probe.placement = placement;
   survey(held);
   return held;

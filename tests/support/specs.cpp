@@ -32,7 +32,8 @@ std::vector<Result> check_file(const std::string& path, const Sets& sets, bool r
   const Yaml document = load_document(source_path(path));
   std::vector<Result> results;
   for (const Settings& settings : sweep_cases(document, settings_of(sets))) {
-    results.push_back(check_document(document, path, settings, {simulator, nullptr, runs}));
+    results.push_back(
+        check_document(document, path, settings, {.simulator = simulator, .runs = runs}));
   }
   return results;
 }
@@ -63,7 +64,7 @@ Result run_spec(const std::string& yaml, const Sets& sets) {
 
 Result plan_spec(const std::string& yaml, const Sets& sets) {
   EigenSimulator simulator;
-  return check_text(yaml, sets, {simulator, nullptr, false});
+  return check_text(yaml, sets, {.simulator = simulator, .runs = false});
 }
 
 std::vector<Result> run_file(const std::string& path, const Sets& sets) {
@@ -88,7 +89,8 @@ TensorFile saved_tensors(const std::string& yaml, const Sets& sets, bool from_me
   const ScratchFolder folder;
   EigenSimulator simulator;
   const std::string path = folder.path("saved.safetensors");
-  const Result result = check_text(yaml, sets, {simulator, nullptr, true, {}, path, from_mesh});
+  const Result result =
+      check_text(yaml, sets, {.simulator = simulator, .save_path = path, .saves_mesh = from_mesh});
   if (result.verdict.error) throw std::runtime_error(words_of(result));
   return read_tensor_file(path);
 }
