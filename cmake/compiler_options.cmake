@@ -33,6 +33,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_UNITY_BUILD)
 endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   list(APPEND options -fpch-preprocess)  # So that ccache sees a precompiled header.
+  # These fire inside small_vector, on copies from its inline items that no size can reach. A pragma
+  # would be narrower, but GCC forgets those of a precompiled header.
+  list(APPEND options -Wno-array-bounds -Wno-stringop-overread -Wno-stringop-overflow)
 endif()
 if(SHARDCHECK_WARNINGS_AS_ERRORS)
   list(APPEND options -Werror)
