@@ -2,9 +2,8 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} *.cpp)
 list(REMOVE_ITEM sources real_ranks.cpp no_real_ranks.cpp)
 add_library(shardcheck_cli OBJECT ${sources})
 target_link_libraries(shardcheck_cli PUBLIC shardcheck_checker shardcheck_sim PRIVATE CLI11::CLI11)
-target_compile_definitions(shardcheck_cli PRIVATE SHARDCHECK_VERSION="${PROJECT_VERSION}")
-# It runs once, and most of it is CLI11's templates.
-target_compile_options(shardcheck_cli PRIVATE $<$<CONFIG:Release>:-Os>)
+target_precompile_headers(shardcheck_cli REUSE_FROM shardcheck_precompiled)
+shardcheck_optimise_lightly(shardcheck_cli)
 add_executable(shardcheck)
 target_link_libraries(shardcheck PRIVATE shardcheck_cli)
 

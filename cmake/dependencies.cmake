@@ -17,5 +17,6 @@ target_include_directories(shardcheck_headers INTERFACE ${PROJECT_SOURCE_DIR})
 target_include_directories(shardcheck_headers SYSTEM INTERFACE
   ${RANDOM123_INCLUDE_DIR} ${UTFCPP_INCLUDE_DIR}
   $<TARGET_PROPERTY:fmt::fmt-header-only,INTERFACE_INCLUDE_DIRECTORIES>)
+target_compile_definitions(shardcheck_headers INTERFACE SHARDCHECK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(shardcheck_headers INTERFACE
   Boost::headers nlohmann_json::nlohmann_json Threads::Threads)

@@ -12,6 +12,13 @@ function(shardcheck_compile_with options)
   set_source_files_properties(${ARGN} PROPERTIES COMPILE_OPTIONS "${options}" SKIP_PRECOMPILE_HEADERS ON)
 endfunction()
 
+# For targets in which a run spends next to no time. They compile a third sooner at -O1.
+function(shardcheck_optimise_lightly)
+  foreach(target ${ARGN})
+    target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-O1>)
+  endforeach()
+endfunction()
+
 # Makes the static library shardcheck_LAYER from the folders of the current one, which are listed
 # lowest first; `.` stands for the files that lie directly in it. A folder may include only those
 # before it, which tests/product/test_layers.py checks.

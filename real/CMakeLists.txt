@@ -4,10 +4,8 @@ option(SHARDCHECK_CUDA "Build --backend cuda, if nvcc and NCCL are found" ON)
 file(GLOB sources CONFIGURE_DEPENDS transport.cpp real_backend.cpp job/*.cpp conform/*.cpp)
 add_library(shardcheck_real STATIC ${sources})
 target_link_libraries(shardcheck_real PUBLIC shardcheck_sim)
-# Ranks spend their time in kernels and libraries, so this code is compiled for size.
-target_compile_options(shardcheck_real PRIVATE $<$<CONFIG:Release>:-Os>)
-set_source_files_properties(job/gathering.cpp PROPERTIES
-  COMPILE_DEFINITIONS SHARDCHECK_VERSION="${PROJECT_VERSION}")
+target_precompile_headers(shardcheck_real REUSE_FROM shardcheck_precompiled)
+shardcheck_optimise_lightly(shardcheck_real)
 
 # Apart from the rest, so that the tests can link the CUDA backend in directly, over a double.
 add_library(shardcheck_modules OBJECT modules.cpp)

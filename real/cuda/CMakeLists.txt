@@ -12,7 +12,8 @@ add_library(shardcheck_cuda_backend OBJECT ${sources})
 target_include_directories(shardcheck_cuda_backend SYSTEM PUBLIC
   ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 target_link_libraries(shardcheck_cuda_backend PUBLIC shardcheck_core)
-target_compile_options(shardcheck_cuda_backend PRIVATE $<$<CONFIG:Release>:-Os>)
+target_precompile_headers(shardcheck_cuda_backend REUSE_FROM shardcheck_precompiled)
+shardcheck_optimise_lightly(shardcheck_cuda_backend)
 
 # CMake learnt how to ask nvcc for C++20 only in 3.25.2.
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)

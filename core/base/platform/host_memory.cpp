@@ -69,7 +69,8 @@ std::shared_ptr<std::byte> allocate_host(size_t bytes) {
   auto* const block = static_cast<std::byte*>(block_pool::take_block(padded));
   heap.note_growth();
   return {block + (alignment - reinterpret_cast<uintptr_t>(block) % alignment) % alignment,
-          [block, padded](std::byte* /*aligned*/) { block_pool::return_block(block, padded); }};
+          [block, padded](std::byte* /*aligned*/) { block_pool::return_block(block, padded); },
+          block_pool::Allocator<std::byte>()};
 #endif
 }
 
