@@ -135,6 +135,23 @@ BOOST_AUTO_TEST_CASE(ties_share_a_gradient_or_give_it_to_the_lowest_index) {
   BOOST_TEST(gradient_of("sum(scale_grad(w, 3) + detach(w))") == Values({3, 3, 3, 3}));
 }
 
+// Adding one number to a channel changes nothing, so its gradients add up to zero.
+BOOST_AUTO_TEST_CASE(no_gradient_flows_through_the_count_of_an_unsynchronised_batch_norm) {
+  const TensorFile saved = saved_tensors(R"yaml(
+    inputs:
+      t: normal([4, 1])
+    params:
+      x: normal([4, 1])
+    model:
+      - loss: sum(batch_norm(x, none, none) * t)
+    train: {}
+    runtime: {sync_batch_norm: false}
+  )yaml");
+  double total = 0;
+  for (const double gradient : values_in(saved, "0/grad(x)")) total += gradient;
+  BOOST_TEST(std::fabs(total) < 1e-12);
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 
 }  // namespace shardcheck::testing

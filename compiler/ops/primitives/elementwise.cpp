@@ -71,11 +71,10 @@ Value broadcast_gradient(Function function, const Backward& backward, int index)
       return g * unless(loses, number(graph, 1) - as_real(map(F::eq, {a(), b()}), g) * 0.5);
     }
     case F::where: return index == 1 ? where(a(), g, number(graph, 0)) : unless(a(), g);
-    // Only the count of an unsynchronised batch norm is a floating `eq` that a gradient reaches.
-    case F::eq: return g;
     // These are constant wherever they are continuous.
     case F::sign:
     case F::floor_div:
+    case F::eq:
     case F::ne:
     case F::lt:
     case F::le:
