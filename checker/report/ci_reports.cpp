@@ -30,7 +30,7 @@ std::string test_case(const Result& result) {
   const bool failed = result.verdict.status == Status::fail;
   const std::string kind(failed ? to_string(result.verdict.findings.at(0).kind)
                                 : to_string(result.verdict.status));
-  const std::string cause = failed                 ? result.verdict.findings[0].message()
+  const std::string cause = failed                 ? result.verdict.findings[0].headline
                             : result.verdict.error ? result.verdict.error->what()
                                                    : kind;
   return out + text(">\n      <{0} type=\"{1}\" message=\"{2}\">{3}</{0}>\n    </testcase>\n",

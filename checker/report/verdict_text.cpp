@@ -24,15 +24,13 @@ std::string paragraph(const std::string& words) {
 }
 
 std::string finding_text(const Finding& finding) {
-  const size_t first_break = finding.message().find('\n');
   std::vector<std::string> context;
   if (finding.step && (finding.kind == FindingKind::value || finding.kind == FindingKind::replica))
     context.push_back(text("step {}", *finding.step));
   if (!finding.axis.empty() && !context.empty()) context.push_back("axis " + finding.axis);
-  std::string words = finding.message().substr(0, first_break) +
-                      (context.empty() ? "" : " (" + join(context, ", ") + ")");
+  std::string words = finding.headline + (context.empty() ? "" : " (" + join(context, ", ") + ")");
   if (finding.location) words += shown(finding.location);
-  if (first_break != std::string::npos) words += finding.message().substr(first_break);
+  for (const std::string& detail : finding.details) words += "\n" + detail;
   if (!finding.fix.empty()) words += "\nFix: " + finding.fix;
   if (finding.consequences > 0) {
     words += text("\n{} {} because of it.", counted(finding.consequences, "later tensor"),

@@ -65,7 +65,7 @@ void Comparer::add_summand(const Probe& probe, Pieces& pieces, bool& is_last) {
 }
 
 void Comparer::compare(const Probe& probe, int microbatch, Pieces pieces) {
-  bool is_last = !probe.per_microbatch || probe.part == Probe::Part::whole;
+  bool is_last = !probe.per_microbatch || probe.part == Probe::Part::same;
   if (probe.part == Probe::Part::summand) {
     add_summand(probe, pieces, is_last);
     if (!is_last) return;

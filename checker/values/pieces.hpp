@@ -4,6 +4,7 @@
 
 #include "checker/values/distance.hpp"
 #include "core/mesh/placement.hpp"
+#include "core/ops/scalar.hpp"
 
 namespace shardcheck {
 

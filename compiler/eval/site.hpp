@@ -66,6 +66,4 @@ struct ExprSite {
   std::optional<std::pair<BatchNorm, double>> statistics = {};
 };
 
-using Site = ExprSite;  ///< Only for tests/support/random_spec.cpp.
-
 }  // namespace shardcheck

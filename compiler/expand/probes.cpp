@@ -9,7 +9,7 @@ Probe Probes::make(const Named& tensor, Probe::Role role, Period period) {
   return {.tensor = is_backward ? gradient_of(tensor.name) : tensor.tensor(),
           .role = role,
           .location = tensor.location,
-          .part = compared_ ? Probe::Part::whole : Probe::Part::unknown,
+          .part = compared_ ? Probe::Part::same : Probe::Part::unknown,
           .order = span * int(period) + (is_backward ? span - 1 - position : position)};
 }
 

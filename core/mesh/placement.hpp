@@ -5,7 +5,6 @@
 #include <vector>
 
 #include "core/mesh/mesh.hpp"
-#include "core/ops/scalar.hpp"  // Only for checker/values/pieces.hpp.
 #include "core/tensor/reduction.hpp"
 #include "core/tensor/shape.hpp"
 

@@ -25,7 +25,7 @@ struct Probe {
 
   /// How one microbatch's tensor relates to the full batch's.
   enum class Part : uint8_t {
-    whole,    ///< There is only one, or the reference has the same microbatches.
+    same,     ///< There is only one, or the reference has the same microbatches.
     rows,     ///< It is some rows of the batch.
     summand,  ///< The microbatches' tensors add up to it.
     unknown,  ///< Only its replicas can be checked.
@@ -45,7 +45,7 @@ struct Probe {
   std::vector<int> stages = {};
 
   bool per_microbatch = false;
-  Part part = Part::whole;
+  Part part = Part::same;
   /// For `rows`: row-major, the full batch's tensor is `outer` by `batch` by the rest.
   int64_t outer = 1;
   int64_t batch = 0;
@@ -65,7 +65,7 @@ struct Probe {
   /// The reference's tensor that a microbatch's is held against, or is a part of.
   TensorId reference_id(int microbatch) const {
     TensorId in_reference = id();
-    if (per_microbatch && part == Part::whole) in_reference.microbatch = microbatch;
+    if (per_microbatch && part == Part::same) in_reference.microbatch = microbatch;
     return in_reference;
   }
   bool is_gradient() const {

@@ -173,7 +173,7 @@ class SpecWriter {
   }
 
   Value try_to_evaluate(const std::string& expression) {
-    Site site{Site::Kind::model, spec_, graph_, &scope_};
+    ExprSite site{.kind = ExprSite::Kind::model, .spec = spec_, .graph = graph_, .scope = &scope_};
     try {
       return evaluate(parse_expression(parse_yaml(decode_source("form", expression))), site)
           .tensor("");
