@@ -86,7 +86,7 @@ class BlockReader {
     try {
       value = walker.run_local(block_.local);
     } catch (InputError& error) {
-      stop_at_error(error, graph, rank);
+      defer_error(error, graph, rank);
     }
     const int backward_start = graph.size();
     std::vector<Value> gradients;
@@ -99,19 +99,20 @@ class BlockReader {
       throw InputError(text("over all ranks, this block expands to over {} primitive ops",
                             4 * limits::primitives));
     }
-    return rank_code(graph, backward_start, value, gradients, code_->inner_probes);
+    RankCode code = rank_code(graph, backward_start, value, gradients, code_->inner_probes);
+    if (!value) code.forward.push_back({.action = action::Halt{}});
+    return code;
   }
 
-  // A call with unequal pieces can make later shapes wrong. So if the rank has made one, it stops
-  // here in a call that nothing matches, and the matcher gets to speak first.
-  void stop_at_error(InputError& error, Graph& graph, int rank) {
+  // A call with unequal pieces can make later shapes wrong. So if the rank has made one, the error
+  // is kept for later and the rank halts, so that a mismatch of its calls is reported first.
+  void defer_error(InputError& error, const Graph& graph, int rank) {
     if (error.hint.empty())
       error.hint = text("this is on rank {}, where each tensor is that rank's piece", rank);
     bool has_called = false;
     for (int id = 0; id < graph.size(); ++id) has_called = has_called || graph[id].as<Call>();
     if (!has_called || !model_.expected_shape(step_.name)) throw error;
     if (!model_.block_notes().error_after_call) model_.block_notes().error_after_call = error;
-    graph.add(Call{Collective::recv}, {}, {});
   }
 
   Value entering_gradient(Value value) {

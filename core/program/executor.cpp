@@ -70,6 +70,7 @@ Tensor Executor::evaluate(Device& device, Data& data, Sink& sink) {
                                  : operands_[0];
                  },
                  [](const action::Mark&) { return Tensor(); },
+                 [](const action::Halt&) { return Tensor(); },
                  [&](const action::Observe& observe) {
                    sink.observe(observe.probe, microbatch, rank_, device.download(operands_[0]));
                    return Tensor();

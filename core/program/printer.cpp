@@ -143,6 +143,7 @@ struct ActionText {
   std::string operator()(const action::StepNumber& /*step*/) const { return "step_number"; }
   std::string operator()(const action::Move& /*move*/) const { return "move"; }
   std::string operator()(const action::Accumulate& /*sum*/) const { return "accumulate"; }
+  std::string operator()(const action::Halt& /*halt*/) const { return "halt"; }
   std::string operator()(const action::Mark& /*mark*/) const {
     const Origin& origin = programs.origins[instruction.origin];
     return text("# {}: {}", origin.serves, origin.op);

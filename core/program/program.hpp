@@ -99,6 +99,12 @@ struct Mark {
   bool operator==(const Mark&) const = default;
 };
 
+/// The rank's code has an error here, so it goes no further. A program with one never runs on
+/// data, but its calls are played: an earlier mismatch may be what has caused the error.
+struct Halt {
+  bool operator==(const Halt&) const = default;
+};
+
 /// Hands the operand to the Sink. It has no result.
 struct Observe {
   int probe = 0;
@@ -107,9 +113,10 @@ struct Observe {
 
 }  // namespace action
 
-using Action = std::variant<Op, FusedKernel, Call, action::Feed, action::TakePiece,
-                            action::PieceStart, action::TakeSegments, action::StepNumber,
-                            action::Move, action::Accumulate, action::Mark, action::Observe>;
+using Action =
+    std::variant<Op, FusedKernel, Call, action::Feed, action::TakePiece, action::PieceStart,
+                 action::TakeSegments, action::StepNumber, action::Move, action::Accumulate,
+                 action::Mark, action::Halt, action::Observe>;
 
 constexpr int no_register = -1;
 

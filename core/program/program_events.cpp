@@ -46,7 +46,12 @@ class ProgramEvents {
     int started = 0;
     int awaited = 0;
     for (const Issue& issue : program.schedule) {
-      if (!program.instructions[issue.instruction].call()) continue;
+      const Instruction& instruction = program.instructions[issue.instruction];
+      if (std::holds_alternative<action::Halt>(instruction.action)) {
+        history.ending = Ending::halted;
+        return;
+      }
+      if (!instruction.call()) continue;
       std::optional<Start>& start = starts[issue.instruction];
       if (!start) start = start_of(program, issue.instruction, mesh, groups);
       history.events.emplace_back(*start);
