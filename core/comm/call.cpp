@@ -7,7 +7,7 @@
 namespace shardcheck {
 namespace {
 
-Interval part_of(int64_t size, const Shape& sizes, int members, int index) {
+Interval part_of(int64_t size, std::span<const int64_t> sizes, int members, int index) {
   if (sizes.empty()) return chunk_of(size, members, index);
   return {std::accumulate(sizes.begin(), sizes.begin() + index, int64_t{0}), sizes[index]};
 }

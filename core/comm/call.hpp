@@ -24,8 +24,9 @@ struct Call {
   /// as `torch.chunk` makes them, unless their sizes are given.
   int split_dim = 0;
   int concat_dim = 0;
-  Shape split_sizes = {};
-  Shape concat_sizes = {};
+  // They are rare, and as Shapes would make every instruction a third larger.
+  std::vector<int64_t> split_sizes = {};
+  std::vector<int64_t> concat_sizes = {};
 
   int peer = 0;  ///< A number in the group: the root, the other end, or how far `shift` moves.
 

@@ -113,7 +113,7 @@ bool CallTerms::operator<(const CallTerms& other) const {
   return fields(*this) < fields(other);
 }
 
-Shape unequal_parts(const Shape& shape, int dim, const Shape& sizes, int members) {
+Shape unequal_parts(const Shape& shape, int dim, std::span<const int64_t> sizes, int members) {
   if (sizes.empty() && shape[dim] % members == 0) return {};
   const int64_t row = element_count(with_dim(shape, dim, 1));
   Shape counts(members);

@@ -99,7 +99,7 @@ CallTerms terms_of(const Call& call, const TensorType& operand, const TensorType
 
 /// The elements in each member's part of a dim, with `sizes` as in a Call. Empty if it is cut
 /// evenly.
-Shape unequal_parts(const Shape& shape, int dim, const Shape& sizes, int members);
+Shape unequal_parts(const Shape& shape, int dim, std::span<const int64_t> sizes, int members);
 
 /// "all_reduce of 12 float32, op=sum", "all_gather of 3 float32 into 12"
 std::string to_string(const CallTerms& terms);

@@ -216,7 +216,7 @@ Object write_reduce_scatter(A a, ExprSite& site) {
                   {{"all_gather", gathered}}, op);
 }
 
-int64_t total_of_sizes(const Shape& sizes, int members) {
+int64_t total_of_sizes(std::span<const int64_t> sizes, int members) {
   for (const int64_t size : sizes) check_shape({size, members});
   if (int(sizes.size()) != members)
     throw InputError(text("{} must have a size for each of {}", sizes, counted(members, "rank")));
@@ -233,8 +233,10 @@ Object write_all_to_all(A a, ExprSite& site) {
   if (a.has("send_sizes") != a.has("recv_sizes"))
     throw InputError("`send_sizes` and `recv_sizes` go together");
   if (a.has("send_sizes") && !w.is_reference()) {
-    there.split_sizes = a.integers("send_sizes");
-    there.concat_sizes = a.integers("recv_sizes");
+    const Shape sent = a.integers("send_sizes");
+    const Shape received = a.integers("recv_sizes");
+    there.split_sizes.assign(sent.begin(), sent.end());
+    there.concat_sizes.assign(received.begin(), received.end());
     if (total_of_sizes(there.split_sizes, w.size()) != before[there.split_dim]) {
       throw InputError(text("`send_sizes` {} do not add up to dim {} of {}", there.split_sizes,
                             there.split_dim, before));
