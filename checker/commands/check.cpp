@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "checker/calls/call_comparison.hpp"
-#include "checker/calls/stall.hpp"
+#include "checker/calls/plan_faults.hpp"
 #include "checker/diagnosis/causes.hpp"
 #include "checker/diagnosis/fixes.hpp"
 #include "checker/diagnosis/misfits.hpp"
@@ -35,7 +35,7 @@ class SpecCheck {
   }
 
   void run() {
-    const std::optional<Finding> stall = find_stall(compiled_);
+    const std::optional<Finding> stall = find_fault_in_calls(compiled_);
     summarise_plan(spec_, compiled_, result_);
     check_expected_names(spec_, compiled_);
     std::vector<Finding> of_plan;
@@ -194,7 +194,8 @@ class SpecCheck {
   bool passes(const Spec& changed) const {
     try {
       const Compiled own = compile(changed);
-      if (find_stall(own) || !own.misfits.empty() || !own.forbidden_calls.empty()) return false;
+      if (find_fault_in_calls(own) || !own.misfits.empty() || !own.forbidden_calls.empty())
+        return false;
       return (!needs_float64_run(changed, own) ||
               passes_on_simulator(changed, compile(changed, {.widens = true}), false)) &&
              passes_on_simulator(changed, own, true);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "checker/calls/stall.hpp"
+#include "checker/calls/plan_faults.hpp"
 #include "checker/commands/sides.hpp"
 #include "checker/values/judge.hpp"
 #include "checker/values/memory_guard.hpp"
@@ -34,7 +34,7 @@ class SpecMatching {
         findings_(result, false) {}
 
   void run() {
-    if (const std::optional<Finding> stall = find_stall(compiled_))
+    if (const std::optional<Finding> stall = find_fault_in_calls(compiled_))
       return result_.verdict.findings.push_back(*stall);
     if (!held_.empty()) compare_tensors();
     if (!side_.is_plain) compare_calls(compiled_.mesh, side_, coverage_, result_);

@@ -7,6 +7,12 @@
 namespace shardcheck {
 namespace {
 
+// How one program falls short of an expectation. It has no words if it meets it.
+struct Shortfall {
+  std::string words = {};
+  std::vector<std::string> details = {};
+};
+
 class PlanChecker {
  public:
   explicit PlanChecker(const Result& result) : result_(result) {}
@@ -20,29 +26,30 @@ class PlanChecker {
       for (const ListedOp& op : program.ops) {
         if (op.call || !expected.communication_only) ops.push_back(&op);
       }
-      return first_difference(expected.patterns, ops);
+      return Shortfall{first_unmet_pattern(expected.patterns, ops)};
     });
   }
 
   void check(const ExpectedCount& expected) {
     check_names_something(expected.pattern);
-    for_each_program(expected.ranks, expected.pattern.location,
-                     [&](const ProgramSummary& program) -> std::string {
-                       std::map<std::string, int> by_step;
-                       int64_t count = 0;
-                       for (const ListedOp& op : program.ops) {
-                         if (!fits(expected.pattern, op)) continue;
-                         ++count;
-                         ++by_step[result_.plan.origins[op.origin].serves];
-                       }
-                       if (count >= expected.least && count <= expected.most) return "";
-                       const std::string wanted =
-                           expected.least == expected.most ? text("not {}", expected.least)
-                           : count < expected.least        ? text("fewer than {}", expected.least)
-                                                           : text("more than {}", expected.most);
-                       return text("{} occurs {}, {}{}", expected.pattern.written,
-                                   counted(count, "time"), wanted, served_steps(by_step));
-                     });
+    for_each_program(
+        expected.ranks, expected.pattern.location, [&](const ProgramSummary& program) -> Shortfall {
+          std::map<std::string, int> by_step;
+          int64_t count = 0;
+          for (const ListedOp& op : program.ops) {
+            if (!fits(expected.pattern, op)) continue;
+            ++count;
+            ++by_step[result_.plan.origins[op.origin].serves];
+          }
+          if (count >= expected.least && count <= expected.most) return {};
+          const std::string wanted =
+              expected.least == expected.most ? text("not {}", expected.least)
+              : count < expected.least        ? text("fewer than {}", expected.least)
+                                              : text("more than {}", expected.most);
+          return {
+              text("{} occurs {}, {}", expected.pattern.written, counted(count, "time"), wanted),
+              served_steps(by_step)};
+        });
   }
 
   void check(const PlacementRule& rule) {
@@ -117,7 +124,7 @@ class PlanChecker {
     throw InputError(pattern.location, text("`{}` matches no step or param", pattern.serves));
   }
 
-  static std::string served_steps(const std::map<std::string, int>& by_step) {
+  static std::vector<std::string> served_steps(const std::map<std::string, int>& by_step) {
     constexpr size_t most_shown = 8;
     std::vector<std::string> parts;
     for (const auto& [step, count] : by_step) {
@@ -127,12 +134,13 @@ class PlanChecker {
       }
       parts.push_back(count == 1 ? step : text("{} ({} times)", step, count));
     }
-    return parts.empty() ? "" : "\nIt is for " + join(parts, ", ") + ".";
+    if (parts.empty()) return {};
+    return {"It is for " + join(parts, ", ") + "."};
   }
 
   // As a glob is matched: after a failure, the last `...` takes one more op.
-  std::string first_difference(const std::vector<OpPattern>& patterns,
-                               const std::vector<const ListedOp*>& ops) const {
+  std::string first_unmet_pattern(const std::vector<OpPattern>& patterns,
+                                  const std::vector<const ListedOp*>& ops) const {
     std::pair<size_t, size_t> at{0, 0};
     std::pair<size_t, size_t> furthest = at;
     std::optional<std::pair<size_t, size_t>> retry;
@@ -173,9 +181,12 @@ class PlanChecker {
     for (const ProgramSummary& program : result_.plan.programs) {
       std::vector<int> ranks = program.ranks;
       std::erase_if(ranks, [&](int rank) { return !selector.selects(result_.mesh, rank); });
-      std::string words = ranks.empty() ? "" : fault(program);
-      if (words.empty()) continue;
-      if (finding.headline.empty()) finding.headline = text("on {}, {}", rank_ranges(ranks), words);
+      const Shortfall shortfall = ranks.empty() ? Shortfall{} : fault(program);
+      if (shortfall.words.empty()) continue;
+      if (finding.headline.empty()) {
+        finding.headline = text("on {}, {}", rank_ranges(ranks), shortfall.words);
+        finding.details = shortfall.details;
+      }
       finding.ranks.insert(finding.ranks.end(), ranks.begin(), ranks.end());
     }
     std::ranges::sort(finding.ranks);

@@ -176,17 +176,17 @@ std::string line_of_issue(const MeshProgram& programs, const Program& program, c
 std::string to_string(const Op& op) { return std::visit(OpText(), op); }
 
 std::string to_string(const Call& call, const Mesh& mesh) {
-  using enum Collective;
-  const Collective kind = call.kind;
-  std::string words = text("{}({})", kind, axis_names(call.axes, mesh));
-  if (reduces(kind)) words += text(" {}", call.op);
-  if (kind == all_gather) words += text(" dim={}", call.concat_dim);
-  if (kind == reduce_scatter) words += text(" dim={}", call.split_dim);
-  if (kind == all_to_all)
+  const KindInfo& info = kind_info(call.kind);
+  std::string words = text("{}({})", call.kind, axis_names(call.axes, mesh));
+  if (info.reduces) words += text(" {}", call.op);
+  if (info.splits_operand && info.joins_result) {
     words += text(" split_dim={} concat_dim={}", call.split_dim, call.concat_dim);
-  if (kind == broadcast || kind == reduce) words += text(" root={}", call.peer);
-  if (kind == shift) words += text(" by={}", call.peer);
-  if (is_transfer(kind)) words += text(" peer={}", call.peer);
+  } else if (info.splits_operand || info.joins_result) {
+    words += text(" dim={}", info.splits_operand ? call.split_dim : call.concat_dim);
+  }
+  if (info.root == RootMeaning::member) words += text(" root={}", call.peer);
+  if (info.root == RootMeaning::distance) words += text(" by={}", call.peer);
+  if (info.is_transfer) words += text(" peer={}", call.peer);
   if (!call.among.empty()) words += " among=" + number_list(call.among);
   if (call.stream != 0) words += text(" stream={}", call.stream);
   return call.grouped_with_next ? words + " &" : words;

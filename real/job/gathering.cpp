@@ -73,7 +73,7 @@ std::optional<report::Hello> hello_in(const Parcel& message) {
 Launch own_launch(int size) {
   std::random_device random;
   const std::string job = text("{:x}{:x}", random(), random());
-  return {"", 0, size, 0, "@shardcheck-" + job, job};
+  return {.launcher = "", .size = size, .address = "@shardcheck-" + job, .job = job};
 }
 
 std::vector<Member> gather_ranks(const Launch& launch, const std::string& backend, double timeout,
@@ -128,12 +128,12 @@ std::optional<Launch> started_launch() {
   const auto number = [](const std::string& word) {
     return std::stoi(word.empty() ? process_variable("OMPI_COMM_WORLD_RANK") : word);
   };
-  return Launch{"",
-                number(words[2]),
-                number(words[1]),
-                number(words[3]),
-                words[0],
-                join({words.begin() + 4, words.end()}, " ")};
+  return Launch{.launcher = "",
+                .rank = number(words[2]),
+                .size = number(words[1]),
+                .local_rank = number(words[3]),
+                .address = words[0],
+                .job = join({words.begin() + 4, words.end()}, " ")};
 }
 
 std::unique_ptr<Channel> join_job(const Launch& launch, double timeout) {

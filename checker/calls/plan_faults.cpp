@@ -1,4 +1,4 @@
-#include "checker/calls/stall.hpp"
+#include "checker/calls/plan_faults.hpp"
 
 #include "checker/calls/hang.hpp"
 #include "checker/calls/mismatches.hpp"
@@ -8,7 +8,7 @@
 
 namespace shardcheck {
 
-std::optional<Finding> find_stall(const Compiled& compiled) {
+std::optional<Finding> find_fault_in_calls(const Compiled& compiled) {
   const PlayOutcome outcome = play_programs(compiled.mesh);
   const traces::PlanWording wording(outcome.trace, compiled.mesh);
   if (outcome.mismatch) return traces::explain_mismatch(wording, *outcome.mismatch);
