@@ -19,8 +19,7 @@ class ConformCommand final : public Command {
         ->type_name("N")
         ->check(CLI::Range(1, 1 << 16).description(""));
     command.add_option("--bytes", options_.bytes, "The size of the timed buffers (default: 4MiB)")
-        ->type_name("SIZE")
-        ->check([](const std::string& size) { return size.empty() ? "it needs a size" : ""; });
+        ->type_name("SIZE");
     add_rank_flags(command, rank_options_);
     add_examples(command, {"--backend cuda", "--backend host --ranks 3 --bytes 1MiB"});
     return command;

@@ -22,6 +22,15 @@ namespace {
                    near.empty() ? "see `shardcheck --help`" : near);
 }
 
+// An empty value usually comes from a variable that is not set. Taken as no value, it would drop a
+// gate or a report without a word. An empty `--only` drops nothing: it chooses every case.
+void refuse_empty_values(CLI::App& command) {
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_items_expected_min() > 0 && !option->check_lname("only"))
+      option->check([](const std::string& value) { return value.empty() ? "it is empty" : ""; });
+  }
+}
+
 // Null if help or the version was asked for, and has been printed. Bad usage is an InputError, with
 // `reports` filled in as far as it could be.
 std::unique_ptr<Command> parse_command(int argc, const char* const* argv, ReportOptions& reports) {
@@ -38,7 +47,8 @@ std::unique_ptr<Command> parse_command(int argc, const char* const* argv, Report
   for (const auto make : {run_command, plan_command, compare_command, conform_command,
                           trace_command, verdict_command, init_command, schema_command}) {
     std::unique_ptr<Command> command = make();
-    const CLI::App& added = command->add_to(app, reports);
+    CLI::App& added = command->add_to(app, reports);
+    refuse_empty_values(added);
     commands[&added] = std::move(command);
   }
   try {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
 #include "checker/commands/check.hpp"
 #include "checker/report/report.hpp"
@@ -12,19 +13,39 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<std::string> specs_in(const std::string& path) {
+// Adds the specs beneath `folder`, and gives the links to folders that are there.
+std::vector<fs::path> add_specs(const fs::path& folder, std::set<fs::path>& visited,
+                                std::vector<std::string>& specs) {
   std::error_code failure;
-  if (!fs::is_directory(path, failure)) return {path};
-  std::vector<std::string> specs;
-  for (fs::recursive_directory_iterator entry(path, failure), end; !failure && entry != end;
+  std::vector<fs::path> links;
+  if (!visited.insert(fs::canonical(folder, failure)).second) return links;
+  for (fs::recursive_directory_iterator entry(folder, failure), end; !failure && entry != end;
        entry.increment(failure)) {
     const fs::path& file = entry->path();
     const std::string ending = lower_case(file.extension().string());
-    const bool is_spec =
-        (ending == ".yaml" || ending == ".yml") && !file.filename().string().starts_with('_');
-    if (is_spec && !entry->is_directory(failure)) specs.push_back(file.string());
+    std::error_code ignored;
+    if (!entry->is_directory(ignored)) {
+      if ((ending == ".yaml" || ending == ".yml") && !file.filename().string().starts_with('_'))
+        specs.push_back(file.string());
+    } else if (entry->is_symlink(ignored)) {
+      links.push_back(file);
+    } else if (!visited.insert(fs::canonical(file, ignored)).second) {
+      entry.disable_recursion_pending();
+    }
   }
-  if (failure) throw InputError(text("cannot list {}: {}", path, failure.message()));
+  if (failure) throw InputError(text("cannot list {}: {}", folder.string(), failure.message()));
+  return links;
+}
+
+// Links come last, so a folder that can be reached in two ways is checked once, by its own name.
+std::vector<std::string> specs_in(const std::string& path) {
+  if (std::error_code ignored; !fs::is_directory(path, ignored)) return {path};
+  std::vector<std::string> specs;
+  std::set<fs::path> visited;
+  for (std::set<fs::path> folders{path}; !folders.empty();) {
+    for (fs::path& link : add_specs(folders.extract(folders.begin()).value(), visited, specs))
+      folders.insert(std::move(link));
+  }
   if (specs.empty())
     throw InputError(text("{} holds no specs", path),
                      "a spec ends in .yaml or .yml, and its name does not start with `_`");

@@ -180,5 +180,28 @@ BOOST_AUTO_TEST_CASE(each_command_has_help_with_examples) {
   BOOST_TEST(run_program({"--version"}).out.starts_with("shardcheck 0."));
 }
 
+BOOST_AUTO_TEST_CASE(an_empty_value_never_drops_a_gate_or_a_report) {
+  for (const std::string flag : {"--snapshot", "--json", "--junit", "--record", "--max-memory"}) {
+    const Outcome outcome = run_program({"run", passing, flag, ""});
+    BOOST_TEST(outcome.status == 2);
+    CHECK_CONTAINS(outcome.err, flag + ": it is empty");
+  }
+  CHECK_CONTAINS(run_program({"trace", passing, "--spec", ""}).err, "--spec: it is empty");
+  BOOST_TEST(run_program({"run", passing, "--only", ""}).status == 0);
+}
+
+BOOST_AUTO_TEST_CASE(a_linked_folder_is_checked_once_even_in_a_loop) {
+  const ScratchFolder folder;
+  folder.write("specs/own/good.yaml", "model: [y: ones(1)]");
+  folder.write("elsewhere/bad.yaml", "model: [y: ones(1) / 0]");
+  std::filesystem::create_directory_symlink("../elsewhere", folder.path("specs/common"));
+  std::filesystem::create_directory_symlink("own", folder.path("specs/again"));
+  std::filesystem::create_directory_symlink("../specs", folder.path("elsewhere/back"));
+  const Outcome outcome = run_program({"run", folder.path("specs")});
+  CHECK_CONTAINS(outcome.out, "specs/common/bad.yaml");
+  CHECK_CONTAINS(outcome.out, "specs/own/good.yaml");
+  CHECK_CONTAINS(outcome.out, "1 passed, 1 failed");
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace shardcheck::testing
