@@ -8,6 +8,7 @@
 #include "checker/plan/rank_classes.hpp"
 #include "compiler/syntax/yaml.hpp"
 #include "core/base/files.hpp"
+#include "core/base/platform/file_guards.hpp"
 
 namespace shardcheck {
 namespace {
@@ -208,10 +209,19 @@ void Snapshot::check(Result& result) const {
 
 void Snapshot::update(const Result& result) {
   if (Entry entry = entry_of(result); !entry.classes.empty())
-    entries_[key_of(result)] = std::move(entry);
+    entries_[*updated_.insert(key_of(result)).first] = std::move(entry);
 }
 
+// Another run may have updated the file since it was read, so our entries go into what it has now.
 void Snapshot::save() const {
+  std::error_code ignored;
+  const FolderLock lock(fs::weakly_canonical(fs::absolute(path_), ignored).parent_path().string());
+  Snapshot latest(path_);
+  for (const std::string& key : updated_) latest.entries_[key] = entries_.at(key);
+  latest.write();
+}
+
+void Snapshot::write() const {
   std::string out = text("{}{}\n", header, format_version);
   for (const auto& [key, entry] : entries_) {
     out += text("\n[{}]\n", key);

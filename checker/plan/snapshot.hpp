@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -47,9 +48,11 @@ class Snapshot {
   static std::vector<std::string> changes(const Entry& before, const Entry& now);
   std::string key_of(const Result& result) const;
   void read_line(const Location& line, Entry*& entry);
+  void write() const;
 
   std::string path_;
   std::map<std::string, Entry> entries_;
+  std::set<std::string> updated_;
 };
 
 extern const OutputFormat snapshot_format;

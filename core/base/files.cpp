@@ -38,7 +38,10 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)), target_(path_
     // Renaming over a link would replace the link, and not the file that it names.
     if (const fs::path real = fs::canonical(path_, ignored); !real.empty()) target_ = real.string();
     temporary_ = text("{}.{}.partial", target_, process_id());
+    removal_.emplace(temporary_);
     file_ = std::fopen(temporary_.c_str(), "wb");
+    // A file that its owner has kept private stays so.
+    if (file_ && fs::exists(status)) fs::permissions(temporary_, status.permissions(), ignored);
   }
   if (!file_) fail();
 }

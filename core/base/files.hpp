@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstdio>
+#include <optional>
 #include <string>
 #include <string_view>
+
+#include "core/base/platform/file_guards.hpp"
 
 namespace shardcheck {
 
@@ -27,6 +30,7 @@ class AtomicFile {
   std::string path_;
   std::string target_;
   std::string temporary_;  // Empty when writing in place, and after the rename.
+  std::optional<RemovalOnSignal> removal_;
   std::FILE* file_ = nullptr;
 };
 

@@ -1,6 +1,11 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <boost/test/unit_test.hpp>
+#include <csignal>
 #include <filesystem>
 
+#include "checker/plan/snapshot.hpp"
 #include "core/base/files.hpp"
 #include "tests/support/program.hpp"
 #include "tests/support/specs.hpp"
@@ -94,6 +99,46 @@ BOOST_AUTO_TEST_CASE(a_record_replaces_an_earlier_one_and_nothing_else) {
   check_refused("run loads.yaml --record out", "out/rank-0.safetensors", "is an input");
   CHECK_CONTAINS(shardcheck("run spec.yaml --record new --save new/rank-0.safetensors").err,
                  "two outputs");
+}
+
+BOOST_AUTO_TEST_CASE(an_update_of_a_snapshot_keeps_what_another_has_written_meanwhile) {
+  Snapshot first(path("snap"));
+  Snapshot second(path("snap"));
+  Result result = plan_spec(contents("spec.yaml"));
+  for (const auto& [snapshot, name] : {std::pair(&first, "a.yaml"), std::pair(&second, "b.yaml")}) {
+    result.spec = path(name);
+    snapshot->update(result);
+  }
+  first.save();
+  second.save();
+  CHECK_CONTAINS(contents("snap"), "[a.yaml]");
+  CHECK_CONTAINS(contents("snap"), "[b.yaml]");
+}
+
+BOOST_AUTO_TEST_CASE(a_signal_in_the_middle_of_a_write_leaves_only_the_old_file) {
+  write("out/kept", "old");
+  for (const int number : {SIGTERM, SIGHUP}) {
+    const pid_t child = fork();
+    if (child == 0) {
+      std::signal(number, SIG_DFL);
+      AtomicFile file(path("out/kept"));
+      file.write("new");
+      std::raise(number);
+      _exit(0);
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    BOOST_TEST((WIFSIGNALED(status) && WTERMSIG(status) == number));
+    BOOST_TEST(std::distance(std::filesystem::directory_iterator(path("out")), {}) == 1);
+    BOOST_TEST(contents("out/kept") == "old");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_rewritten_report_keeps_its_mode) {
+  using std::filesystem::perms;
+  std::filesystem::permissions(write("private", ""), perms::owner_read | perms::owner_write);
+  BOOST_TEST(shardcheck("run spec.yaml --json private").status == 0);
+  BOOST_TEST(int(std::filesystem::status(path("private")).permissions()) == 0600);
 }
 
 BOOST_AUTO_TEST_SUITE_END()
