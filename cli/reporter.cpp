@@ -73,14 +73,14 @@ void Reporter::add(Result result) {
                     verdict_text(result));
   if (plans_in_full_ && !result.verdict.error && !options_.is_quiet && !snapshot_)
     terminal_.print(for_people(), plan_text(result, *plans_in_full_));
-  if (options_.annotates) terminal_.print(for_people(), github_annotations(result));
+  if (options_.annotates) terminal_.print_commands(for_people(), github_annotations(result));
   results_.push_back(files().empty() ? Result{.spec = {}, .verdict = {status_of(result)}}
                                      : std::move(result));
 }
 
 void Reporter::add_failure(Result failure) {
   terminal_.print(stderr, failure.verdict.error.value().report() + "\n");
-  if (options_.annotates) terminal_.print(for_people(), github_annotations(failure));
+  if (options_.annotates) terminal_.print_commands(for_people(), github_annotations(failure));
   results_.push_back(std::move(failure));
 }
 

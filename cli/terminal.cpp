@@ -39,6 +39,10 @@ void put(std::FILE* stream, const std::string& bytes) {
 }  // namespace
 
 void Terminal::print(std::FILE* stream, const std::string& words) {
+  print_commands(stream, without_workflow_commands(words));
+}
+
+void Terminal::print_commands(std::FILE* stream, const std::string& words) {
   const std::lock_guard lock(mutex_);
   erase_bar();
   const bool has_colour = takes_escape_codes(stream) && process_variable("NO_COLOR").empty();

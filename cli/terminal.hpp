@@ -17,6 +17,8 @@ class Terminal {
   ~Terminal() { end_progress(); }
 
   void print(std::FILE* stream, const std::string& words);
+  /// The same for our own commands to a CI server, which must reach it as they are.
+  void print_commands(std::FILE* stream, const std::string& words);
 
   /// The bar is drawn on standard error, by a thread of its own.
   void begin_progress();

@@ -1,7 +1,9 @@
 // Reports for CI servers: JUnit XML, and GitHub's workflow commands.
 #include <algorithm>
+#include <filesystem>
 
 #include "checker/report/report.hpp"
+#include "core/base/platform/process.hpp"
 
 namespace shardcheck {
 namespace {
@@ -38,14 +40,26 @@ std::string test_case(const Result& result) {
                     in_xml(verdict_text(result)));
 }
 
+// GitHub finds a file only by its plain path from the root of the repository.
+std::string annotated_path(const std::string& path) {
+  namespace fs = std::filesystem;
+  const std::string workspace = process_variable("GITHUB_WORKSPACE");
+  std::error_code failure;
+  const fs::path inside =
+      workspace.empty() ? "" : fs::relative(fs::absolute(path, failure), workspace, failure);
+  return (inside.empty() || *inside.begin() == ".." ? fs::path(path).lexically_normal() : inside)
+      .generic_string();
+}
+
 std::string annotation(const Result& result, const Location& location, const std::string& words) {
   const auto property = [](std::string_view value) {
     return escaped(value, {{'%', "%25"}, {'\n', "%0A"}, {':', "%3A"}, {',', "%2C"}});
   };
-  return text(
-      "::error file={}{},title={}::{}\n", property(location ? location.file->path : result.spec),
-      location ? text(",line={},col={}", location.line(), location.column()) : "",
-      property("shardcheck: " + title_of(result)), escaped(words, {{'%', "%25"}, {'\n', "%0A"}}));
+  return text("::error file={}{},title={}::{}\n",
+              property(location ? annotated_path(location.file->path) : result.spec),
+              location ? text(",line={},col={}", location.line(), location.column()) : "",
+              property("shardcheck: " + title_of(result)),
+              escaped(words, {{'%', "%25"}, {'\n', "%0A"}}));
 }
 
 bool is_junit_report(const std::string& path) {
@@ -71,6 +85,20 @@ std::string junit_report(const std::vector<Result>& results) {
       "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {0}>\n  <testsuite {0}>\n{1}  "
       "</testsuite>\n</testsuites>\n",
       totals, cases);
+}
+
+std::string without_workflow_commands(std::string_view words) {
+  std::vector<std::string> lines = split(words, '\n');
+  for (std::string& line : lines) {
+    // The runner skips any kind of space before a command, in Unicode too.
+    const auto first =
+        std::ranges::find_if(line, [](char byte) { return byte > ' ' && byte < 0x7F; });
+    if (std::string_view(first, line.end()).starts_with("::")) line.insert(first + 1, ' ');
+    // Its older form counts anywhere in a line.
+    for (size_t at = line.find("##["); at != std::string::npos; at = line.find("##[", at))
+      line.insert(at + 2, " ");
+  }
+  return join(lines, "\n");
 }
 
 std::string github_annotations(const Result& result) {

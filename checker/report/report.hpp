@@ -16,6 +16,9 @@ std::string title_of(const Result& result);
 /// Valid UTF-8, with no control character but line breaks and tabs: safe in a terminal and in XML.
 std::string printable(std::string_view words);
 
+/// With a space in whatever GitHub's runner would take for a command, such as `::notice::`.
+std::string without_workflow_commands(std::string_view words);
+
 /// The verdict, the notes and the findings; or the error.
 std::string verdict_text(const Result& result);
 

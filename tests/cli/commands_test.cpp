@@ -203,5 +203,31 @@ BOOST_AUTO_TEST_CASE(a_linked_folder_is_checked_once_even_in_a_loop) {
   CHECK_CONTAINS(outcome.out, "1 passed, 1 failed");
 }
 
+BOOST_AUTO_TEST_CASE(a_name_cannot_become_a_workflow_command) {
+  const ScratchFolder folder;
+  const std::string spec =
+      folder.write("a\n ::notice::b ##[error]c.yaml", "model: [y: ones(1) / 0]");
+  const Outcome outcome = run_program({"run", spec, "--github"});
+  BOOST_TEST(outcome.status == 1);
+  int commands = 0;
+  for (const std::string& line : split(outcome.out, '\n')) {
+    if (line.starts_with("::error ")) {
+      ++commands;
+    } else {
+      BOOST_TEST((!trimmed(line).starts_with("::") && line.find("##[") == line.npos), line);
+    }
+  }
+  BOOST_TEST(commands == 1);
+}
+
+BOOST_AUTO_TEST_CASE(an_annotation_has_the_path_from_the_root_of_the_repository) {
+  const ScratchFolder folder;
+  folder.write("lib/model.yaml", "model: [y: ones(1) / 0]");
+  folder.write("plans/spec.yaml", "include: [../lib/model.yaml]");
+  const Outcome outcome = run_in_shell(
+      R"(cd "$1/plans" && GITHUB_WORKSPACE="$1" "$0" run spec.yaml --github)", folder.path(""));
+  CHECK_CONTAINS(outcome.out, "::error file=lib/model.yaml,");
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace shardcheck::testing
