@@ -76,6 +76,27 @@ std::string listed(std::vector<std::string> names) {
   return text("{} and {} more", join(names, ", "), count - most_names);
 }
 
+// The ranks that finished, but before a step in which others give a tensor that they used to give.
+// A last pass that one rank makes alone, to evaluate, leaves only optional and updated ones.
+std::vector<int> ranks_with_fewer_steps(const Record& record) {
+  std::map<TensorId, int> last_step;
+  for (const auto& [rank, own] : record.ranks) {
+    for (const RecordedPiece& piece : own.pieces) {
+      if (!piece.is_optional && !piece.updated)
+        last_step[piece.id] = std::max(last_step[piece.id], piece.step);
+    }
+  }
+  std::vector<int> ranks;
+  for (const auto& entry : record.ranks) {
+    const RankRecord& own = entry.second;
+    if (std::ranges::any_of(own.pieces, [&](const RecordedPiece& piece) {
+          return last_step[piece.id] >= own.steps;
+        }))
+      ranks.push_back(entry.first);
+  }
+  return ranks;
+}
+
 void give_verdict(const std::vector<Side>& sides, const Coverage& coverage,
                   const CompareOptions& options, Result& result) {
   std::vector<std::string> obstacles;
@@ -83,6 +104,10 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage,
   for (const Side& side : sides) {
     if (const std::vector<int> cut = side.record.ranks_cut_short(); !cut.empty())
       obstacles.push_back(text("{} is cut short, on {}", side.name, rank_ranges(cut)));
+    if (const std::vector<int> early = ranks_with_fewer_steps(side.record); !early.empty()) {
+      obstacles.push_back(text("{} has {}, but fewer on {}", side.name,
+                               counted(side.record.steps(), "step"), rank_ranges(early)));
+    }
     for (const auto& [rank, own] : side.record.ranks) {
       for (const std::string& what : own.end.unrecorded) {
         const std::string words = text("the record of {} lacks {}", side.name, what);
@@ -101,7 +126,7 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage,
   }
   std::string hint = obstacles.empty() || is_cut_short ? "" : options.hint_for_gaps;
   obstacles.insert(obstacles.end(), unrecorded.begin(), unrecorded.end());
-  if (coverage.tensors == 0 && !coverage.has_compared_calls && result.verdict.findings.empty()) {
+  if (coverage.tensors == 0 && coverage.calls == 0 && result.verdict.findings.empty()) {
     obstacles.emplace_back("no tensor and no call could be compared");
     hint.clear();
   }

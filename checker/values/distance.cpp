@@ -35,6 +35,28 @@ Distance measure(const ElementCursor& got, const ElementCursor& expected, T scal
   return {double(same_bits<T>(error)), double(same_bits<T>(size))};
 }
 
+// Above 2^53, neighbouring whole numbers are the same double.
+Distance measure_whole_numbers(const ElementCursor& got, const ElementCursor& expected,
+                               int64_t begin, int64_t end) {
+  const auto apart = [](int64_t a, int64_t b) {
+    return uint64_t(std::max(a, b)) - uint64_t(std::min(a, b));
+  };
+  Tile<int64_t> spare_got;
+  Tile<int64_t> spare_expected;
+  uint64_t error = 0;
+  uint64_t size = 0;
+  for (int64_t first = begin; first < end; first += tile_size) {
+    const int64_t count = std::min(tile_size, end - first);
+    const int64_t* a = got.read(first, count, spare_got.data());
+    const int64_t* b = expected.read(first, count, spare_expected.data());
+    for (int64_t i = 0; i < count; ++i) {
+      error = std::max(error, apart(a[i], b[i]));
+      size = std::max(size, apart(b[i], 0));
+    }
+  }
+  return {double(error), double(size)};
+}
+
 bool fits_float(const Tensor& tensor) { return arithmetic_type(tensor.dtype()) == DType::float32; }
 
 }  // namespace
@@ -50,7 +72,9 @@ Distance distance(const Tensor& got, const Tensor& expected, double scale) {
   const ElementCursor a(got);
   const ElementCursor b(expected);
   const bool in_float = fits_float(got) && fits_float(expected);
+  const bool are_whole = !is_floating(got.dtype()) && !is_floating(expected.dtype()) && scale == 1;
   const auto part = [&](int64_t begin, int64_t end) {
+    if (are_whole) return measure_whole_numbers(a, b, begin, end);
     return in_float ? measure<float, int32_t>(a, b, float(scale), begin, end)
                     : measure<double, int64_t>(a, b, scale, begin, end);
   };

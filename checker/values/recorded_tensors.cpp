@@ -1,8 +1,10 @@
 #include "checker/values/recorded_tensors.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/base/error.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
@@ -75,6 +77,17 @@ void survey(RecordedTensor& held) {
                                   held.pieces.fit(held.probe.type.shape, held.probe.placement));
 }
 
+// Real code masks with infinities. Where both sides have one they agree, and the rest is held to
+// the bound of the finite elements.
+double magnitude_beside_infinities(const Tensor& tensor) {
+  if (const double size = magnitude(tensor); !std::isinf(size)) return size;
+  double size = 0;
+  for (const double value : values_of<double>(tensor)) {
+    if (std::isfinite(value)) size = std::max(size, std::fabs(value));
+  }
+  return size;
+}
+
 }  // namespace
 
 RecordedTensor RecordedTensor::placed(const Placement& placement) const {
@@ -113,7 +126,7 @@ std::optional<Comparison> compare_recorded(const RecordedTensor& held, const Ten
     if (standard) comparison.measure_each_rank(standard);
     if (comparison.errors_by_rank.empty()) return std::nullopt;
   }
-  if (standard) comparison.distance.magnitude = magnitude(standard);
+  if (standard) comparison.distance.magnitude = magnitude_beside_infinities(standard);
   return comparison;
 }
 
