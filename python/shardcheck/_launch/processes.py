@@ -11,6 +11,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from shardcheck._launch.job import Job, Outcome
+from shardcheck._launch.lifetime import kill_rank
 from shardcheck._launch.rank import rank_main
 from shardcheck._record.files import events_path
 from shardcheck._record.stop import Stop, record_stop
@@ -67,7 +68,7 @@ class _Processes:
     def stop(self, ranks: Iterable[int]) -> None:
         stopped = [self._processes.pop(rank) for rank in ranks]
         for process, _ in stopped:
-            process.kill()
+            kill_rank(process)
         for process, connection in stopped:
             process.join()
             connection.close()

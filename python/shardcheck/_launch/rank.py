@@ -15,12 +15,14 @@ import numpy as np
 
 from shardcheck._core.errors import Inconclusive
 from shardcheck._launch.job import Job, Outcome
+from shardcheck._launch.lifetime import end_with_launcher
 from shardcheck._record.steps import StepTracker
 from shardcheck._record.stop import Stop
 from shardcheck._record.writer import RankWriter
 
 
 def rank_main(job: Job, rank: int, launcher: Connection) -> None:
+    end_with_launcher()
     with job.output_path(rank).open("w") as output:
         for stream in (1, 2):
             os.dup2(output.fileno(), stream)
