@@ -55,6 +55,8 @@ def recording(
     )
     with contextlib.ExitStack() as patches, tracker.running(patches):
         yield
+    if why := tracker.writer.why_abandoned:
+        warnings.warn(f"shardcheck stopped recording: {why}", RuntimeWarning, stacklevel=3)
     for omission in tracker.omissions:
         warnings.warn(f"shardcheck {omission}", RuntimeWarning, stacklevel=3)
 

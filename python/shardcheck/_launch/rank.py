@@ -58,6 +58,8 @@ def _run(job: Job, rank: int) -> Outcome:
                 train(framework.make_device_mesh(job))
             else:
                 train()
+    if writer.why_abandoned:
+        raise Inconclusive(writer.why_abandoned)
     return Outcome(
         used_patterns=options.naming.used_patterns,
         precision=tracker.precision,

@@ -37,7 +37,10 @@ def record_stop(stop: Stop, folder: Path, rank: int, mesh: Mesh, *, is_partial: 
     with path.open("r+b") as file:
         # A rank that is killed may leave half a line, and one may fail after its `end`.
         lines = [line for line in file if line.endswith(b"\n")]
-        if json.loads(lines[-1]).get("event") == "end":
+        last = json.loads(lines[-1]).get("event")
+        if last == "stop":  # The rank had abandoned its record before.
+            return
+        if last == "end":
             lines.pop()
         file.seek(sum(map(len, lines)))
         file.truncate()

@@ -40,6 +40,7 @@ class RankWriter:
         self.rank = rank
         self.mesh = mesh
         self.records_calls = True
+        self.why_abandoned: str | None = None
         self._tensors_path = tensors_path(folder, rank)
         self._tensors_path.unlink(missing_ok=True)
         events_path(folder, rank).unlink(missing_ok=True)
@@ -58,8 +59,9 @@ class RankWriter:
             events = ({"event": "begin_batch"}, *self._batch, {"event": "end_batch"}, *events)
             self._batch = []
         self._batch_key = None
-        self._file.write("".join(json.dumps(event) + "\n" for event in events))
-        self._file.flush()
+        if not self._file.closed:
+            self._file.write("".join(json.dumps(event) + "\n" for event in events))
+            self._file.flush()
 
     def step(self, number: int) -> None:
         self._write({"event": "step", "step": number})
@@ -87,6 +89,9 @@ class RankWriter:
             self._batch_key = batch
         return self._calls
 
+    def end_batch(self) -> None:
+        self._write()
+
     def wait(self, number: int) -> None:
         if self.records_calls and number:
             self._write({"event": "wait", "id": number})
@@ -95,6 +100,12 @@ class RankWriter:
         key = str(len(self._tensors))
         self._tensors[key] = values
         self._write({"event": "tensor", "key": key, **fields})
+
+    def abandon(self, why: str) -> None:
+        """End the record, as the code has done what it cannot express. The code may run on."""
+        self.why_abandoned = why
+        self._write({"event": "stop", "how": "unsupported", "message": why})
+        self.close(is_complete=False)
 
     def close(self, *, is_complete: bool, unrecorded: Sequence[str] = ()) -> None:
         """Without its last line, the record is cut short, and can never pass."""

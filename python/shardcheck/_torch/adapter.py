@@ -22,7 +22,8 @@ from shardcheck._core.placement import Array
 from shardcheck._record.adapter import Listener, Module, Piece, Tensor
 from shardcheck._record.sites import user_site
 from shardcheck._record.writer import Fields
-from shardcheck._torch.calls import CallMode, type_name
+from shardcheck._torch.calls import type_name
+from shardcheck._torch.modes import watch_ops
 
 
 def _is_recomputing() -> bool:
@@ -88,7 +89,7 @@ class TorchAdapter:
         patches.enter_context(register_module_forward_hook(after_forward, always_call=True))
         patches.enter_context(register_optimizer_step_pre_hook(before_update))
         patches.enter_context(register_optimizer_step_post_hook(after_update))
-        patches.enter_context(CallMode(listener, is_fake=self._is_fake))
+        watch_ops(listener, patches, is_fake=self._is_fake)
 
     def user_site(self) -> Fields:
         return user_site(torch)

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from shardcheck._core.errors import Inconclusive
@@ -19,6 +20,8 @@ from shardcheck._record.adapter import Listener
 from shardcheck._record.sites import frames, user_site
 from shardcheck._record.writer import Fields, Group
 from shardcheck._torch import fake_results
+from shardcheck._torch.call_sizes import CallTensors
+from shardcheck._torch.threads import CallOrder
 
 # The ops of the `c10d` namespace. Those with two tensor arguments take the output first.
 _KINDS = {
@@ -43,19 +46,14 @@ _KINDS = {
     "recv_": "recv",
     "recv_any_source_": "recv",
 }
-# Their kernels call the ops above, and wait for the work that those return.
-_FUNCTIONAL_NAMESPACES = ("_c10d_functional", "_dtensor")
-_FUNCTIONAL_KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
-_NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)
 
 
 def type_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def _narrows(tensor: torch.Tensor, dtype: Any) -> bool:
-    is_float = dtype in _NARROW_TYPES and tensor.is_floating_point()
-    return is_float and tensor.element_size() > dtype.itemsize
+def is_call(func: Any) -> bool:
+    return func.namespace == "c10d" and func._opname in _KINDS
 
 
 class _Work(dist.Work):
@@ -89,60 +87,55 @@ class _Work(dist.Work):
         return future
 
 
-def _counts(tensors: Sequence[torch.Tensor], splits: Sequence[int] | None) -> list[int] | None:
-    """The elements for or from each member, if the call gives its parts."""
-    if splits is None:
-        return [tensor.numel() for tensor in tensors]
-    row = tensors[0].shape[1:].numel()
-    return [row * split for split in splits] or None
+@dataclass
+class _Batch:
+    """The calls since a group's `_start_coalescing`. NCCL starts none before the outermost end."""
+
+    depth: int = 0
+    numbers: list[int] = field(default_factory=list)
 
 
-def _sizes(
-    op: str, named: Mapping[str, Any], outputs: Sequence[Any], inputs: Sequence[Any], members: int
-) -> Fields:
-    kind = _KINDS[op]
-    count = sum(
-        tensor.numel() for tensor in (outputs if kind in ("all_gather", "scatter") else inputs)
-    )
-    fields: Fields = {"count": count * (members if kind in ("gather", "scatter") else 1)}
-    if op in ("allgather_", "alltoall_", "alltoall_base_"):
-        fields["recv_counts"] = _counts(outputs, named.get("output_split_sizes"))
-    if op in ("reduce_scatter_", "alltoall_", "alltoall_base_"):
-        fields["send_counts"] = _counts(inputs, named.get("input_split_sizes"))
-    if kind == "all_to_all" and not fields["recv_counts"]:
-        fields["recv_counts"] = [outputs[0].numel() // members] * members
-    return fields
-
-
-class CallMode(TorchDispatchMode):
+class CallRecorder:
     """Writes each call to the record. If `is_fake`, it also stands in for the other ranks."""
 
-    supports_higher_order_operators = True
-
     def __init__(self, listener: Listener, *, is_fake: bool) -> None:
-        super().__init__()
+        self.order = CallOrder()
         self._listener = listener
         self._is_fake = is_fake
         self._groups: dict[str, Group] = {}
+        self._batch = _Batch()
         # C++ may hold the only reference to a work, which would not keep its Python half alive.
         self._works: list[_Work] = []
 
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
-            return NotImplemented  # They come back as ops on plain tensors.
-        if func.namespace == "c10d" and func._opname in _KINDS:
-            return self._communicate(func, args, kwargs)
-        is_real = not types and not any(getattr(arg, "is_meta", False) for arg in args)
-        if func.namespace in _FUNCTIONAL_NAMESPACES and is_real:
-            if func.has_kernel_for_dispatch_key(_FUNCTIONAL_KERNEL):
-                with self:
-                    return func._op_dk(_FUNCTIONAL_KERNEL, *args, **kwargs)
-        elif func is torch.ops.aten._to_copy.default and _narrows(args[0], kwargs.get("dtype")):
-            self._listener.on_narrowing_cast(type_name(kwargs["dtype"]))
-        return func(*args, **kwargs)
+    def watch_batches(self, patches: ExitStack) -> None:
+        """`_coalescing_manager` makes its batch with these two methods, which run no op."""
+        group_class: Any = dist.ProcessGroup
+        start, end = group_class._start_coalescing, group_class._end_coalescing
+
+        def start_batch(*args: Any, **kwargs: Any) -> None:
+            start(*args, **kwargs)
+            self._batch.depth += 1
+
+        def end_batch(*args: Any, **kwargs: Any) -> dist.Work | None:
+            batch = self._batch
+            batch.depth -= 1
+            if batch.depth <= 0:
+                self._batch = _Batch()
+                self._listener.writer.end_batch()
+            inner = end(*args, **kwargs)
+            work = _Work(None if self._is_fake else inner, [], lambda: self._wait_for(batch))
+            if inner is None and not self._is_fake:  # The backend has waited by itself.
+                work.wait()
+                return None
+            return work
+
+        patches.enter_context(mock.patch.object(group_class, "_start_coalescing", start_batch))
+        patches.enter_context(mock.patch.object(group_class, "_end_coalescing", end_batch))
+
+    def _wait_for(self, batch: _Batch) -> None:
+        if batch is not self._batch:
+            for number in batch.numbers:
+                self._listener.writer.wait(number)
 
     def _group(self, boxed: Any) -> Group:
         group = dist.ProcessGroup.unbox(boxed)
@@ -155,7 +148,9 @@ class CallMode(TorchDispatchMode):
             )
         return self._groups[group.group_name]
 
-    def _communicate(self, func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    def communicate(
+        self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], thread: threading.Thread
+    ) -> Any:
         op, kind = func._opname, _KINDS[func._opname]
         arguments = func._schema.arguments
         named = {a.name: a.default_value for a in arguments}
@@ -164,7 +159,10 @@ class CallMode(TorchDispatchMode):
         outputs = tree_leaves(args[0])
         inputs = outputs if arguments[1].name == "process_group" else tree_leaves(args[1])
         fields = {"op": kind, "dtype": type_name((inputs or outputs)[0].dtype)}
-        fields |= _sizes(op, named, outputs, inputs, len(group.ranks)) | user_site(torch)
+        tensors = CallTensors(op, kind, named, outputs, inputs, len(group.ranks))
+        if self._is_fake:
+            tensors.require_fit(group.ranks.index(self._listener.writer.rank))
+        fields |= tensors.sizes() | user_site(torch)
         if "reduce_op" in named:
             fields["reduce"] = dist.ReduceOp.RedOpType(named["reduce_op"].op()).name.lower()
         for key, role in (("root_rank", "root"), ("src", "peer"), ("dst", "peer")):
@@ -179,9 +177,15 @@ class CallMode(TorchDispatchMode):
         if kind in ("send", "recv"):
             self._listener.before_transfer()
 
-        blocks = not named.get("async_op", op != "monitored_barrier_")
-        batch = callers.get("batch_isend_irecv")
-        number = writer.call(group, fields, blocks=blocks, batch=batch)
+        # A backend that cannot coalesce makes the transfers of `batch_isend_irecv` one by one.
+        batch = self._batch if self._batch.depth else callers.get("batch_isend_irecv")
+        blocks = not batch and not named.get("async_op", op != "monitored_barrier_")
+        with self.order.lock:
+            if not self.order.add_call(thread) and writer.records_calls:
+                writer.abandon(_out_of_order(fields))
+            number = writer.call(group, fields, blocks=blocks, batch=batch)
+        if batch is self._batch:
+            self._batch.numbers.append(number)
         returns = len(func._schema.returns)
         inner = None
         if not self._is_fake:
@@ -198,6 +202,14 @@ class CallMode(TorchDispatchMode):
         most_works = 4096  # Far more than a job has under way.
         self._works = [own for own in self._works[-most_works:] if not own.is_waited_for]
         self._works.append(work)
+
+
+def _out_of_order(fields: Fields) -> str:
+    return (
+        f"the {fields['op']} at {fields.get('file')}:{fields.get('line')} may come before or after "
+        "a call of another thread, and a record holds only one order: make the calls from one "
+        "thread, or join each thread before the next one calls"
+    )
 
 
 def _callers_in_torch() -> dict[str, FrameType]:

@@ -1,0 +1,58 @@
+"""Seeing every op that PyTorch runs, in every thread."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.distributed.tensor import DTensor
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from shardcheck._record.adapter import Listener
+from shardcheck._torch.calls import CallRecorder, is_call, type_name
+from shardcheck._torch.casts import narrowed_types
+from shardcheck._torch.threads import follow_threads
+
+# Their kernels call the ops of `c10d`, and wait for the work that those return.
+_FUNCTIONAL_NAMESPACES = ("_c10d_functional", "_dtensor")
+_FUNCTIONAL_KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
+
+
+def watch_ops(listener: Listener, patches: ExitStack, *, is_fake: bool) -> None:
+    """Until `patches` closes, record calls, and tell `listener` of casts."""
+    calls = CallRecorder(listener, is_fake=is_fake)
+    calls.watch_batches(patches)
+    follow_threads(lambda: _OpMode(listener, calls), calls.order, patches)
+    patches.enter_context(_OpMode(listener, calls))
+
+
+class _OpMode(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, listener: Listener, calls: CallRecorder) -> None:
+        super().__init__()
+        self._listener = listener
+        self._calls = calls
+        # PyTorch's own threads, such as autograd's, inherit the mode and act for this thread.
+        self._thread = threading.current_thread()
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
+            return NotImplemented  # They come back as ops on plain tensors.
+        if is_call(func):
+            return self._calls.communicate(func, args, kwargs, self._thread)
+        is_real = not types and not any(getattr(arg, "is_meta", False) for arg in args)
+        is_functional = is_real and func.namespace in _FUNCTIONAL_NAMESPACES
+        if is_functional and func.has_kernel_for_dispatch_key(_FUNCTIONAL_KERNEL):
+            with self:
+                return func._op_dk(_FUNCTIONAL_KERNEL, *args, **kwargs)
+        result = func(*args, **kwargs)
+        for dtype in narrowed_types(func, args, kwargs, result):
+            self._listener.on_narrowing_cast(type_name(dtype))
+        return result
