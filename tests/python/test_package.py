@@ -1,6 +1,7 @@
 """The shape of the package: its exceptions, its layers, and what it leaves behind."""
 
 import ast
+import threading
 from pathlib import Path
 
 import pytest
@@ -43,4 +44,6 @@ def test_recording_leaves_no_hook_behind_even_after_an_exception(tmp_path):
         assert torch.nn.modules.module._global_forward_hooks
         raise ZeroDivisionError
     assert not torch.nn.modules.module._global_forward_hooks
+    assert "__setattr__" not in vars(torch.Tensor)
+    assert threading.Thread.start.__module__ == "threading"
     assert torch._C._len_torch_dispatch_stack() == 0

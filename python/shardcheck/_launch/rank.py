@@ -8,6 +8,8 @@ import os
 import pickle
 import random
 import sys
+import threading
+import time
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 
@@ -19,6 +21,8 @@ from shardcheck._launch.lifetime import end_with_launcher
 from shardcheck._record.steps import StepTracker
 from shardcheck._record.stop import Stop
 from shardcheck._record.writer import RankWriter
+
+_THREAD_SECONDS = 2
 
 
 def rank_main(job: Job, rank: int, launcher: Connection) -> None:
@@ -58,12 +62,21 @@ def _run(job: Job, rank: int) -> Outcome:
                 train(framework.make_device_mesh(job))
             else:
                 train()
+            _wait_for_threads()
     if writer.why_abandoned:
         raise Inconclusive(writer.why_abandoned)
     return Outcome(
         used_patterns=options.naming.used_patterns,
         precision=tracker.precision,
     )
+
+
+def _wait_for_threads() -> None:
+    """A script's exit waits for its threads, and so for their calls. But a pool's never end."""
+    deadline = time.monotonic() + _THREAD_SECONDS
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
 def _takes_mesh(function: Callable[..., object]) -> bool:

@@ -14,6 +14,7 @@ from shardcheck._core.placement import Array
 from shardcheck._paddle.calls import record_calls, type_name
 from shardcheck._paddle.patching import wrap_method
 from shardcheck._record.adapter import Listener, Module, Piece, Tensor
+from shardcheck._record.closures import closure_in, with_closure
 from shardcheck._record.sites import user_site
 from shardcheck._record.writer import Fields
 
@@ -64,13 +65,15 @@ class _Hooks:
             return original(optimizer, *args, **kwargs)
         listed = optimizer._parameter_list or []
         groups = [entry["params"] if isinstance(entry, dict) else [entry] for entry in listed]
-        self._listener.before_update(optimizer, (param for group in groups for param in group))
+        params = (param for group in groups for param in group)
+        closure = self._listener.before_update(optimizer, params, closure_in(args, kwargs))
+        args, kwargs = with_closure(closure, args, kwargs)
         self._is_updating = True
         try:
             result = original(optimizer, *args, **kwargs)
         finally:
             self._is_updating = False
-        self._listener.after_update(optimizer)
+        self._listener.after_update(optimizer, closure)
         return result
 
 
@@ -96,6 +99,14 @@ class PaddleAdapter:
 
     def named_params(self, model: Module) -> Mapping[str, Tensor]:
         return dict(_unwrapped(model).named_parameters())
+
+    def named_buffers(self, model: Module) -> Mapping[str, Tensor]:
+        return {
+            f"{path}.{name}".lstrip("."): buffer
+            for path, layer in self.named_modules(model).items()
+            for name, buffer in layer.named_buffers(include_sublayers=False)
+            if name not in layer._non_persistable_buffer_names_set
+        }
 
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, paddle.Tensor)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -35,14 +35,32 @@ class Listener(Protocol):
     @property
     def writer(self) -> RankWriter: ...
 
+    @property
+    def records_values(self) -> bool: ...
+
     def before_forward(self, module: Module) -> None: ...
 
     def after_forward(self, module: Module, output: object) -> None: ...
 
-    def before_update(self, optimizer: object, tensors: Iterable[Tensor]) -> None:
-        """An optimizer's step begins. `tensors` are those that it updates."""
+    def before_backward(self, params: Iterable[Tensor]) -> None:
+        """Gradients are about to be computed, of something that depends on `params`."""
 
-    def after_update(self, optimizer: object) -> None: ...
+    def on_returned_gradients(
+        self, inputs: Sequence[Tensor], gradients: Sequence[Tensor | None]
+    ) -> None:
+        """A backward pass has returned these, and has not added them to any `.grad`."""
+
+    def before_clearing(self, is_cleared: Callable[[Tensor], bool]) -> None:
+        """The params for which `is_cleared` holds are about to lose their gradients."""
+
+    def before_update(self, optimizer: object, tensors: Iterable[Tensor], closure: Any) -> Any:
+        """An optimizer's step begins. `tensors` are those that it updates.
+
+        `closure` is the step's argument, or None. The step must be given what is returned.
+        """
+
+    def after_update(self, optimizer: object, closure: Any) -> None:
+        """`closure` is what `before_update` has returned."""
 
     def before_transfer(self) -> None:
         """A send or a receive is about to be recorded."""
@@ -63,6 +81,9 @@ class Adapter(Protocol):
         """The model itself is among them, with the empty name."""
 
     def named_params(self, model: Module) -> Mapping[str, Tensor]: ...
+
+    def named_buffers(self, model: Module) -> Mapping[str, Tensor]:
+        """Those that a checkpoint holds. The others are caches, which each rank fills its way."""
 
     def is_tensor(self, value: object) -> bool: ...
 

@@ -6,22 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from shardcheck._record.adapter import Adapter, Piece, Tensor
-from shardcheck._record.masters import Weight, is_copy, match_masters
+from shardcheck._record.masters import Weight, match_masters
 from shardcheck._record.model import ModelIndex
+from shardcheck._record.observed import Observed
+from shardcheck._record.omissions import Omissions, gradients_of
 from shardcheck._record.tensors import StepTensors
-
-_MOST_NAMES = 3
-
-
-@dataclass(frozen=True)
-class Omission:
-    """Something that a rank could not record, so that its record must not be taken for a pass."""
-
-    what: str
-    why: str
-
-    def __str__(self) -> str:
-        return f"could not record {self.what}: {self.why}"
 
 
 @dataclass
@@ -36,25 +25,28 @@ class _Update:
 
 
 class Gradients:
-    def __init__(self, adapter: Adapter, models: ModelIndex, tensors: StepTensors) -> None:
-        self.omissions: list[Omission] = []
+    def __init__(
+        self,
+        adapter: Adapter,
+        models: ModelIndex,
+        tensors: StepTensors,
+        observed: Observed,
+        omissions: Omissions,
+    ) -> None:
         self._adapter = adapter
         self._models = models
         self._tensors = tensors
+        self._observed = observed
+        self._omissions = omissions
         # By a master's id, the master and its param. Keeping it alive keeps the id its own.
         self._masters: dict[int, tuple[Tensor, Tensor]] = {}
         self._replaced: dict[int, Piece] = {}
         self._updates: list[_Update] = []  # One optimizer's step may call another's.
         self._recorded: set[str] = set()
-        self._observed: list[Tensor] = []
 
     def note_replaced(self, param: Tensor, old: Piece) -> None:
         """`copy_weights` is replacing a param's values, which its master may still hold."""
         self._replaced.setdefault(id(param), old)
-
-    def note_observed(self, tensor: Tensor) -> None:
-        """The user has recorded this tensor, which may be a gradient that has no param."""
-        self._observed.append(tensor)
 
     def before_update(self, optimizer: object, tensors: Iterable[Tensor]) -> None:
         params = self._param_ids()
@@ -74,6 +66,16 @@ class Gradients:
                 self._record(name, gradient, like=param)
         self._note_unmatched(update)
 
+    def record_again(self) -> None:
+        """Take the gradients of the step that is ending anew, unless it has cleared them."""
+        targets = self._updates[-1].targets if self._updates else {}
+        for name, param in reversed(self._models.params.items()):
+            gradient = self._adapter.gradient(targets[id(param)]) if id(param) in targets else None
+            is_trained = name in self._recorded and self._adapter.is_trainable(param)
+            if is_trained and gradient is not None and self._tensors.is_nonzero(gradient):
+                self._tensors.discard(f"grad({name})")
+                self._record(name, gradient, like=param)
+
     def after_update(self, optimizer: object) -> None:
         """Look again at masters that had no gradient: the step itself may have given them one."""
         if not self._updates or self._updates[-1].optimizer is not optimizer:
@@ -91,8 +93,8 @@ class Gradients:
             else:
                 self._record(name, gradient, like=param)
         if pending and not found_any:
-            self._omit(
-                _gradients_of([name for name, _, _ in reversed(pending)]),
+            self._omissions.add(
+                gradients_of([name for name, _, _ in reversed(pending)]),
                 "the optimizer holds copies of these params, and the copies have no `.grad` "
                 "before or after its step. Set it before the step",
             )
@@ -103,13 +105,11 @@ class Gradients:
 
     def record_without_optimizer(self) -> None:
         params = {id(param): param for param in self._models.params.values()}
-        if any(self._adapter.gradient(param) is not None for param in params.values()):
-            for name, param, _ in self._pending(params):
-                self._record_own(name, param)
+        for name, param, _ in self._pending(params):
+            self._record_own(name, param)
 
     def end_step(self) -> None:
         self._recorded.clear()
-        self._observed.clear()
 
     def _param_ids(self) -> set[int]:
         return {id(param) for param in self._models.params.values()}
@@ -164,14 +164,16 @@ class Gradients:
         if not params:
             return
         masters, originals = self._weights(tensors), self._weights(params)
-        # A master that was made before `copy_weights` replaced its param has the old values.
-        stale = set()
-        for param, weight in originals:
-            old = self._replaced.get(id(param))
-            if old and not any(is_copy(weight.values, one.values) for _, one in masters):
-                weight.values = old
-                stale.add(id(param))
-        matches = match_masters([one for _, one in masters], [one for _, one in originals])
+        copies = [one for _, one in masters]
+        matches = match_masters(copies, [one for _, one in originals])
+        # Masters that were made before `copy_weights` replaced the params have the old values.
+        # That is decided for all at once: from one seed, a param's new values may be another's old.
+        stale = {id(param) for param, _ in originals} & self._replaced.keys()
+        old = [Weight(self._replaced.get(id(p), one.values), one.gradient) for p, one in originals]
+        if stale and len(old_matches := match_masters(copies, old)) > len(matches):
+            matches = old_matches
+        else:
+            stale.clear()
         for master_index, param_index in matches.items():
             master, param = masters[master_index][0], originals[param_index][0]
             self._masters[id(master)] = master, param
@@ -190,7 +192,7 @@ class Gradients:
 
     def _note_unmatched(self, update: _Update) -> None:
         """Note each tensor that the optimizer may be training, but whose gradient has no name."""
-        # With no model, the user has chosen all that is compared.
+        # With no model, it is no master, and is left to `StrayParams`.
         if not update.unmatched or not self._models.params:
             return
         missing = self._unrecorded_params()
@@ -198,22 +200,12 @@ class Gradients:
         may_read_params = any(self._adapter.gradient(p) is not None for p in missing.values())
         for tensor in update.unmatched:
             gradient = self._adapter.gradient(tensor)
-            is_observed = any(gradient is observed for observed in self._observed)
-            if not is_observed and (gradient is not None or may_read_params):
-                self._omit(
-                    _gradients_of(list(missing)) if missing else "a gradient",
+            if gradient not in self._observed and (gradient is not None or may_read_params):
+                self._omissions.add(
+                    gradients_of(list(missing)) if missing else "a gradient",
                     f"the optimizer updates a tensor of shape {list(tensor.shape)} that is no "
                     "param of a module that has run, and cannot be matched to one as its copy. "
                     "Give the optimizer the params or one copy of each, or `shardcheck.observe` "
                     "that tensor's `.grad` before the step",
                 )
                 return
-
-    def _omit(self, what: str, why: str) -> None:
-        if (omission := Omission(what, why)) not in self.omissions:
-            self.omissions.append(omission)
-
-
-def _gradients_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMES} more" if len(names) > _MOST_NAMES else ""
-    return f"the gradients of {', '.join(names[:_MOST_NAMES])}{more}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from shardcheck._core.naming import Naming
 from shardcheck._record.adapter import Module, Tensor
@@ -18,6 +18,8 @@ class ModelIndex:
     def __init__(self, naming: Naming) -> None:
         self.params: dict[str, Tensor] = {}  # A tied param is here under each of its names.
         self._naming = naming
+        self._models: list[tuple[Module, str]] = []  # With the prefix of their names.
+        self._labels: dict[int, str] = {}
         # Keeping the module alive keeps its id from being given to another.
         self._modules: dict[int, tuple[str | None, Module]] = {}
 
@@ -27,6 +29,20 @@ class ModelIndex:
     def name_of(self, module: Module) -> str | None:
         """Empty for a whole model, and None for a module that is not to be recorded."""
         return self._modules[id(module)][0] if module in self else None
+
+    def label_of(self, module: Module) -> str:
+        """Words for the module's model, which tell it from a part of it, such as a stage."""
+        return self._labels[id(module)]
+
+    def named_in_models(self, named: Callable[[Module], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+        """What `named` finds in all models, under names like those of their params."""
+        found: dict[str, Tensor] = {}
+        for model, prefix in self._models:
+            own = {self._plain(name): tensor for name, tensor in named(model).items()}
+            while any(prefix + name in found or prefix + name in self.params for name in own):
+                prefix += f"{type(model).__name__}."
+            found |= {prefix + name: tensor for name, tensor in own.items()}
+        return found
 
     def add(
         self, model: Module, modules: Mapping[str, Module], params: Mapping[str, Tensor]
@@ -40,7 +56,11 @@ class ModelIndex:
         prefix = ""
         while any(prefix + name in self.params for name in new):
             prefix += f"{type(model).__name__}."
+        self._models.append((model, prefix))
+        names = sorted(prefix + self._plain(name) for name in params)
+        label = names[0] if len(names) == 1 else f"{len(names)} params, {names[0]} to {names[-1]}"
         for name, module in modules.items():
+            self._labels.setdefault(id(module), f"the model with {label}")
             # A wrapper has the name of what it wraps, so only one of them is recorded.
             is_wrapped = _WRAPPER_NAMES.fullmatch(name.rpartition(".")[2])
             recorded_as = None if is_wrapped else name and prefix + self._plain(name)

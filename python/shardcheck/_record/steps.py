@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
-from typing import ClassVar
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
 
 from shardcheck._core.placement import Placement, check_placement
 from shardcheck._record.adapter import Adapter, Module, Tensor
-from shardcheck._record.gradients import Gradients, Omission
+from shardcheck._record.buffers import Buffers
+from shardcheck._record.by_hand import GradientsByHand
+from shardcheck._record.closures import Closure
+from shardcheck._record.gradients import Gradients
 from shardcheck._record.model import ModelIndex
+from shardcheck._record.observed import Observed
+from shardcheck._record.omissions import Omissions
 from shardcheck._record.options import RecordOptions
+from shardcheck._record.outputs import Outputs
+from shardcheck._record.strays import StrayParams
 from shardcheck._record.tensors import StepTensors
 from shardcheck._record.weights import InitialWeights
 from shardcheck._record.writer import RankWriter
@@ -35,11 +43,18 @@ class StepTracker:
 
     def __init__(self, writer: RankWriter, adapter: Adapter, options: RecordOptions) -> None:
         self.writer = writer
+        self.omissions = Omissions()
         self._adapter = adapter
         self._options = options
         self._models = ModelIndex(options.naming)
         self._tensors = StepTensors(writer, adapter, options.naming)
-        self._gradients = Gradients(adapter, self._models, self._tensors)
+        self._observed = Observed()
+        self._outputs = Outputs(adapter, self._tensors, options.naming)
+        self._buffers = Buffers(adapter, self._models, self._tensors)
+        shared = adapter, self._models, self._tensors, self._observed, self.omissions
+        self._gradients = Gradients(*shared)
+        self._by_hand = GradientsByHand(*shared)
+        self._strays = StrayParams(*shared)
         source = options.weights_from
         self._weights = InitialWeights(source, writer.mesh, writer.rank) if source else None
         self._step = -1
@@ -55,8 +70,8 @@ class StepTracker:
         return self._tensors.precision
 
     @property
-    def omissions(self) -> list[Omission]:
-        return self._gradients.omissions
+    def records_values(self) -> bool:
+        return self._options.values and not self._is_finished
 
     @classmethod
     def require_idle(cls) -> None:
@@ -91,25 +106,44 @@ class StepTracker:
     def after_forward(self, module: Module, output: object) -> None:
         self._forward_depth = max(self._forward_depth - 1, 0)
         name = self._models.name_of(module)
-        if name is None or not self._records_values:
+        if name is None or not self.records_values:
             return
         self._tensors.module_sites[name] = self._adapter.user_site()
-        if isinstance(output, Mapping):
-            output = list(output.values())
-        parts = output if isinstance(output, tuple | list) else [output]
-        tensor = next(filter(self._adapter.is_tensor, parts), None)
-        # A whole model's output has no name that a pipeline's stages could agree on.
-        if name and tensor is not None:
-            self._tensors.add(name, tensor, {"optional": True}, default="unknown")
+        self._strays.note_in_module(self._adapter.named_params(module).values())
+        if name:
+            self._outputs.add_inner(name, output)
+        else:
+            self._outputs.add_of_model(self._models.label_of(module), output)
 
-    def before_update(self, optimizer: object, tensors: Iterable[Tensor]) -> None:
+    def before_backward(self, params: Iterable[Tensor]) -> None:
+        self._strays.before_backward(params)
+        if self._trains_by_hand:
+            self._by_hand.before_backward()
+
+    def on_returned_gradients(
+        self, inputs: Sequence[Tensor], gradients: Sequence[Tensor | None]
+    ) -> None:
+        if self._trains_by_hand:
+            self._by_hand.note_returned(inputs, gradients)
+
+    def before_clearing(self, is_cleared: Callable[[Tensor], bool]) -> None:
+        if self._trains_by_hand:
+            self._by_hand.before_clearing(is_cleared)
+
+    def before_update(self, optimizer: object, tensors: Iterable[Tensor], closure: Any) -> Any:
         if self._first_optimizer is None:
             self._first_optimizer = optimizer
-        if self._records_values:
-            self._gradients.before_update(optimizer, tensors)
+            self._by_hand.forget()
+        record = functools.partial(self._record_gradients, optimizer, list(tensors))
+        if closure is not None and self.records_values:
+            return Closure(closure, self.writer, record)
+        record()
+        return closure
 
-    def after_update(self, optimizer: object) -> None:
-        if self._records_values:
+    def after_update(self, optimizer: object, closure: Any) -> None:
+        if self.records_values:
+            if isinstance(closure, Closure):
+                self._end_closure(optimizer, closure)
             self._gradients.after_update(optimizer)
         self._is_between_steps = True
         if optimizer is self._first_optimizer:
@@ -133,13 +167,31 @@ class StepTracker:
         check_placement(place, self.writer.mesh, f"`{name}`")
         if not self._adapter.is_tensor(tensor):
             raise TypeError(f"`{name}` is a {type(tensor).__name__}, and no tensor")
-        if self._records_values:
+        if self.records_values:
             self._tensors.add(name, tensor, self._adapter.user_site(), place=place)
-            self._gradients.note_observed(tensor)
+            self._observed.add(tensor)
+            self._strays.note_observed(tensor)
 
     @property
-    def _records_values(self) -> bool:
-        return self._options.values and not self._is_finished
+    def _trains_by_hand(self) -> bool:
+        return self.records_values and self._first_optimizer is None
+
+    def _record_gradients(self, optimizer: object, tensors: Sequence[Tensor]) -> None:
+        if self.records_values:
+            self._strays.before_update(tensors)
+            self._gradients.before_update(optimizer, tensors)
+
+    def _end_closure(self, optimizer: object, closure: Closure) -> None:
+        if closure.is_followed_by_calls:
+            self._gradients.record_again()
+        elif not closure.evaluations:
+            closure.on_gradients()
+            gradients = map(self._adapter.gradient, self._models.params.values())
+            if not any(one is not None and self._tensors.is_nonzero(one) for one in gradients):
+                self.omissions.add(
+                    f"the gradients that {type(optimizer).__name__} applies",
+                    "its step never calls its closure, and leaves no `.grad`. Give it no closure",
+                )
 
     def _add_model(self, model: Module, params: Mapping[str, Tensor]) -> None:
         added = self._models.add(model, self._adapter.named_modules(model), params)
@@ -151,6 +203,7 @@ class StepTracker:
             if self._weights and not self._options.naming.skips(name):
                 self._copy_weight(self._weights, name, param)
             self._tensors.add(name, param, {"variant": "initial"} if self._step else {})
+        self._buffers.note_new_model()
 
     def _copy_weight(self, weights: InitialWeights, name: str, param: Tensor) -> None:
         if piece := self._tensors.placed_piece(name, param):
@@ -172,11 +225,15 @@ class StepTracker:
     def _end_step(self) -> None:
         if not self._options.values:
             return
-        if self._first_optimizer is None:
+        has_optimizer = self._first_optimizer is not None
+        if not has_optimizer and self._by_hand.finish():
             self._gradients.record_without_optimizer()
         self._gradients.end_step()
+        self._strays.end_step(has_optimizer=has_optimizer)
+        self._observed.clear()
         for name, param in self._models.params.items():
             self._tensors.add(name, param, {"updated": True})
+        self._buffers.end_step()
         self._tensors.flush()
 
     def _finish(self) -> None:

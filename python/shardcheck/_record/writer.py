@@ -47,7 +47,7 @@ class RankWriter:
         self._file = events_path(folder, rank).open("x", encoding="utf-8")
         self._tensors: dict[str, Array] = {}
         self._groups: set[Group] = set()
-        self._calls = 0
+        self.call_count = 0
         self._batch: list[Fields] = []
         self._batch_key: object = None
         header = {"format": FORMAT, "version": 1, "rank": rank, "partial": is_partial}
@@ -68,7 +68,7 @@ class RankWriter:
 
     def call(self, group: Group, fields: Fields, *, blocks: bool, batch: object = None) -> int:
         """Return the call's number for `wait`. Calls in a row with one `batch` start together."""
-        self._calls += 1
+        self.call_count += 1
         if not self.records_calls:
             return 0
         events: list[Fields] = []
@@ -78,7 +78,7 @@ class RankWriter:
             events.append(
                 {"event": "group", "name": group.name, "ranks": group.ranks, "axis": axis}
             )
-        number = None if blocks else self._calls
+        number = None if blocks else self.call_count
         events.append({"event": "call", "group": group.name, "id": number, **fields})
         if batch is None:
             self._write(*events)
@@ -87,7 +87,7 @@ class RankWriter:
                 self._write()
             self._batch += events
             self._batch_key = batch
-        return self._calls
+        return self.call_count
 
     def end_batch(self) -> None:
         self._write()

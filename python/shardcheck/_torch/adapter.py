@@ -20,21 +20,29 @@ from torch.optim.optimizer import (
 from shardcheck._core.mesh import Mesh
 from shardcheck._core.placement import Array
 from shardcheck._record.adapter import Listener, Module, Piece, Tensor
+from shardcheck._record.closures import closure_in, with_closure
 from shardcheck._record.sites import user_site
 from shardcheck._record.writer import Fields
+from shardcheck._torch.autograd import is_in_backward, watch_gradients
 from shardcheck._torch.calls import type_name
 from shardcheck._torch.modes import watch_ops
-
-
-def _is_recomputing() -> bool:
-    """A forward pass during the backward pass is activation checkpointing's."""
-    return bool(torch._C._current_graph_task_id() != -1)
 
 
 def _local(tensor: torch.Tensor) -> torch.Tensor:
     if isinstance(tensor, DTensor):
         tensor = tensor._local_tensor
     return tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
+
+
+def _has_plain_values(tensor: torch.Tensor) -> bool:
+    """NumPy cannot read what is ragged, quantized, under `vmap`, or runs its own ops."""
+    return not (
+        tensor.is_meta
+        or tensor.is_nested
+        or tensor.is_quantized
+        or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+        or torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+    )
 
 
 def _placement_text(placement: Any, later: tuple[Any, ...]) -> str | None:
@@ -67,20 +75,24 @@ class TorchAdapter:
         self._is_fake = is_fake
 
     def install_hooks(self, listener: Listener, patches: ExitStack) -> None:
+        # A forward pass during the backward pass is activation checkpointing's.
         def before_forward(module: Module, _: object) -> None:
-            if not _is_recomputing():
+            if not is_in_backward():
                 listener.before_forward(module)
 
         def after_forward(module: Module, _: object, output: object) -> None:
-            if not _is_recomputing():
+            if not is_in_backward():
                 listener.after_forward(module, output)
 
-        def before_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
-            groups = optimizer.param_groups
-            listener.before_update(optimizer, (one for group in groups for one in group["params"]))
+        # The first of `args` is the optimizer.
+        def before_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+            tensors = (one for group in optimizer.param_groups for one in group["params"])
+            closure = listener.before_update(optimizer, tensors, closure_in(args[1:], kwargs))
+            rest, kwargs = with_closure(closure, args[1:], kwargs)
+            return (args[0], *rest), kwargs
 
-        def after_update(optimizer: torch.optim.Optimizer, *_: object) -> None:
-            listener.after_update(optimizer)
+        def after_update(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+            listener.after_update(optimizer, closure_in(args[1:], kwargs))
 
         patches.enter_context(torch.compiler.set_stance("force_eager"))
         # Hooks on all modules run before a module's own, so they see params still sharded, and
@@ -89,6 +101,7 @@ class TorchAdapter:
         patches.enter_context(register_module_forward_hook(after_forward, always_call=True))
         patches.enter_context(register_optimizer_step_pre_hook(before_update))
         patches.enter_context(register_optimizer_step_post_hook(after_update))
+        watch_gradients(listener, patches)
         watch_ops(listener, patches, is_fake=self._is_fake)
 
     def user_site(self) -> Fields:
@@ -99,6 +112,14 @@ class TorchAdapter:
 
     def named_params(self, model: Module) -> Mapping[str, Tensor]:
         return dict(_unwrapped(model).named_parameters(remove_duplicate=False))
+
+    def named_buffers(self, model: Module) -> Mapping[str, Tensor]:
+        return {
+            f"{path}.{name}".lstrip("."): buffer
+            for path, module in self.named_modules(model).items()
+            for name, buffer in module.named_buffers(recurse=False)
+            if name not in module._non_persistent_buffers_set and not self.is_lazy(buffer)
+        }
 
     def is_tensor(self, value: object) -> bool:
         return isinstance(value, torch.Tensor)
@@ -122,10 +143,12 @@ class TorchAdapter:
 
     def piece(self, tensor: Tensor) -> Piece | None:
         local = _local(tensor).detach()
-        if local.is_meta:
+        if not _has_plain_values(local):
             return None
         if local.layout != torch.strided:
             local = local.to_dense()
+        if local.numel() and not local.untyped_storage().nbytes():  # FSDP has freed it.
+            return None
         if local.is_complex():
             local = torch.view_as_real(local.resolve_conj())
         if local.is_floating_point():

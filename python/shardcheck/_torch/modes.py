@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from shardcheck._record.adapter import Listener
+from shardcheck._torch.autograd import tell_of_zeroing
 from shardcheck._torch.calls import CallRecorder, is_call, type_name
 from shardcheck._torch.casts import narrowed_types
 from shardcheck._torch.threads import follow_threads
@@ -22,7 +23,7 @@ _FUNCTIONAL_KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
 def watch_ops(listener: Listener, patches: ExitStack, *, is_fake: bool) -> None:
-    """Until `patches` closes, record calls, and tell `listener` of casts."""
+    """Until `patches` closes, record calls, and tell `listener` of casts and of zeroing."""
     calls = CallRecorder(listener, is_fake=is_fake)
     calls.watch_batches(patches)
     follow_threads(lambda: _OpMode(listener, calls), calls.order, patches)
@@ -52,6 +53,7 @@ class _OpMode(TorchDispatchMode):
         if is_functional and func.has_kernel_for_dispatch_key(_FUNCTIONAL_KERNEL):
             with self:
                 return func._op_dk(_FUNCTIONAL_KERNEL, *args, **kwargs)
+        tell_of_zeroing(self._listener, func, args)
         result = func(*args, **kwargs)
         for dtype in narrowed_types(func, args, kwargs, result):
             self._listener.on_narrowing_cast(type_name(dtype))
