@@ -41,6 +41,15 @@ def test_a_call_from_a_joined_thread_is_matched(cause, run):
     assert "in count" in cause(shardcheck.capture, partial(train, extra=1), 2).message
 
 
+def test_a_call_of_a_thread_that_outlasts_the_function_is_seen(cause):
+    def train():
+        dist.barrier()
+        if dist.get_rank() == 0:
+            threading.Timer(0.2, dist.barrier).start()
+
+    assert cause(shardcheck.capture, train, 2).kind == "hang"
+
+
 @pytest.mark.parametrize("check", [shardcheck.capture, shardcheck.verify])
 def test_calls_whose_order_depends_on_timing_are_inconclusive(check):
     def train():
