@@ -35,7 +35,6 @@ void compare_calls(const Side& first, const Side& second, Coverage& coverage, Re
   for (const auto& [rank, own] : made.ranks) {
     const auto other = wanted.ranks.find(rank);
     if (other == wanted.ranks.end()) continue;
-    coverage.has_compared_calls = true;
     calls.add_rank(rank, calls_of_steps(other->second, set_up_step, steps),
                    calls_of_steps(own, set_up_step, steps),
                    !own.end.finished() || !other->second.end.finished());
@@ -66,7 +65,6 @@ void compare_calls(const MeshProgram& plan, const Side& second, Coverage& covera
       coverage.leave_out("the calls before the first step", "a plan has none", false);
     calls.add_rank(rank, planned, calls_of_steps(own, 0, record.steps()), !own.end.finished());
   }
-  coverage.has_compared_calls = true;
   coverage.calls = calls.calls_compared();
   if (std::optional<Finding> finding = calls.finding())
     result.verdict.findings.push_back(std::move(*finding));

@@ -27,7 +27,6 @@ struct Coverage {
   std::map<std::string, Gap> gaps;  ///< By reason.
   int64_t tensors = 0;
   int64_t calls = 0;
-  bool has_compared_calls = false;  ///< That both sides make none is a result too.
 };
 
 DType coarsest_type(const std::vector<RecordedTensor>& tensors, DType so_far = DType::float64);

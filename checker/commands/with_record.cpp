@@ -111,10 +111,12 @@ class RecordMatching {
   }
 
   // A partial value is right only if something later sums it, which the gradients would show.
+  // They need not for a model's own output, unless it is one number, which is then the loss.
   void compare_open(const RecordedTensor& wanted, const RecordedTensor& got,
                     const Tensor& expected) {
-    std::vector<RecordedTensor> placings =
-        possible_placings(got, expected.shape(), largest_gradients_.contains(wanted.first->step));
+    const bool may_be_partial = largest_gradients_.contains(wanted.first->step) &&
+                                (!got.first->is_final || expected.count() == 1);
+    std::vector<RecordedTensor> placings = possible_placings(got, expected.shape(), may_be_partial);
     for (const RecordedTensor& placed : placings) {
       const std::optional<Ruling> ruling = rule(placed, expected, wanted.rounding);
       if (ruling && ruling->holds()) return findings_.add(placed, *ruling);

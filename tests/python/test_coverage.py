@@ -175,7 +175,7 @@ def test_every_output_of_the_model_is_compared(cause):
     shardcheck.verify(wrong, DP, skip=["output()"])
 
 
-def test_an_output_that_lacks_its_sum_fails_once_it_is_placed(cause):
+def test_an_output_that_lacks_its_sum_passes_only_if_it_is_said_to_be_partial(cause):
     class Partial(nn.Linear):
         def forward(self, rows):
             return super().forward(rows) / dist.get_world_size()
@@ -184,6 +184,9 @@ def test_an_output_that_lacks_its_sum_fails_once_it_is_placed(cause):
         model = Partial(4, 3)
         (model(torch.randn(8, 4)).sum() * dist.get_world_size()).backward()
 
+    with pytest.raises(shardcheck.Inconclusive, match=r"(?s)no placement.*output\(\)"):
+        shardcheck.verify(train, {"tp": 2})
+    shardcheck.verify(train, {"tp": 2}, place={"output()": {"tp": "partial(sum)"}})
     finding = cause(shardcheck.verify, train, {"tp": 2}, place={"output()": {"tp": "replicate"}})
     assert (finding.tensor, finding.factor) == ("output()", pytest.approx(0.5))
 

@@ -69,6 +69,7 @@ struct RecordedPiece {
 
   Axes unknown_axes = {};  ///< On these, `placement` says nothing.
   bool is_optional = false;
+  bool is_final = false;  ///< Nothing that is recorded will reduce it later.
   DType precision = DType::float64;
 };
 

@@ -311,6 +311,7 @@ class RankReader {
         read_placement(line, piece.whole ? int(piece.whole->size()) : piece.values.ndim(),
                        record_.mesh, piece.unknown_axes);
     piece.is_optional = line["optional"].flag_or(false);
+    piece.is_final = line["final"].flag_or(false);
     if (line["precision"]) {
       piece.precision = parse_dtype(line["precision"].word()).value_or(DType::int64);
       if (!is_floating(piece.precision))

@@ -30,7 +30,9 @@ class Buffers:
             if name in self._not_finite and self._not_finite[name] == self._tensors.digest(buffer):
                 continue
             if piece := self._tensors.widened_piece(name, buffer, {}):
-                self._tensors.add_piece(name, piece, {"updated": True, "optional": True})
+                self._tensors.add_piece(
+                    name, piece, {"updated": True, "optional": True, "final": True}
+                )
 
     def _current(self) -> dict[str, Tensor]:
         """A module may replace a buffer by another tensor, so they are looked up each time."""

@@ -37,7 +37,8 @@ class Outputs:
 
     def add_of_model(self, label: str, output: object) -> None:
         """Record every tensor. By `label`, a pipeline's stage is not taken for the whole model."""
-        fields = {"optional": True, "variant": f"of {label}"} | self._adapter.user_site()
+        fields = {"optional": True, "final": True, "variant": f"of {label}"}
+        fields |= self._adapter.user_site()
         for index, tensor in enumerate(self._tensors_in(output)):
             name = f"{_MODEL_OUTPUT}[{index}]" if index else _MODEL_OUTPUT
             # What the user says of the last module's output holds if the model hands it on.
