@@ -25,7 +25,10 @@ Record record_of_tensor_file(const std::string& path) {
   Record record{.mesh = Mesh(), .has_calls = false};
   RankRecord& own = record.ranks[0];
   own.end.how = RankEnd::How::finished;
-  for (const auto& [key, tensor] : read_tensor_file(path).tensors) {
+  const TensorFile file = read_tensor_file(path);
+  for (const auto& [key, type] : file.unsupported)
+    own.end.unrecorded.push_back(text("`{}`, as its type `{}` is not supported", key, type));
+  for (const auto& [key, tensor] : file.tensors) {
     RecordedPiece piece{parse_tensor_id(key), tensor};
     piece.placement = Placement::replicated(tensor.ndim());
     uint16_t step = 0;

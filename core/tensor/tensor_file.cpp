@@ -152,9 +152,13 @@ TensorFile parse_safetensors(std::string_view bytes) {
       const auto length = size_t(span[1] - span[0]);
       if (length > unclaimed) throw InputError(text("the data of `{}` overlaps another's", name));
       unclaimed -= length;
+      const auto type = entry.at("dtype").get<std::string>();
+      if (std::ranges::count(encodings, type, &Encoding::in_safetensors) == 0) {
+        file.unsupported[name] = type.substr(0, 32);
+        continue;
+      }
       file.tensors[name] =
-          decode(bytes.substr(span[0], length),
-                 encoding_named(&Encoding::in_safetensors, entry.at("dtype").get<std::string>()),
+          decode(bytes.substr(span[0], length), encoding_named(&Encoding::in_safetensors, type),
                  integers_in(entry.at("shape")));
     }
   } catch (const nlohmann::json::exception& error) {

@@ -11,6 +11,8 @@ namespace shardcheck {
 struct TensorFile {
   std::map<std::string, Tensor> tensors;  ///< An `.npy` file's one tensor has an empty name.
   std::map<std::string, std::string> metadata = {};
+  /// The tensors of a type that we lack, such as F8_E4M3, with that type. The rest are still read.
+  std::map<std::string, std::string> unsupported = {};
 };
 
 // Integers of every width are read as int64. A damaged file is an InputError.

@@ -64,7 +64,7 @@ BOOST_AUTO_TEST_CASE(a_damaged_file_is_bad_input) {
         R"({"x": {"dtype": "F32", "shape": [3], "data_offsets": [0, 8]}})",
         R"({"x": {"dtype": "F32", "shape": [-2, -1], "data_offsets": [0, 8]}})",
         R"({"x": {"dtype": "F32", "shape": [4294967296, 4294967296], "data_offsets": [0, 0]}})",
-        R"({"x": {"dtype": "F8_E4M3", "shape": [8], "data_offsets": [0, 8]}})"}) {
+        R"({"x": {"dtype": "F8_E4M3", "shape": [9], "data_offsets": [0, 9]}})"}) {
     BOOST_CHECK_THROW(parse_safetensors(safetensors(header, "12345678")), InputError);
   }
   BOOST_CHECK_THROW(parse_safetensors(std::string(9, '\xFF')), InputError);

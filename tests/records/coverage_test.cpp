@@ -72,5 +72,23 @@ BOOST_AUTO_TEST_CASE(equal_infinities_are_equal_and_excuse_nothing_else) {
   BOOST_TEST(compare_values<double>(DType::float32, {NAN, 2}, {NAN, 2}).status == 1);
 }
 
+BOOST_AUTO_TEST_CASE(a_tensor_of_another_type_is_named_and_leaves_the_rest_readable) {
+  const std::string header = R"({"a": {"dtype": "U8", "shape": [], "data_offsets": [0, 1]},)"
+                             R"("b": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [1, 2]}})";
+  const std::string file =
+      write("mixed", char(header.size()) + std::string(7, '\0') + header + "\7\7");
+  const auto loading = [&](const std::string& name) {
+    return run_spec(
+        text("inputs: {{x: 'load(\"{}\", name=\"{}\")'}}\nmodel: [y: x + 1]\n"
+             "expect: {{values: {{y: 8}}}}",
+             file, name));
+  };
+  CHECK_PASSES(loading("a"));
+  CHECK_CONTAINS(words_of(loading("b")), "`F8_E4M3`, which is not supported");
+  const Outcome outcome = run_program({"compare", file, file});
+  BOOST_TEST(outcome.status == 3);
+  CHECK_CONTAINS(outcome.out, "F8_E4M3");
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace shardcheck::testing

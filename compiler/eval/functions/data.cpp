@@ -50,12 +50,16 @@ Object load(const Arguments& a, ExprSite& site) {
   const TensorFile contents = read_tensor_file(path);
   std::vector<std::string> names;
   for (const auto& [name, tensor] : contents.tensors) names.push_back(name);
+  for (const auto& [name, type] : contents.unsupported) names.push_back(name);
   if (!a.has("name") && names.size() != 1) {
     throw InputError(text("{} holds {}", file, counted(int64_t(names.size()), "tensor")),
                      "say which, with name=\"...\"");
   }
   const std::string name =
       a.has("name") && names != std::vector<std::string>{""} ? a["name"].word("`name`") : names[0];
+  if (const auto found = contents.unsupported.find(name); found != contents.unsupported.end())
+    throw InputError(text("`{}` in {} has the element type `{}`, which is not supported", name,
+                          file, found->second));
   if (!contents.tensors.contains(name))
     throw InputError(text("{} has no tensor `{}`", file, name), suggestion(name, names));
   const Value stored = literal(site.graph, contents.tensors.at(name));
