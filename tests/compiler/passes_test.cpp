@@ -1,5 +1,7 @@
 // Each pass, held against text that is worked out from the rules in docs/placement.md.
+#include "core/base/files.hpp"
 #include "tests/compiler/printed.hpp"
+#include "tests/support/program.hpp"
 
 namespace shardcheck::testing {
 BOOST_AUTO_TEST_SUITE(passes_tests)
@@ -254,6 +256,29 @@ BOOST_AUTO_TEST_CASE(a_recomputed_block_makes_its_call_again_in_the_backward_pha
       phases.emplace_back(to_string(compiled.mesh.origins[instruction.origin].phase));
   }
   BOOST_TEST(join(phases, " ") == "forward backward");
+}
+
+BOOST_AUTO_TEST_CASE(the_architecture_page_shows_what_its_spec_prints) {
+  const std::string page = read_file(source_path("docs/architecture.md"), size_t{1} << 20);
+  const size_t start = page.find("# row-parallel.yaml");
+  const Spec spec = spec_of(page.substr(start, page.find("```", start) - start));
+  const Compiled compiled = compile(spec);
+  for (const std::string& printed :
+       {graph_text(spec), to_string(compiled.mesh), to_string(compiled.reference)})
+    CHECK_CONTAINS(page, "```text\n" + printed + "```");
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_with_an_error_after_a_call_halts) {
+  CHECK_PRINTS(lines_with("halt", printed_programs(R"yaml(
+    mesh: [tp: 2]
+    model:
+      - y:
+          local:
+            - all: all_gather(ones([4]), tp)
+            - wrong: all + ones([4])
+          reference: ones([4])
+  )yaml")),
+               "halt");
 }
 
 BOOST_AUTO_TEST_SUITE_END()
