@@ -74,8 +74,8 @@ size_t agreeing_run(const Entries& wanted, size_t i, const Entries& made, size_t
 
 // The edit at `at` after which the longest run of calls agrees.
 Deviation likeliest_edit(const Entries& wanted, const Entries& made, size_t at) {
-  const Deviation dropped{.words = "lacks a call", .is_omission = true};
-  const Deviation added{"makes an extra call"};
+  Deviation dropped{.words = "lacks a call", .is_omission = true};
+  Deviation added{"makes an extra call"};
   if (at == made.size()) return dropped;
   if (at == wanted.size()) return added;
   const std::string_view term = differing_term(*wanted[at].call, *made[at].call);

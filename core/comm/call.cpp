@@ -1,6 +1,7 @@
 #include "core/comm/call.hpp"
 
 #include <numeric>
+#include <span>
 
 #include "core/mesh/placement.hpp"
 
