@@ -92,7 +92,7 @@ class PaddleAdapter:
                 wrap_method(patches, optimizer, name, hooks.update)
 
     def user_site(self) -> Fields:
-        return user_site(paddle)
+        return user_site()
 
     def named_modules(self, model: Module) -> Mapping[str, Module]:
         return dict(_unwrapped(model).named_sublayers(include_self=True))

@@ -8,7 +8,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import paddle
 from paddle.base import core
 from paddle.distributed.communication.group import _GroupManager
 
@@ -74,7 +73,7 @@ def _parts(argument: Any, splits: Sequence[int] | None) -> list[int] | None:
 
 
 def _fields(kind: str, named: dict[str, Any], group: Group) -> Fields:
-    fields: Fields = {"op": kind} | user_site(paddle)
+    fields: Fields = {"op": kind} | user_site()
     if kind == "barrier":
         return fields
     counted = _tensors(named["outputs" if kind == "scatter" else "inputs"])

@@ -1,32 +1,88 @@
-"""Which line of the user's code is running."""
+"""Which lines of the user's code are running."""
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
+import threading
 from collections.abc import Iterator
-from types import FrameType, ModuleType
+from pathlib import Path
+from types import FrameType
+from typing import Literal
 
 from shardcheck._record.writer import Fields
 
-_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_OWN_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD_LIBRARY = Path(os.__file__).parent
+_OWN_PACKAGE = Path(__file__).parents[1]
+_FRAMEWORKS = ("torch", "paddle")
+
+Site = tuple[str, int]  # A file and a line.
+_Owner = Literal["user", "library", "platform"]  # The last is Python, the framework and us.
 
 
 def frames() -> Iterator[FrameType]:
     """The current stack, innermost first."""
-    frame: FrameType | None = sys._getframe(1)
+    return _outwards_from(sys._getframe(1))
+
+
+def is_users_file(file: str) -> bool:
+    return _owner_of(file) == "user"
+
+
+def user_frames() -> list[Site]:
+    """The lines of the user's code that are on the stack, innermost first.
+
+    A thread that runs none of it, such as autograd's, works for the main thread, and gets its
+    lines. If the user's code is itself an installed package, the libraries' lines stand in.
+    """
+    own = sys._getframe(1)
+    if sites := _sites_of("user", own):
+        return sites
+    main = sys._current_frames().get(threading.main_thread().ident or 0)
+    return _sites_of("user", main) or _sites_of("library", own) or _sites_of("library", main)
+
+
+def user_site() -> Fields:
+    """The `file` and `line` of the innermost of `user_frames`."""
+    sites = user_frames()
+    return {"file": sites[0][0], "line": sites[0][1]} if sites else {}
+
+
+def _outwards_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
         frame = frame.f_back
 
 
-def user_site(framework: ModuleType) -> Fields:
-    """The `file` and `line` of the innermost frame outside Python, the framework and us."""
-    libraries = (_OWN_PACKAGE, framework.__path__[0] + os.sep, "<")
-    for frame in frames():
-        file = frame.f_code.co_filename
-        is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
-        if not is_standard and not file.startswith(libraries):
-            return {"file": file, "line": frame.f_lineno}
-    return {}
+def _sites_of(owner: _Owner, innermost: FrameType | None) -> list[Site]:
+    return [
+        (frame.f_code.co_filename, frame.f_lineno or frame.f_code.co_firstlineno)
+        for frame in _outwards_from(innermost)
+        if _owner_of(frame.f_code.co_filename) == owner
+    ]
+
+
+@functools.cache
+def _owner_of(file: str) -> _Owner:
+    if file.startswith("<"):  # Frozen or generated code.
+        return "platform"
+    path = Path(file).absolute()
+    frameworks = [sys.modules[name].__path__[0] for name in _FRAMEWORKS if name in sys.modules]
+    if any(map(path.is_relative_to, [_OWN_PACKAGE, *frameworks])):
+        return "platform"
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return "library"
+    if path.is_relative_to(_STANDARD_LIBRARY):
+        return "platform"
+    # `pip install --target .` puts libraries beside the script.
+    if sys.argv and path.parent == Path(sys.argv[0]).absolute().parent:
+        return "user"
+    homes = [home for entry in sys.path if path.is_relative_to(home := Path(entry).absolute())]
+    nearest = max(homes, key=lambda home: len(home.parts), default=None)
+    return "library" if nearest and _holds_packages(nearest) else "user"
+
+
+@functools.cache
+def _holds_packages(folder: Path) -> bool:
+    return any(folder.glob("*.dist-info"))

@@ -105,7 +105,7 @@ class TorchAdapter:
         watch_ops(listener, patches, is_fake=self._is_fake)
 
     def user_site(self) -> Fields:
-        return user_site(torch)
+        return user_site()
 
     def named_modules(self, model: Module) -> Mapping[str, Module]:
         return dict(_unwrapped(model).named_modules())

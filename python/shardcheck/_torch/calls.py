@@ -162,7 +162,7 @@ class CallRecorder:
         tensors = CallTensors(op, kind, named, outputs, inputs, len(group.ranks))
         if self._is_fake:
             tensors.require_fit(group.ranks.index(self._listener.writer.rank))
-        fields |= tensors.sizes() | user_site(torch)
+        fields |= tensors.sizes() | user_site()
         if "reduce_op" in named:
             fields["reduce"] = dist.ReduceOp.RedOpType(named["reduce_op"].op()).name.lower()
         for key, role in (("root_rank", "root"), ("src", "peer"), ("dst", "peer")):
