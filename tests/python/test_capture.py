@@ -170,6 +170,9 @@ def test_the_command_captures_three_steps_of_a_script_for_gpus(tmp_path):
 
 def test_the_command_exits_3_where_capture_cannot_tell(tmp_path):
     script = tmp_path / "script.py"
-    script.write_text("import torch.distributed as d\nd.recv_object_list([None], 1 - d.get_rank())")
+    script.write_text(
+        "import torch.distributed as d\nd.init_process_group()\n"
+        "d.recv_object_list([None], 1 - d.get_rank())"
+    )
     assert command("capture", "--world=2", script).returncode == 3
     assert command("capture", "--world=2", "--ranks=2", script).returncode == 2

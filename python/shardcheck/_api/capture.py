@@ -13,6 +13,7 @@ from shardcheck._core.report import Report
 from shardcheck._launch.job import Job
 from shardcheck._launch.pickling import pickled
 from shardcheck._launch.processes import run_ranks
+from shardcheck._launch.script import Script
 from shardcheck._record.files import clear_records
 from shardcheck._record.options import RecordOptions
 
@@ -54,6 +55,7 @@ def capture_report(
             scratch=scratch,
             timeout=timeout,
             is_partial=is_partial,
+            is_script=isinstance(train, Script),
         )
         clear_records([folder], [*inputs, *([Path(against)] if against else [])])
         run_ranks(job, chosen)

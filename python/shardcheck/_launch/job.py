@@ -59,6 +59,10 @@ class Job:
     dtype: str | None = None
     seed: int = 0
     is_partial: bool = False  # Only some ranks of the mesh are run.
+    is_script: bool = False  # The user's code makes the process group itself, as under torchrun.
+    gpu_count: int | None = (
+        None  # How many virtual GPUs a rank sees. By default, one for each rank.
+    )
     port: int = 0
     # A forked rank would otherwise have the environment with which the fork server began.
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))

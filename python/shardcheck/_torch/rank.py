@@ -5,13 +5,11 @@ from __future__ import annotations
 import datetime
 import os
 from contextlib import ExitStack
-from typing import Any
-from unittest import mock
 
 import torch
 import torch.distributed as dist
-from torch._C._distributed_c10d import FileStore
-from torch.distributed import distributed_c10d
+from torch._C._distributed_c10d import FileStore, Store
+from torch.distributed import device_mesh
 from torch.distributed.device_mesh import init_device_mesh
 from torch.testing._internal.distributed.fake_pg import FakeStore
 
@@ -20,8 +18,10 @@ from shardcheck._core.mesh import Mesh
 from shardcheck._launch import loopback
 from shardcheck._launch.job import Job
 from shardcheck._record.adapter import Adapter
+from shardcheck._torch import gpu
 from shardcheck._torch.adapter import TorchAdapter
-from shardcheck._torch.device import run_cuda_on_cpu
+from shardcheck._torch.gpu.groups import Groups
+from shardcheck._torch.gpu.patching import replace, returning
 
 _GPUS_ON_A_NODE = 8
 
@@ -34,12 +34,27 @@ def rank_and_world_size() -> tuple[int, int]:
 
 def join_job(job: Job, rank: int, patches: ExitStack) -> None:
     torch.set_num_threads(max(1, (os.cpu_count() or 1) // job.mesh.rank_count))
-    _join_process_group(job, rank)
-    _keep_process_group(job.backend, patches)
+    world = job.mesh.rank_count
+    on_node = min(world, _GPUS_ON_A_NODE) if job.is_fake else world
+    _set_environment(job, rank, on_node)
+    # The launcher gives up first, and can then say why.
+    timeout = datetime.timedelta(seconds=2 * job.timeout)
+    if job.backend == "nccl":
+        _join_on_real_gpu(job, rank, timeout)
+    else:
+        gpu.install(job.gpu_count or on_node, patches)
+        groups = Groups(
+            rank=rank, world=world, carrier=job.backend, store=_store(job), timeout=timeout
+        )
+        groups.install(patches)
+        if not job.is_script:
+            dist.init_process_group(job.backend)
+            # Seeing GPUs beside gloo, a mesh would make a second group of all ranks.
+            replace(patches, device_mesh, get_backend=returning("nccl"))
+    if not job.is_script:
+        _keep_process_group(patches)
     if job.dtype:
         torch.set_default_dtype(getattr(torch, job.dtype))
-    if job.backend != "nccl":
-        run_cuda_on_cpu(patches)
 
 
 def seed(number: int) -> None:
@@ -56,9 +71,9 @@ def make_adapter(mesh: Mesh, *, is_fake: bool) -> Adapter:
     return TorchAdapter(mesh, is_fake=is_fake)
 
 
-def _join_process_group(job: Job, rank: int) -> None:
+def _set_environment(job: Job, rank: int, on_node: int) -> None:
+    """All that torchrun tells a rank. Libraries take some of it as the sign of a launcher."""
     world = job.mesh.rank_count
-    on_node = min(world, _GPUS_ON_A_NODE) if job.is_fake else world
     os.environ.update(
         RANK=str(rank),
         WORLD_SIZE=str(world),
@@ -69,30 +84,37 @@ def _join_process_group(job: Job, rank: int) -> None:
         GLOO_SOCKET_IFNAME=loopback.interface(),
         NCCL_SOCKET_IFNAME=loopback.interface(),
     )
-    if job.backend == "nccl":
-        if torch.cuda.device_count() < world:
-            raise Inconclusive(f"NCCL needs {world} GPUs, and has {torch.cuda.device_count()}")
-        torch.cuda.set_device(rank)
-        torch.set_default_device(torch.device("cuda", rank))
-    store = FakeStore() if job.is_fake else FileStore(str(job.scratch / "store"), world)
-    # The launcher gives up first, and can then say why.
-    timeout = datetime.timedelta(seconds=2 * job.timeout)
-    dist.init_process_group(job.backend, rank=rank, world_size=world, store=store, timeout=timeout)
+    if job.is_script:
+        os.environ.update(
+            GROUP_RANK=str(rank // on_node),
+            GROUP_WORLD_SIZE=str(-(-world // on_node)),
+            ROLE_NAME="default",
+            ROLE_RANK=str(rank),
+            ROLE_WORLD_SIZE=str(world),
+            TORCHELASTIC_RUN_ID="none",
+            TORCHELASTIC_RESTART_COUNT="0",
+            TORCHELASTIC_MAX_RESTARTS="0",
+            TORCHELASTIC_USE_AGENT_STORE="False",
+        )
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
-def _keep_process_group(backend: str, patches: ExitStack) -> None:
-    """Code written for torchrun makes and destroys the default group itself, on its own backend."""
-    for module in (dist, distributed_c10d):
-        for name in ("init_process_group", "destroy_process_group"):
-            patches.enter_context(mock.patch.object(module, name, lambda *_, **__: None))
-    if backend == "nccl":
-        return
-    make_group = distributed_c10d._new_process_group_helper
+def _store(job: Job) -> Store:
+    # With no count of its users, no rank removes the file as it leaves.
+    return FakeStore() if job.is_fake else FileStore(str(job.scratch / "store"), -1)
 
-    def make_on_backend(size: int, rank: int, ranks: Any, _: Any, *args: Any, **kwargs: Any) -> Any:
-        kwargs["backend_options"] = None
-        return make_group(size, rank, ranks, dist.Backend(backend), *args, **kwargs)
 
-    patches.enter_context(
-        mock.patch.object(distributed_c10d, "_new_process_group_helper", make_on_backend)
+def _join_on_real_gpu(job: Job, rank: int, timeout: datetime.timedelta) -> None:
+    world = job.mesh.rank_count
+    if torch.cuda.device_count() < world:
+        raise Inconclusive(f"NCCL needs {world} GPUs, and has {torch.cuda.device_count()}")
+    torch.cuda.set_device(rank)
+    torch.set_default_device(torch.device("cuda", rank))
+    dist.init_process_group("nccl", rank=rank, world_size=world, store=_store(job), timeout=timeout)
+
+
+def _keep_process_group(patches: ExitStack) -> None:
+    """A function written for torchrun makes and destroys the default group itself."""
+    replace(
+        patches, dist, init_process_group=returning(None), destroy_process_group=returning(None)
     )

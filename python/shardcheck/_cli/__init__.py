@@ -1,0 +1,1 @@
+"""The commands that the Python package adds to those of the program."""

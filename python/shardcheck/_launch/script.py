@@ -1,0 +1,38 @@
+"""A script as a function, which runs it as `torchrun` would."""
+
+from __future__ import annotations
+
+import multiprocessing
+import os
+import runpy
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass
+class Script:
+    """`target` is a path, or with `is_module` the name that `python -m` takes."""
+
+    target: str
+    arguments: Sequence[str] = ()
+    is_module: bool = False
+
+    def __call__(self) -> None:
+        sys.argv = [self.target, *self.arguments]
+        folder = os.getcwd() if self.is_module else str(Path(self.target).resolve().parent)
+        sys.path.insert(0, folder)
+        # A rank inherits the way in which it was started, but a script's workers expect Python's.
+        multiprocessing.set_start_method(None, force=True)
+        try:
+            if self.is_module:
+                runpy.run_module(self.target, run_name="__main__", alter_sys=True)
+            else:
+                runpy.run_path(self.target, run_name="__main__")
+        except SystemExit as leaving:
+            if leaving.code:
+                raise
+
+    def __str__(self) -> str:
+        return self.target

@@ -1,0 +1,85 @@
+"""FlexAttention in plain ops, as PyTorch's own has no backward pass on the CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch.nn.attention import flex_attention as flex
+
+from shardcheck._torch.gpu.patching import replace
+
+
+def install(patches: ExitStack) -> None:
+    replace(patches, flex, flex_attention=flex_attention)
+
+
+def flex_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    score_mod: Callable[..., torch.Tensor] | None = None,
+    block_mask: Any = None,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+    return_lse: bool = False,
+    kernel_options: object = None,
+    *,
+    return_aux: Any = None,
+) -> Any:
+    if enable_gqa:
+        repeats = query.shape[1] // key.shape[1]
+        key, value = key.repeat_interleave(repeats, 1), value.repeat_interleave(repeats, 1)
+    is_autocast = torch.is_autocast_enabled(query.device.type) and query.dtype != torch.float64
+    dtype = torch.get_autocast_dtype(query.device.type) if is_autocast else query.dtype
+    wide = torch.promote_types(dtype, torch.float32)
+    with torch.autocast(query.device.type, enabled=False):
+        query, key, value = (one.to(dtype).to(wide) for one in (query, key, value))
+        scores = query @ key.mT * (query.shape[-1] ** -0.5 if scale is None else scale)
+        indices = _indices(scores)
+        if score_mod:
+            scores = _for_each_score(score_mod, scores, *indices)
+        if block_mask is not None:
+            scores = scores.masked_fill(~_seen(block_mask, indices), -torch.inf)
+        # A row that sees no key gives zeros, and passes no gradient on.
+        is_blind = scores.isneginf().all(-1, keepdim=True)
+        finite = scores.masked_fill(is_blind, 0)
+        output = (finite.softmax(-1).masked_fill(is_blind, 0) @ value).to(dtype)
+        lse = finite.logsumexp(-1).masked_fill(is_blind[..., 0], -torch.inf)
+    if return_aux is not None:
+        largest = scores.detach().amax(-1) if return_aux.max_scores else None
+        return output, flex.AuxOutput(lse=lse if return_aux.lse else None, max_scores=largest)
+    return (output, lse) if return_lse else output
+
+
+def _indices(scores: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """The batch, head, query and key of each score."""
+    ranges = [torch.arange(size, device=scores.device) for size in scores.shape]
+    return torch.meshgrid(ranges, indexing="ij")
+
+
+def _for_each_score(function: Callable[..., Any], *tensors: torch.Tensor) -> torch.Tensor:
+    """The user's function is written for single numbers."""
+    with flex.TransformGetItemToIndex():  # type: ignore[attr-defined]
+        flat: torch.Tensor = torch.vmap(function)(*(one.flatten() for one in tensors))
+    return flat.view(tensors[0].shape)
+
+
+def _seen(block_mask: Any, indices: tuple[torch.Tensor, ...]) -> torch.Tensor:
+    """The kernel skips the blocks that are not listed, and masks only those that are not full."""
+    batch, head, row, column = indices
+
+    def is_listed(counts: torch.Tensor, columns: torch.Tensor) -> torch.Tensor:
+        rows_in_block, columns_in_block = block_mask.BLOCK_SIZE
+        batches, heads = counts.shape[:2]  # Either may be 1, and then holds for all.
+        at = batch % batches, head % heads, row // rows_in_block
+        is_used = torch.arange(columns.shape[-1], device=columns.device) < counts[at][..., None]
+        return ((columns[at] == (column // columns_in_block)[..., None]) & is_used).any(-1)
+
+    seen = _for_each_score(block_mask.mask_mod, *indices)
+    seen = seen & is_listed(block_mask.kv_num_blocks, block_mask.kv_indices)
+    if block_mask.full_kv_num_blocks is None:
+        return seen
+    return seen | is_listed(block_mask.full_kv_num_blocks, block_mask.full_kv_indices)
