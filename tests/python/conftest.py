@@ -1,6 +1,8 @@
+import functools
 import os
 
 import pytest
+from script_runs import run_script
 
 import shardcheck
 from shardcheck._core.program import find_program
@@ -35,3 +37,19 @@ def cause():
         return finding
 
     return run
+
+
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The user's folder, which is the current one."""
+    folder = tmp_path / "project"
+    folder.mkdir()
+    monkeypatch.chdir(folder)
+    return folder
+
+
+@pytest.fixture
+def run(project, tmp_path_factory):
+    """Runs lines of code as a script in the user's folder."""
+    pytest.importorskip("torch")
+    return functools.partial(run_script, tmp_path_factory.mktemp("s"))

@@ -59,6 +59,29 @@ def test_a_rank_and_its_child_end_when_the_launcher_is_killed(tmp_path):
     assert survivors(file) == []
 
 
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_an_interrupted_check_leaves_no_process_and_no_folder(tmp_path, number):
+    file = tmp_path / "pids"
+    launcher = subprocess.Popen(
+        [sys.executable, __file__, file],
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # As on a terminal.
+    )
+    try:
+        assert comes_true(lambda: file.exists() or launcher.poll() is not None, 120)
+        launcher.send_signal(number)
+        launcher.wait(60)
+    finally:
+        launcher.kill()
+    assert survivors(file) == []
+    assert [*tmp_path.glob("shardcheck-*"), *tmp_path.glob("pymp-*")] == []
+
+
+def test_a_daemon_ends_with_the_run(run):
+    code = "subprocess.run('sleep 300 & echo $!', shell=True, start_new_session=True)"
+    assert not is_running(int(run(code).require_success().output()))
+
+
 def test_a_ranks_child_ends_with_the_check(tmp_path):
     file = tmp_path / "pids"
     with pytest.raises(shardcheck.Inconclusive):

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from shardcheck._api.frameworks import TORCH
-from shardcheck._api.preparation import Train, name_of, require_installed, scratch_folder
+from shardcheck._api.preparation import Train, name_of, require_installed
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.program import PathLike, verdict
 from shardcheck._core.report import Report
 from shardcheck._launch.job import Job
 from shardcheck._launch.pickling import pickled
 from shardcheck._launch.processes import run_ranks
+from shardcheck._launch.scratch import scratch_folder
 from shardcheck._launch.script import Script
 from shardcheck._record.files import clear_records
 from shardcheck._record.options import RecordOptions
@@ -56,6 +57,7 @@ def capture_report(
             timeout=timeout,
             is_partial=is_partial,
             is_script=isinstance(train, Script),
+            isolates_files=isinstance(train, Script),
         )
         clear_records([folder], [*inputs, *([Path(against)] if against else [])])
         run_ranks(job, chosen)

@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
-import tempfile
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Callable
 
 from shardcheck._core.errors import Inconclusive
 from shardcheck._core.program import find_program
@@ -21,12 +18,6 @@ def require_installed(framework: Framework) -> None:
     name = framework.name
     if not importlib.util.find_spec(name):
         raise Inconclusive(f"{name} is not installed: pip install 'shardcheck[{name}]'")
-
-
-@contextlib.contextmanager
-def scratch_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="shardcheck-") as folder:
-        yield Path(folder)
 
 
 def name_of(train: Train) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from shardcheck._api.frameworks import TORCH, FrameworkName, framework_named
-from shardcheck._api.preparation import Train, name_of, require_installed, scratch_folder
+from shardcheck._api.preparation import Train, name_of, require_installed
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.naming import Naming, Place, Rename
 from shardcheck._core.program import PathLike, trace, verdict
@@ -16,6 +16,7 @@ from shardcheck._launch import loopback
 from shardcheck._launch.job import Framework, Job, Outcome
 from shardcheck._launch.pickling import pickled
 from shardcheck._launch.processes import run_ranks
+from shardcheck._launch.scratch import scratch_folder
 from shardcheck._record.files import clear_records
 from shardcheck._record.options import RecordOptions
 from shardcheck._record.tensors import FLOAT_TYPES

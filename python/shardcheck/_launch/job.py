@@ -64,6 +64,8 @@ class Job:
         None  # How many virtual GPUs a rank sees. By default, one for each rank.
     )
     port: int = 0
+    # The ranks' writes are seen by these ranks alone, but for those to `record` and `scratch`.
+    isolates_files: bool = False
     # A forked rank would otherwise have the environment with which the fork server began.
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
 
@@ -74,11 +76,23 @@ class Job:
     def output_path(self, rank: int) -> Path:
         return self.scratch / f"output-{rank}"
 
+    @property
+    def run_folder(self) -> Path:
+        """It holds the files that the ranks write, and is removed when they have ended."""
+        return self.scratch / "run"
+
+    def stack_path(self, rank: int) -> Path:
+        return self.run_folder / f"stack-{rank}"
+
+    def refusal_path(self, rank: int) -> Path:
+        return self.run_folder / f"refusal-{rank}"
+
 
 @dataclass(kw_only=True)
 class Outcome:
     """How a rank has ended."""
 
     stop: Stop | None = None  # None if the user's function has returned.
+    left_at: str | None = None  # The `file:line` at which a script has called `sys.exit(0)`.
     used_patterns: set[str] = field(default_factory=set)
     precision: str = "float64"

@@ -2,31 +2,38 @@
 
 from __future__ import annotations
 
+import json
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
+from shardcheck._launch import stacks
+from shardcheck._launch.confinement.setup import prepare_run
+from shardcheck._launch.endings import stop_for_death, stop_for_idle_script
 from shardcheck._launch.job import Job, Outcome
-from shardcheck._launch.lifetime import kill_rank
+from shardcheck._launch.lifetime import descendants, kill_ranks
+from shardcheck._launch.progress import Progress
 from shardcheck._launch.rank import rank_main
-from shardcheck._record.files import events_path
+from shardcheck._launch.resources import Resources
+from shardcheck._launch.scratch import remove_folder
 from shardcheck._record.stop import Stop, record_stop
 
-_OUTPUT_TAIL = 2000  # How many characters of a dead rank's output are shown.
-_POLL_SECONDS = 0.25
-_STALL_SECONDS = 0.5  # How long the records stand still before they are searched for a hang.
+_POLL_SECONDS = 0.1
+_STALL_SECONDS = 0.25  # How long the records stand still before they are searched for a hang.
+_STALLS_PER_SEARCH = 4  # And for this many times as long as the last search took.
+_PEER_SECONDS = 1  # How long a rank that has lost a peer waits to hear what became of it.
 
 
 class _Processes:
     def __init__(self, job: Job) -> None:
         self.job = job
         self.outcomes: dict[int, Outcome] = {}
-        self.running: dict[Any, int] = {}  # Ranks, by the connection on which they will answer.
-        self._processes: dict[int, tuple[BaseProcess, Connection]] = {}
+        self.running: dict[int, tuple[BaseProcess, Connection]] = {}
+        self._started: dict[int, tuple[BaseProcess, Connection]] = {}
         self._context: Any = multiprocessing.get_context(job.framework.start_method)
         if job.framework.preloaded:
             self._context.set_forkserver_preload(list(job.framework.preloaded))
@@ -36,80 +43,181 @@ class _Processes:
         process = self._context.Process(target=rank_main, args=(self.job, rank, theirs))
         process.start()
         theirs.close()
-        self._processes[rank] = process, ours
-        self.running[ours] = rank
+        self._started[rank] = self.running[rank] = process, ours
 
     def collect(self, seconds: float) -> list[int]:
         """The ranks that end within that time."""
+        ready = wait([connection for _, connection in self.running.values()], seconds)
         ended = []
-        for ready in wait(list(self.running), seconds):
-            rank = self.running.pop(ready)
-            process, connection = self._processes[rank]
-            try:
-                self.outcomes[rank] = connection.recv()
-            except EOFError:
-                process.join()
-                path = self.job.output_path(rank)
-                output = path.read_text(errors="replace")[-_OUTPUT_TAIL:] if path.exists() else ""
-                self.outcomes[rank] = Outcome(
-                    stop=Stop("died", f"with status {process.exitcode}\n{output}")
-                )
-            ended.append(rank)
+        for rank, (process, connection) in list(self.running.items()):
+            # A dead rank's connection stays open while its DataLoader's workers live.
+            if connection in ready or not process.is_alive():
+                self.outcomes[rank] = self._last_word(rank)
+                del self.running[rank]
+                ended.append(rank)
         return ended
 
-    def recorded_bytes(self) -> int:
-        """The size of the running ranks' records, which grows with every call and step."""
-        files = [events_path(self.job.record, rank) for rank in self.running.values()]
-        return sum(file.stat().st_size for file in files if file.exists())
+    def _last_word(self, rank: int) -> Outcome:
+        process, connection = self.running[rank]
+        try:
+            if connection.poll():
+                outcome: Outcome = connection.recv()
+                return outcome
+        except (EOFError, ConnectionError):
+            pass
+        process.join()
+        return Outcome(stop=stop_for_death(process.exitcode, self.job, rank))
+
+    def stops(self) -> list[Stop]:
+        return [outcome.stop for outcome in self.outcomes.values() if outcome.stop]
+
+    def wait_for_the_cause(self) -> None:
+        """A rank that loses a peer may say so before the peer has told why it left."""
+        deadline = time.monotonic() + _PEER_SECONDS
+        while self.running and all(stop.lost_peer for stop in self.stops()):
+            if (left := deadline - time.monotonic()) < 0:
+                break
+            self.collect(min(left, _POLL_SECONDS))
+
+    def pids(self) -> dict[int, int]:
+        return {rank: process.pid for rank, (process, _) in self.running.items() if process.pid}
 
     def stop_all(self) -> None:
-        self.stop(list(self._processes))
+        self.stop(list(self._started))
 
-    def stop(self, ranks: Iterable[int]) -> None:
-        stopped = [self._processes.pop(rank) for rank in ranks]
-        for process, _ in stopped:
-            kill_rank(process)
-        for process, connection in stopped:
+    def stop(self, ranks: Sequence[int]) -> None:
+        kill_ranks([self._started[rank][0] for rank in ranks])
+        for process, connection in map(self._started.pop, ranks):
             process.join()
             connection.close()
 
 
+class _Watch:
+    """Decides when ranks that are still running have to be stopped."""
+
+    def __init__(
+        self, processes: _Processes, progress: Progress, is_stuck: Callable[[], bool] | None
+    ) -> None:
+        self._job = processes.job
+        self._processes = processes
+        self._progress = progress
+        self._is_stuck = is_stuck
+        self._resources = Resources([self._job.record, self._job.scratch])
+        self._stall_seconds = _STALL_SECONDS
+        self._seen = self._searched = self._steps_seen = (0, 0)
+        self.restart_clocks()
+
+    def restart_clocks(self) -> None:
+        self._moved_at = self._stepped_at = time.monotonic()
+
+    def must_stop(self) -> bool:
+        ended, now = len(self._processes.outcomes), time.monotonic()
+        if (seen := (ended, self._progress.bytes)) != self._seen:
+            self._seen, self._moved_at = seen, now
+        if (seen := (ended, self._progress.steps_begun)) != self._steps_seen:
+            self._steps_seen, self._stepped_at = seen, now
+        return self._is_refused() or self._is_too_large() or self._hangs() or self._times_out()
+
+    def _is_refused(self) -> bool:
+        for rank, pid in self._processes.pids().items():
+            if (path := self._job.refusal_path(rank)).exists():
+                refusal = json.loads(path.read_text())
+                line = refusal["line"] or stacks.ask_for_lines(self._job, {rank: pid}).get(rank)
+                where = f"at {line}, " if line else ""
+                return self._give([rank], Stop("unsupported", where + refusal["why"]))
+        return False
+
+    def _is_too_large(self) -> bool:
+        pids = self._processes.pids()
+        why = self._resources.shortage(lambda: descendants(pids.values()))
+        return why is not None and self._give(pids, Stop("unsupported", why))
+
+    def _hangs(self) -> bool:
+        start = time.monotonic()
+        if not self._is_stuck or self._searched == self._seen:
+            return False
+        if start - self._moved_at < self._stall_seconds:
+            return False
+        self._searched = self._seen
+        is_stuck = self._is_stuck()
+        self._stall_seconds = max(_STALL_SECONDS, _STALLS_PER_SEARCH * (time.monotonic() - start))
+        return is_stuck
+
+    def _times_out(self) -> bool:
+        now, timeout = time.monotonic(), self._job.timeout
+        if now - self._moved_at > timeout:
+            what = "no call and no step"
+        elif self._job.is_script and now - self._stepped_at > timeout:
+            # Calls that have ceased are the other case, once they have been gone for as long.
+            if now - self._moved_at > timeout / 2:
+                return False
+            what = "calls but no step"
+        else:
+            return False
+        pids = self._processes.pids()
+        lines = stacks.describe(stacks.ask_for_lines(self._job, pids))
+        message = f"made {what} in {timeout:g} s" + (f" ({lines})" if lines else "")
+        return self._give(pids, Stop("timed_out", message))
+
+    def _give(self, ranks: Iterable[int], stop: Stop) -> bool:
+        self._processes.outcomes |= dict.fromkeys(ranks, Outcome(stop=stop))
+        return True
+
+
 def run_ranks(
-    job: Job, ranks: Sequence[int], is_stuck: Callable[[], bool] | None = None
+    job: Job,
+    ranks: Sequence[int],
+    is_stuck: Callable[[], bool] | None = None,
+    on_progress: Callable[[Mapping[int, int]], None] | None = None,
 ) -> dict[int, Outcome]:
     """The outcomes of the ranks that ended. Why one did not finish also goes into its record.
 
-    Whenever the records stand still, `is_stuck` is asked whether waiting is pointless. Ranks on
-    the fake backend need no peers, so only a few of them run at a time.
+    Whenever the records stand still, `is_stuck` is asked whether waiting is pointless.
+    `on_progress` is given the steps that each rank has finished, at the start and as they change.
     """
-    at_once = (os.cpu_count() or 1) if job.is_fake else len(ranks)
-    waiting = list(reversed(ranks))
-    processes = _Processes(job)
-    progress, moved_at, is_asked = (0, 0), time.monotonic(), False
+    processes, progress = _Processes(job), Progress(job.record, ranks)
+    prepare_run(job)
     try:
-        while waiting or processes.running:
-            while waiting and len(processes.running) < at_once:
-                processes.start(waiting.pop())
-                moved_at = time.monotonic()
-            ended = processes.collect(_POLL_SECONDS)
-            if any(processes.outcomes[rank].stop for rank in ended):
-                break
-            if job.is_fake:
-                processes.stop(ended)
-            now = len(processes.outcomes), processes.recorded_bytes()
-            if now != progress:
-                progress, moved_at, is_asked = now, time.monotonic(), False
-            elif time.monotonic() - moved_at > job.timeout:
-                idle = Stop("timed_out", f"made no call and no step in {job.timeout:g} s")
-                processes.outcomes |= dict.fromkeys(processes.running.values(), Outcome(stop=idle))
-                break
-            elif is_stuck and not is_asked and time.monotonic() - moved_at > _STALL_SECONDS:
-                is_asked = True
-                if is_stuck():
-                    break
+        _run(processes, ranks, progress, _Watch(processes, progress, is_stuck), on_progress)
     finally:
         processes.stop_all()
-    for rank, outcome in processes.outcomes.items():
+        remove_folder(job.run_folder)
+    outcomes = processes.outcomes
+    has_finished = len(outcomes) == len(ranks) and not processes.stops()
+    if job.is_script and has_finished and not progress.calls and not progress.steps_begun:
+        first = outcomes[ranks[0]]
+        first.stop = stop_for_idle_script(first.left_at, job, ranks[0])
+    for rank, outcome in outcomes.items():
         if outcome.stop:
             record_stop(outcome.stop, job.record, rank, job.mesh, is_partial=job.is_partial)
-    return processes.outcomes
+    return outcomes
+
+
+def _run(
+    processes: _Processes,
+    ranks: Sequence[int],
+    progress: Progress,
+    watch: _Watch,
+    on_progress: Callable[[Mapping[int, int]], None] | None,
+) -> None:
+    # Ranks on the fake backend need no peers, so only a few of them run at a time.
+    is_fake = processes.job.is_fake
+    at_once = (os.cpu_count() or 1) if is_fake else len(ranks)
+    waiting = list(reversed(ranks))
+    shown = None
+    while True:
+        if on_progress and progress.steps != shown:
+            shown = dict(progress.steps)
+            on_progress(shown)
+        while waiting and len(processes.running) < at_once:
+            processes.start(waiting.pop())
+            watch.restart_clocks()
+        if not processes.running or watch.must_stop():
+            return
+        ended = processes.collect(_POLL_SECONDS)
+        progress.read([*processes.running, *ended])
+        if any(processes.outcomes[rank].stop for rank in ended):
+            processes.wait_for_the_cause()
+            return
+        if is_fake and ended:
+            processes.stop(ended)

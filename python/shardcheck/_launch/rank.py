@@ -6,18 +6,23 @@ import contextlib
 import inspect
 import os
 import pickle
-import random
 import sys
 import threading
 import time
+import traceback
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-
-import numpy as np
+from typing import Any, NoReturn
 
 from shardcheck._core.errors import Inconclusive
+from shardcheck._launch import stacks
+from shardcheck._launch.confinement.setup import confine_rank
+from shardcheck._launch.endings import stop_for_exception
 from shardcheck._launch.job import Job, Outcome
 from shardcheck._launch.lifetime import end_with_launcher
+from shardcheck._launch.output import redirect_streams
+from shardcheck._launch.resources import volunteer_for_the_oom_killer
+from shardcheck._launch.seeds import seed_as_torchrun, seed_process
 from shardcheck._record.steps import StepTracker
 from shardcheck._record.stop import Stop
 from shardcheck._record.writer import RankWriter
@@ -27,18 +32,25 @@ _THREAD_SECONDS = 2
 
 def rank_main(job: Job, rank: int, launcher: Connection) -> None:
     end_with_launcher()
-    with job.output_path(rank).open("w") as output:
-        for stream in (1, 2):
-            os.dup2(output.fileno(), stream)
     os.environ.clear()
     os.environ.update(job.environment)
+    redirect_streams(job.output_path(rank))
+    stacks.answer_when_asked(job, rank)
+    volunteer_for_the_oom_killer()
+    exits: list[str | None] = []
     try:
+        if job.is_script:
+            _note_exits(exits)
+        if job.is_script or job.isolates_files:
+            confine_rank(job, rank)
         outcome = _run(job, rank)
+        outcome.left_at = exits[-1] if exits else None
     except Inconclusive as reason:
         outcome = Outcome(stop=Stop("unsupported", str(reason)))
-    except (Exception, SystemExit) as error:
-        outcome = Outcome(stop=Stop.of_exception(error))
-    sys.stdout.flush()
+    except BaseException as error:
+        outcome = Outcome(stop=stop_for_exception(error, job, rank))
+        with contextlib.suppress(OSError, ValueError):
+            traceback.print_exception(error)  # In full, for one who suspects our own frames.
     launcher.send(outcome)
     # Leaving would close the connections that other ranks may still be reading from.
     with contextlib.suppress(EOFError):
@@ -51,9 +63,10 @@ def _run(job: Job, rank: int) -> Outcome:
     with contextlib.ExitStack() as patches:
         framework.join_job(job, rank, patches)
         train, options = pickle.loads(job.pickled_task)
-        random.seed(job.seed)
-        np.random.seed(job.seed)
-        framework.seed(job.seed)
+        if job.is_script:
+            seed_as_torchrun(job.seed, rank, framework.seed)
+        else:
+            seed_process(job.seed, framework.seed)
         writer = RankWriter(job.record, rank, job.mesh, is_partial=job.is_partial)
         adapter = framework.make_adapter(job.mesh, is_fake=job.is_fake)
         tracker = StepTracker(writer, adapter, options)
@@ -69,6 +82,14 @@ def _run(job: Job, rank: int) -> Outcome:
         used_patterns=options.naming.used_patterns,
         precision=tracker.precision,
     )
+
+
+def _note_exits(lines: list[str | None]) -> None:
+    def note_and_exit(status: Any = None, /) -> NoReturn:
+        lines.append(stacks.own_line())
+        raise SystemExit(status)
+
+    sys.exit = note_and_exit
 
 
 def _wait_for_threads() -> None:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import json
+import runpy
 import traceback
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +13,10 @@ from typing import Literal
 
 from shardcheck._core.mesh import Mesh
 from shardcheck._record.files import events_path
+from shardcheck._record.sites import is_users_file
 from shardcheck._record.writer import RankWriter
+
+_OWN_PACKAGE = f"{Path(__file__).parents[1]}/"
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,37 @@ class Stop:
     def of_exception(cls, error: BaseException) -> Stop:
         # gloo raises a plain RuntimeError when a peer has gone, so only its text tells.
         from_transport = any(word in str(error).lower() for word in ("gloo", "nccl"))
-        return cls("raised", "".join(traceback.format_exception(error)), lost_peer=from_transport)
+        lost_peer = from_transport and not _is_raised_by_user(error)
+        return cls("raised", _users_traceback(error), lost_peer=lost_peer)
+
+
+def is_launching(file: str) -> bool:
+    """Whether this code runs or records the user's, and so is of no use in a traceback."""
+    return file.startswith((_OWN_PACKAGE, "<frozen runpy", "<frozen importlib", runpy.__file__))
+
+
+def _users_traceback(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error)
+    chain = [summary]
+    for one in chain:
+        kept = [frame for frame in one.stack if not is_launching(frame.filename)]
+        # With no other frame, the fault is ours, unless the script could not even be compiled.
+        if kept or isinstance(error, SyntaxError):
+            one.stack[:] = kept
+        chain += filter(
+            None, [one.__cause__, one.__context__, *(vars(one).get("exceptions") or [])]
+        )
+    return "".join(summary.format())
+
+
+def _is_raised_by_user(error: BaseException) -> bool:
+    """Such as `assert dist.is_nccl_available(), "needs NCCL"`, which has lost no peer."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if not last or not is_users_file(last.tb_frame.f_code.co_filename):
+        return False
+    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
 
 
 def record_stop(stop: Stop, folder: Path, rank: int, mesh: Mesh, *, is_partial: bool) -> None:

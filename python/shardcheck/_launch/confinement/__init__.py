@@ -1,0 +1,1 @@
+"""Keeping a script from the user's files, the network and ranks of its own."""

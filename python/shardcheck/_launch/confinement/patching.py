@@ -1,0 +1,111 @@
+"""Replacing functions for the rest of a process's life, in modules that may not be imported yet."""
+
+from __future__ import annotations
+
+import functools
+import importlib.abc
+import sys
+from collections.abc import Callable, Mapping
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# It is given the original function, and then the caller's arguments.
+Wrapper = Callable[..., Any]
+
+# They hold no other package's functions on files, and searching them would slow each rank's start.
+_UNSEARCHED = ("torch", "sympy", "mpmath", "networkx")
+
+
+class _Function:
+    """Like a built-in function, and unlike Python's own, it does not become a class's method."""
+
+    def __init__(self, original: Any, wrapper: Wrapper) -> None:
+        functools.update_wrapper(self, original, updated=())
+        self._call = functools.partial(wrapper, original)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return str(self.__dict__["__name__"])
+
+
+def wrap(module: ModuleType, wrappers: Mapping[str, Wrapper]) -> None:
+    """Wrap each `function` or `Class.method` that this release of the module has."""
+    replacements: dict[int, object] = {}
+    for path, wrapper in wrappers.items():
+        *owners, name = path.split(".")
+        owner = functools.reduce(lambda outer, inner: getattr(outer, inner, None), owners, module)  # type: ignore[arg-type,return-value]
+        if (original := getattr(owner, name, None)) is None:
+            continue
+        if isinstance(owner, type):
+            _wrap_method(owner, name, wrapper)
+        else:
+            replacements[id(original)] = _Function(original, wrapper)
+    if replacements:
+        _replace_everywhere(replacements, module.__name__.partition(".")[0])
+
+
+def _wrap_method(owner: type, name: str, wrapper: Wrapper) -> None:
+    original = getattr(owner, name)
+
+    @functools.wraps(original)
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return wrapper(original, *args, **kwargs)
+
+    stored = next(vars(base)[name] for base in owner.__mro__ if name in vars(base))
+    setattr(owner, name, staticmethod(method) if isinstance(stored, staticmethod) else method)
+
+
+def _replace_everywhere(replacements: Mapping[int, object], package: str) -> None:
+    """A module that has done `from os import stat` holds the function under a name of its own."""
+    for module_name, module in list(sys.modules.items()):
+        top = module_name.partition(".")[0]
+        if (top in _UNSEARCHED and top != package) or not issubclass(type(module), ModuleType):
+            continue
+        names = object.__getattribute__(module, "__dict__")  # A lazy module stays unloaded.
+        has_classes = module_name in ("pathlib", "glob")  # Some releases keep them in classes.
+        if not has_classes and replacements.keys().isdisjoint(map(id, names.values())):
+            continue
+        for name, value in list(names.items()):
+            if id(value) in replacements:
+                names[name] = replacements[id(value)]
+            elif has_classes and isinstance(value, type):
+                for key, held in list(vars(value).items()):
+                    held = held.__func__ if isinstance(held, staticmethod) else held
+                    if id(held) in replacements:
+                        setattr(value, key, replacements[id(held)])
+
+
+def wrap_on_import(name: str, wrappers: Mapping[str, Wrapper]) -> None:
+    if name in sys.modules:
+        wrap(sys.modules[name], wrappers)
+        return
+    if _FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, _FINDER)
+    _FINDER.waiting.setdefault(name, []).append(wrappers)
+
+
+class _Finder(importlib.abc.MetaPathFinder):
+    def __init__(self) -> None:
+        self.waiting: dict[str, list[Mapping[str, Wrapper]]] = {}
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name not in self.waiting:
+            return None
+        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_wrap(module: ModuleType) -> None:
+                execute(module)
+                for wrappers in self.waiting.pop(module.__name__, []):
+                    wrap(module, wrappers)
+
+            spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
+        return spec
+
+
+_FINDER = _Finder()
