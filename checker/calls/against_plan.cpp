@@ -7,6 +7,7 @@
 #include <set>
 #include <utility>
 
+#include "checker/calls/job_spelling.hpp"
 #include "checker/calls/wording.hpp"
 #include "core/base/text.hpp"
 #include "core/program/call_log.hpp"
@@ -54,29 +55,15 @@ std::map<GroupKey, PlannedCalls> by_group(PlannedCalls calls, int rank) {
   return groups;
 }
 
-// NCCL logs one member's part, and PyTorch both buffers, of which the plan counts the whole.
-std::optional<int64_t> whole_count(const BufferSizes& buffers, const RecordedCall& planned) {
-  const KindInfo& info = planned.terms.info();
-  if (!buffers.input) return std::nullopt;
-  if ((info.splits_operand || info.joins_result) && !buffers.output)
-    return capped_product(*buffers.input, int64_t(planned.group->size()));
-  return info.counts_result() ? buffers.output : buffers.input;
-}
-
-// What frameworks do once, to give every rank the same params and to check that they have them.
-bool is_start_up(const CallTerms& terms) {
-  return terms.kind == Collective::broadcast || terms.kind == Collective::barrier ||
-         (terms.kind == Collective::all_gather && terms.dtype && is_integer(*terms.dtype));
-}
-
 class PlanCheck {
  public:
-  PlanCheck(Trace& trace, const MeshProgram& plan, bool may_stop_short)
+  PlanCheck(Trace& trace, const MeshProgram& plan, const PlanAllowances& allowances)
       : trace_(trace),
         wording_(trace),
         plan_(plan),
         logger_(plan),
-        may_stop_short_(may_stop_short) {}
+        spelling_(trace, allowances.may_count_bytes),
+        may_stop_short_(allowances.may_stop_short) {}
 
   std::optional<Finding> run() {
     if (trace_.rank_count > plan_.mesh.rank_count() ||
@@ -97,6 +84,15 @@ class PlanCheck {
       trace_.notes.push_back(text("up to {} of a group, such as broadcasts, are taken as start-up",
                                   counted(start_up_calls_, "first call")));
     }
+    if (lookalikes_ > 0) {
+      trace_.notes.push_back(
+          text("up to {} of a group are taken as barriers or as DDP's rebuilding "
+               "of its buckets, which a log does not name",
+               counted(lookalikes_, "call")));
+    }
+    if (spelling_.counts_bytes())
+      trace_.notes.emplace_back(
+          "the log gives only the bytes of all-gathers and broadcasts, not their types");
     if (!unproven_.empty()) {
       trace_.doubts.push_back(text("the trace shows less than one step of the plan on {}",
                                    rank_ranges({unproven_.begin(), unproven_.end()})));
@@ -118,7 +114,8 @@ class PlanCheck {
   void gather(const TracedGroup& group, std::map<int, std::map<GroupKey, Seen>>& seen_of_rank) {
     // A channel's members are its sender and its receiver, of which one may be absent.
     GroupKey key{.is_collective = !group.is_channel, .ranks = group.ranks()};
-    if (key.ranks.size() < 2 || group.members.empty()) return;
+    if (key.ranks.size() < 2 || key.ranks.front() == key.ranks.back() || group.members.empty())
+      return;
     if (group.is_channel) {
       const TracedMember& first = group.members[0];
       const int other = key.ranks[0] == first.rank ? key.ranks[1] : key.ranks[0];
@@ -155,31 +152,12 @@ class PlanCheck {
 
   // The calls of any step but the first, which also has the plan's set-up.
   std::map<GroupKey, PlannedCalls> planned_groups(int rank) {
-    return by_group(logger_.planned(rank, 1), rank);
+    return by_group(spelling_.as_made(logger_.planned(rank, 1), rank), rank);
   }
 
   bool is_group_of_plan(const GroupKey& key) {
     return std::ranges::max(key.ranks) < plan_.mesh.rank_count() &&
            (trace_.doubts.empty() || planned_groups(key.ranks[0]).contains(key));
-  }
-
-  // With the root as a number in the group, as a spec and a log have it.
-  static CallTerms as_in_spec(const RecordedCall& planned) {
-    CallTerms terms = planned.terms.essentials();
-    if (terms.root)
-      terms.root = int(std::ranges::find(*planned.group, *terms.root) - planned.group->begin());
-    return terms;
-  }
-
-  bool fits(const CallTerms& terms, const RecordedCall& planned) const {
-    if (!terms.kind) return true;
-    CallTerms made = terms.essentials();
-    made.count = whole_count(terms.buffers, planned);
-    if (trace_.library == KnownLibrary::gloo && planned.terms.kind == Collective::reduce_scatter &&
-        made.kind == Collective::all_reduce)
-      made.kind = Collective::reduce_scatter;
-    return !first_difference(made, trace_.source == TraceSource::record ? planned.terms.essentials()
-                                                                        : as_in_spec(planned));
   }
 
   void check_rank(int rank, std::map<GroupKey, Seen>& seen_by_key) {
@@ -204,40 +182,60 @@ class PlanCheck {
     }
   }
 
+  // How far the calls follow the plan from its call `phase` on, if the first `skipped` are left
+  // out.
+  struct Match {
+    size_t skipped = 0;
+    size_t phase = 0;
+    size_t end = 0;
+    size_t matched = 0;
+    int64_t lookalikes = 0;  // Calls passed over, as the log cannot tell them from ignored ones.
+  };
+
+  Match match_from(size_t skipped, size_t phase, const std::vector<const TracedCall*>& calls,
+                   const PlannedCalls& planned) const {
+    Match match{.skipped = skipped, .phase = phase, .end = skipped};
+    int rebuilding_calls =
+        2;  // DDP rebuilds its buckets once: their indices, and then their sizes.
+    for (; match.end < calls.size(); ++match.end) {
+      const CallTerms& terms = trace_.terms[calls[match.end]->terms];
+      if (!planned.empty() &&
+          spelling_.fits(terms, planned[(match.matched + phase) % planned.size()])) {
+        ++match.matched;
+      } else if (spelling_.may_be_barrier(terms) ||
+                 (spelling_.may_be_of_int32(terms) && rebuilding_calls-- > 0)) {
+        ++match.lookalikes;
+      } else {
+        break;
+      }
+    }
+    return match;
+  }
+
   void check_group(int rank, Seen& seen, const PlannedCalls& planned) {
     std::vector<const TracedCall*>& calls = seen.calls;
     const auto terms = [&](size_t i) -> const CallTerms& { return trace_.terms[calls[i]->terms]; };
-    // Barriers move no data, and DDP broadcasts the indices of its buckets when it rebuilds them.
-    const auto has_planned = [&](Collective kind) {
-      return std::ranges::any_of(planned, [&](const auto& one) { return one.terms.kind == kind; });
-    };
-    const bool has_barrier = has_planned(Collective::barrier);
-    const bool has_broadcast = has_planned(Collective::broadcast);
-    static const ElementType int32 = type_named("int32");
     std::erase_if(calls, [&](const TracedCall* call) {
-      const CallTerms& own = trace_.terms[call->terms];
-      return (own.kind == Collective::barrier && !has_barrier) ||
-             (own.kind == Collective::broadcast && own.dtype == int32 && !has_broadcast);
+      return spelling_.is_ignored(trace_.terms[call->terms], planned);
     });
     // The calls may begin anywhere in a step if earlier ones are lost, and else after start-up.
     std::vector<std::pair<size_t, size_t>> beginnings{{0, 0}};
     for (size_t phase = 1; seen.begins_late && phase < planned.size(); ++phase)
       beginnings.emplace_back(0, phase);
-    for (size_t skipped = 0; skipped < calls.size() && is_start_up(terms(skipped));)
+    for (size_t skipped = 0;
+         skipped < calls.size() &&
+         spelling_.is_start_up(terms(skipped), skipped > 0 ? &terms(skipped - 1) : nullptr);)
       beginnings.emplace_back(++skipped, 0);
-    size_t end = 0;
-    std::pair<size_t, size_t> best;
+    Match best;
     for (const auto& [skipped, phase] : beginnings) {
-      size_t at = skipped;
-      while (at < calls.size() && !planned.empty() &&
-             fits(terms(at), planned[(at - skipped + phase) % planned.size()])) {
-        ++at;
-      }
-      if (at > end) std::tie(end, best) = std::pair(at, std::pair(skipped, phase));
-      if (end == calls.size()) break;
+      const Match match = match_from(skipped, phase, calls, planned);
+      if (match.end > best.end) best = match;
+      if (best.end == calls.size()) break;
     }
-    start_up_calls_ = std::max(start_up_calls_, int64_t(best.first));
-    const size_t matched = end - best.first;
+    start_up_calls_ = std::max(start_up_calls_, int64_t(best.skipped));
+    lookalikes_ = std::max(lookalikes_, best.lookalikes);
+    const size_t end = best.end;
+    const size_t matched = best.matched;
     if (planned.empty() && end == calls.size()) return;
     if (planned.empty()) {
       Finding finding =
@@ -247,7 +245,7 @@ class PlanCheck {
                terms(end), seen.group->name);
       return report(rank, calls[end]->moment, std::move(finding));
     }
-    const RecordedCall& next = planned[(matched + best.second) % planned.size()];
+    const RecordedCall& next = planned[(matched + best.phase) % planned.size()];
     if (end < calls.size())
       return report(rank, calls[end]->moment, other_call({seen.group, rank, calls[end]}, next));
     if (matched >= planned.size() || may_stop_short_ || calls.empty()) return;
@@ -299,6 +297,7 @@ class PlanCheck {
   Wording wording_;
   const MeshProgram& plan_;
   CallLogger logger_;
+  JobSpelling spelling_;
   bool may_stop_short_;
   std::optional<Finding> first_;
   int64_t first_moment_ = 0;
@@ -306,13 +305,14 @@ class PlanCheck {
   std::deque<TracedCall> buckets_;
   std::set<int> unproven_;
   int64_t start_up_calls_ = 0;
+  int64_t lookalikes_ = 0;
 };
 
 }  // namespace
 
 std::optional<Finding> hold_against_plan(Trace& trace, const MeshProgram& plan,
-                                         bool may_stop_short) {
-  return PlanCheck(trace, plan, may_stop_short).run();
+                                         const PlanAllowances& allowances) {
+  return PlanCheck(trace, plan, allowances).run();
 }
 
 }  // namespace shardcheck::traces

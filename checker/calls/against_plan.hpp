@@ -8,10 +8,15 @@
 
 namespace shardcheck::traces {
 
+struct PlanAllowances {
+  bool may_stop_short = false;   ///< The job is known to have hung.
+  bool may_count_bytes = false;  ///< Its all-gathers and broadcasts may be given as so many int8.
+};
+
 /// The first place where a rank's calls in some group are not the plan's, step after step. The
-/// order between groups is left free, as frameworks overlap them. `may_stop_short` is for a job
-/// known to have hung. Adds to the trace's notes and doubts.
+/// order between groups is left free, as frameworks overlap them. Adds to the trace's notes and
+/// doubts.
 std::optional<Finding> hold_against_plan(Trace& trace, const MeshProgram& plan,
-                                         bool may_stop_short);
+                                         const PlanAllowances& allowances);
 
 }  // namespace shardcheck::traces

@@ -12,10 +12,10 @@ namespace shardcheck::traces {
 namespace {
 
 constexpr const char* what_to_collect =
-    "Next time, collect every rank's dump: set TORCH_FR_BUFFER_SIZE=2000 and "
-    "TORCH_NCCL_DUMP_ON_TIMEOUT=1. Or collect every rank's log from its start: set "
-    "NCCL_DEBUG=INFO, "
-    "NCCL_DEBUG_SUBSYS=INIT,COLL and NCCL_DEBUG_FILE=nccl.%h.%p.log.";
+    "Next time, collect every rank's dump: set TORCH_FR_BUFFER_SIZE=2000 (in older releases, "
+    "TORCH_NCCL_TRACE_BUFFER_SIZE=2000) and TORCH_NCCL_DUMP_ON_TIMEOUT=1. Or collect every rank's "
+    "log from its start: set NCCL_DEBUG=INFO, NCCL_DEBUG_SUBSYS=INIT,COLL and "
+    "NCCL_DEBUG_FILE=nccl.%h.%p.log.";
 
 // After a mismatch, the ranks' waits only follow from it.
 std::vector<Finding> find_faults(Trace& trace, int64_t& compared) {
@@ -42,7 +42,8 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   const std::optional<Record>& record = sources.record;
   if (record) traces.push_back(play_record(*record, Ordering::nccl));
   if (record) result.plan.recorded_classes = classes_of_record(*record);
-  if (!sources.dumps.empty()) traces.push_back(trace_of_dumps(std::move(sources.dumps)));
+  if (!sources.dumps.empty())
+    traces.push_back(trace_of_dumps(std::move(sources.dumps), sources.least_ranks));
   if (!sources.log.handles.empty()) traces.push_back(trace_of_nccl_lines(sources.log));
   const size_t traces_with_every_call = traces.size();
   if (!sources.log.watchdog.empty()) traces.push_back(trace_of_watchdog_lines(sources.log));
@@ -63,8 +64,15 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
         "non-blocking ones. gloo lets it pass.");
   }
   std::vector<std::string> doubts;
+  add_few(doubts, sources.doubts);
+  add_few(doubts, sources.log.doubts);
   if (plan && traces_with_every_call > 0) {
-    if (auto finding = hold_against_plan(traces[0], *plan, !result.verdict.findings.empty()))
+    const PlanAllowances allowances{
+        .may_stop_short = !result.verdict.findings.empty(),
+        .may_count_bytes = traces[0].source == TraceSource::log && may_count_bytes(sources.log)};
+    // Calls that were not read would seem to be missing.
+    add_few(traces[0].doubts, sources.doubts);
+    if (auto finding = hold_against_plan(traces[0], *plan, allowances))
       result.verdict.findings.push_back(std::move(*finding));
   } else if (plan) {
     doubts.emplace_back("the trace lists no calls to hold against the plan");

@@ -15,6 +15,8 @@ struct Sources {
   Log log;
   std::optional<Record> record;
   std::vector<std::string> skipped;  ///< Files in a folder that are neither dumps nor text.
+  std::vector<std::string> doubts;   ///< About files that cannot be read, and may hide a fault.
+  int least_ranks = 0;               ///< As the names of lost dumps show.
 };
 
 /// Reads files, and the files beneath folders, telling dumps from logs by their first bytes.

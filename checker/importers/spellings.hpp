@@ -18,6 +18,9 @@ constexpr std::optional<int64_t> if_known(int64_t number) {
 /// The kind that PyTorch calls `_all_gather_base`, `ALLGATHER` or the like. Null for no name.
 std::optional<CallKind> pytorch_kind(std::string_view name);
 
+/// The reduction that scales each rank's operand before the sum.
+inline CallReduction premul_sum() { return OtherName{"premul_sum"}; }
+
 /// Whether it is the entry that PyTorch makes for a whole batch of calls.
 bool is_coalesced(const CallTerms& terms);
 

@@ -1,4 +1,5 @@
 #include <boost/test/unit_test.hpp>
+#include <filesystem>
 
 #include "tests/support/program.hpp"
 #include "tests/traces/jobs.hpp"
@@ -39,10 +40,10 @@ void stop(EntriesOfRank& job, int rank, size_t count, const std::string& state) 
 }
 
 Result trace_wrapped(const EntriesOfRank& job, const std::vector<size_t>& dropped,
-                     const Groups& groups = two_by_two()) {
+                     const Groups& groups = two_by_two(), bool only_active = false) {
   std::map<std::string, std::string> files;
   for (const auto& [rank, own] : job)
-    files[text("rank_{}", rank)] = dump_json(rank, own, groups, dropped[rank]);
+    files[text("rank_{}", rank)] = dump_json(rank, own, groups, dropped[rank], only_active);
   return trace_files(files);
 }
 
@@ -52,6 +53,38 @@ Entry transfer(const std::string& name, const std::string& state, int64_t number
 }
 
 const Groups pair{{"0", {0, 1}}};
+const Groups trio{{"0", {0, 1, 2}}, {"1", {1, 2}}};
+
+// In each step, three stages pass a tensor on in batches of one, and then all reduce and broadcast.
+// PyTorch 2.4 numbers the batches as collectives.
+EntriesOfRank pipeline(int count, bool is_version_2_4 = false) {
+  EntriesOfRank job;
+  for (int rank = 0; rank < 3; ++rank) {
+    int64_t collectives = 0;
+    int64_t transfers = 0;
+    const auto add_batch = [&](const std::string& name) {
+      ++(is_version_2_4 ? collectives : transfers);
+      job[rank].push_back({"0", collectives, name, "scheduled", 64, 64, "Float", transfers});
+      job[rank].push_back({"0", collectives, "nccl:coalesced", "completed", 0, 0, "", transfers});
+    };
+    for (int step = 0; step < count; ++step) {
+      if (rank > 0) add_batch(text("nccl:recv {}<-{}", rank, rank - 1));
+      if (rank < 2) add_batch(text("nccl:send {}->{}", rank, rank + 1));
+      for (const char* name : {"nccl:broadcast", "nccl:all_reduce"})
+        job[rank].push_back({"0", ++collectives, name, "completed", 8, 8, "Float", transfers});
+    }
+  }
+  return job;
+}
+
+// `idle` never makes the last call, in which the others wait.
+EntriesOfRank deserted_by(int idle, EntriesOfRank job) {
+  job[idle].pop_back();
+  for (auto& [rank, entries] : job) {
+    if (rank != idle) entries.back().state = "scheduled";
+  }
+  return job;
+}
 
 // pickle.dumps(dump, protocol=2) of a dump with one entry, made at train.py:40 beneath PyTorch.
 std::string pickled(char count) {
@@ -189,6 +222,7 @@ BOOST_AUTO_TEST_CASE(too_little_evidence_is_inconclusive_and_says_what_to_collec
     CHECK_VERDICT(trace_dumps(job), "inconclusive");
     CHECK_VERDICT(trace_dumps(job, {}), "inconclusive");
     CHECK_CONTAINS(words_of(trace_dumps(job)), "TORCH_FR_BUFFER_SIZE");
+    CHECK_CONTAINS(words_of(trace_dumps(job)), "TORCH_NCCL_TRACE_BUFFER_SIZE");
   }
   EntriesOfRank older = steps(3);
   older[2].resize(6);
@@ -255,6 +289,162 @@ BOOST_AUTO_TEST_CASE(coalesced_collectives_are_one_call) {
   CHECK_VERDICT(trace_dumps({{0, batch(5)}, {1, batch(5)}}, pair), "pass");
   CHECK_VERDICT(trace_wrapped({{0, batch(5)}, {1, batch(5)}}, {0, 1}, pair), "pass");
   CHECK_VERDICT(trace_dumps({{0, batch(5)}, {1, batch(6)}}, pair), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(the_tensors_of_a_coalesced_call_must_agree_one_by_one) {
+  const auto job = [](int64_t first, int64_t second, const std::string& second_dtype) {
+    Entry usual{"0", 1, "nccl:allreduce_coalesced", "completed", 3};
+    Entry odd = usual;
+    usual.more_tensors = {{5, "Float"}};
+    odd.input = first;
+    odd.more_tensors = {{second, second_dtype}};
+    return trace_dumps({{0, {usual}}, {1, {odd}}, {2, {usual}}}, trio);
+  };
+  CHECK_VERDICT(job(3, 5, "Float"), "pass");
+  CHECK_VERDICT(job(5, 3, "Float"), "mismatch 1");
+  CHECK_VERDICT(job(3, 5, "Half"), "mismatch 1");
+  CHECK_CONTAINS(words_of(job(3, 5, "Half")), "rank 1 calls all_reduce of 5 float16");
+
+  const auto uneven_gather = [](int64_t first) {
+    return std::vector<Entry>{{"0", 1, "nccl:_broadcast_oop", "scheduled", first},
+                              {"0", 1, "nccl:_broadcast_oop", "scheduled", 8 - first},
+                              {"0", 1, "nccl:coalesced", "completed", 0}};
+  };
+  CHECK_VERDICT(trace_dumps({{0, uneven_gather(3)}, {1, uneven_gather(5)}}, pair), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(an_all_to_all_of_lists_is_checked_pair_by_pair) {
+  // Rank 0 sends 5 to rank 1. Each keeps or expects `output` from rank 0.
+  const auto job = [](int64_t kept, int64_t expected) {
+    return trace_dumps(
+        {{0, {{"0", 1, "nccl:all_to_all", "completed", 3, kept, "Float", 0, {{5, "Float"}}}}},
+         {1, {{"0", 1, "nccl:all_to_all", "completed", 5, expected, "Float", 0, {{7, "Float"}}}}}},
+        pair);
+  };
+  CHECK_VERDICT(job(3, 5), "pass");
+  CHECK_VERDICT(job(4, 4), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(a_transfer_with_oneself_needs_its_other_half_in_the_same_batch) {
+  const auto job = [](std::vector<Entry> own) {
+    own.insert(own.begin(), {"0", 1});
+    return trace_dumps({{0, {{"0", 1}}}, {1, own}}, pair);
+  };
+  const Entry send = transfer("send 1->1", "scheduled", 1);
+  const Entry closing = transfer("coalesced", "completed", 1, 0);
+  CHECK_VERDICT(job({send, transfer("recv 1<-1", "scheduled", 1), closing}), "pass");
+  CHECK_VERDICT(job({send, transfer("recv 1<-1", "scheduled", 1, 32), closing}), "mismatch");
+  CHECK_VERDICT(job({transfer("recv 1<-1", "scheduled", 1)}), "hang 1");
+  CHECK_VERDICT(job({send, transfer("recv 1<-1", "scheduled", 2)}), "hang 1");
+}
+
+BOOST_AUTO_TEST_CASE(dumps_of_only_active_entries_blame_the_rank_that_whole_ones_do) {
+  for (const int count : {1, 3}) {
+    for (int idle = 0; idle < 3; ++idle) {
+      for (const bool only_active : {false, true}) {
+        CHECK_VERDICT(
+            trace_wrapped(deserted_by(idle, pipeline(count)), {0, 0, 0}, trio, only_active),
+            text("hang {}", idle));
+      }
+    }
+    const Result healthy = trace_wrapped(pipeline(count), {0, 0, 0}, trio, true);
+    CHECK_VERDICT(healthy, "inconclusive");
+    CHECK_CONTAINS(words_of(healthy), "TORCH_INCLUDE_ONLY_ACTIVE");
+  }
+  // A lone transfer is in such a dump only while it is unfinished.
+  const EntriesOfRank lone{
+      {0, {transfer("send 0->1", "completed", 1)}},
+      {1, {transfer("recv 1<-0", "completed", 1), transfer("recv 1<-0", "scheduled", 2)}}};
+  CHECK_VERDICT(trace_wrapped(lone, {0, 0}, pair, true), "hang 0");
+  // So is a batch that has not completed, with its closing entry.
+  EntriesOfRank stuck = pipeline(3);
+  stuck[0].resize(8);
+  stop(stuck, 1, 14, "scheduled");
+  stop(stuck, 2, 10, "scheduled");
+  CHECK_VERDICT(trace_wrapped(stuck, {0, 0, 0}, trio, true), "hang 0");
+}
+
+BOOST_AUTO_TEST_CASE(small_sends_may_finish_before_their_receives_in_a_wrapped_buffer) {
+  // Rank 0 sends some headers and then a tensor. Rank 1 waits for rank 2 before it receives them.
+  for (const int headers : {1, 2}) {
+    EntriesOfRank job;
+    int64_t number = 0;
+    for (int step = 1; step <= 3; ++step) {
+      const std::string state = step < 3 ? "completed" : "scheduled";
+      job[1].push_back({"1", step, "nccl:all_reduce", state});
+      if (step < 3) job[2].push_back({"1", step});
+      for (int i = 1; i <= headers + 1; ++i) {
+        const bool is_header = i <= headers;
+        const int64_t count = is_header ? i : 1 << 24;
+        job[0].push_back(transfer("send 0->1", is_header ? "completed" : state, ++number, count));
+        job[1].push_back(transfer("recv 1<-0", state, number, count));
+      }
+    }
+    for (size_t dropped = 0; dropped < 4; ++dropped)
+      CHECK_VERDICT(trace_wrapped(job, {dropped, 3 - dropped, 0}, trio), "hang 2");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_wrapped_channel_still_shows_transfers_that_disagree) {
+  const auto job = [](const std::string& state) {
+    EntriesOfRank entries;
+    for (int i = 1; i <= 4; ++i) {
+      entries[0].push_back(transfer("send 0->1", i < 4 ? "completed" : state, i, i < 4 ? 64 : 32));
+      entries[1].push_back(transfer("recv 1<-0", i < 4 ? "completed" : state, i));
+    }
+    return trace_wrapped(entries, {1, 2}, pair);
+  };
+  CHECK_VERDICT(job("scheduled"), "mismatch");
+  CHECK_VERDICT(job("completed"), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(batches_that_take_the_numbers_of_collectives_change_nothing) {
+  for (size_t dropped = 0; dropped < 8; ++dropped) {
+    const std::vector<size_t> each{dropped, 2 * dropped, dropped / 2};
+    CHECK_VERDICT(trace_wrapped(pipeline(4, true), each, trio), "pass");
+    CHECK_VERDICT(trace_wrapped(deserted_by(1, pipeline(4, true)), each, trio), "hang 1");
+  }
+  EntriesOfRank odd = pipeline(4, true);
+  odd[2].back().input = 9;
+  CHECK_VERDICT(trace_wrapped(odd, {0, 0, 0}, trio), "mismatch 2");
+  CHECK_VERDICT(trace_wrapped(odd, {4, 6, 4}, trio), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(a_file_that_is_named_as_a_dump_and_is_none_is_never_passed_over) {
+  // gloo lists no members, so only the file shows that there is a rank 2.
+  const auto dump = [](int rank) {
+    return dump_json(rank, {{"0", 1, "gloo:all_reduce", "retired"}}, {});
+  };
+  const auto with = [&](const std::string& name, const std::string& bytes) {
+    const ScratchFolder folder;
+    folder.write("rank_0.json", dump(0));
+    folder.write("rank_1.json", dump(1));
+    folder.write(name, bytes);
+    return run_program({"trace", folder.path("")});
+  };
+  for (const std::string& bytes :
+       {""s, "\n"s, "{}"s, R"({"error": 1})"s, "No space left\n"s, std::string(9, '\0')}) {
+    const Outcome outcome = with("rank_2.json", bytes);
+    BOOST_TEST(outcome.status == 3);
+    CHECK_CONTAINS(outcome.out + outcome.err, "rank_2.json");
+  }
+  BOOST_TEST(with("more.gz", "\x1f\x8b\x08\x00"s).status == 3);
+  BOOST_TEST(with("notes_2.txt", "").status == 0);
+  BOOST_TEST(with("rank_2.json", "\xef\xbb\xbf" + dump(2)).status == 0);
+  const std::string odd = dump_json(2, {{"0", 1, "gloo:broadcast", "retired"}}, {});
+  BOOST_TEST(with("rank_2.json", "\xef\xbb\xbf" + odd).status == 1);
+}
+
+BOOST_AUTO_TEST_CASE(links_in_a_folder_are_followed_once) {
+  const ScratchFolder folder;
+  const ScratchFolder other;
+  folder.write("rank_0", dump_json(0, {{"0", 1}}, pair));
+  other.write("rank_1", dump_json(1, {{"0", 1}}, pair));
+  std::filesystem::create_directory_symlink(other.path(""), folder.path("node1"));
+  std::filesystem::create_directory_symlink(folder.path(""), other.path("back"));
+  BOOST_TEST(run_program({"trace", folder.path("")}).status == 0);
+  std::filesystem::create_directory_symlink(other.path("gone"), folder.path("node2"));
+  BOOST_TEST(run_program({"trace", folder.path("")}).status == 3);
 }
 
 BOOST_AUTO_TEST_CASE(a_pickle_gives_the_users_line) {
@@ -376,22 +566,26 @@ BOOST_AUTO_TEST_CASE(a_missing_call_an_extra_group_and_another_size_of_job_fail)
   CHECK_VERDICT(trace_dumps({{0, {{"0", 1}}}, {1, {{"0", 1}}}}, pair, plan), "sequence");
 }
 
-BOOST_AUTO_TEST_CASE(a_channel_that_has_wrapped_at_one_end_is_no_fault_and_no_proof) {
+BOOST_AUTO_TEST_CASE(a_channel_that_has_wrapped_at_one_end_is_held_to_the_plan) {
   EntriesOfRank job;
   for (int i = 1; i <= 4; ++i) {
     job[0].push_back(transfer("send 0->1", "completed", i, 4));
     job[1].push_back(transfer("recv 1<-0", "completed", i, 4));
   }
-  const Result result = trace_files(
-      {{"rank_0", dump_json(0, job[0], pair)}, {"rank_1", dump_json(1, job[1], pair, 1)}},
-      R"yaml(
+  const auto against = [&](int count) {
+    return trace_files(
+        {{"rank_0", dump_json(0, job[0], pair)}, {"rank_1", dump_json(1, job[1], pair, 1)}},
+        text(R"yaml(
     mesh: [pp: 2]
     dtype: float32
-    inputs: {x: "normal([4])"}
+    inputs: {{x: "normal([{}])"}}
     model: [h: relu(x), y: relu(h)]
-    pipeline: {axis: pp, split: [y]}
-  )yaml");
-  CHECK_VERDICT(result, "inconclusive");
+    pipeline: {{axis: pp, split: [y]}}
+  )yaml",
+             count));
+  };
+  CHECK_VERDICT(against(4), "pass");
+  CHECK_VERDICT(against(5), "sequence 0");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

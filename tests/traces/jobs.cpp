@@ -16,7 +16,7 @@ std::string tp_of(int rank) { return rank < 2 ? "1" : "2"; }
 std::string dp_of(int rank) { return rank % 2 == 0 ? "3" : "4"; }
 
 std::string dump_json(int rank, const std::vector<Entry>& entries, const Groups& groups,
-                      size_t dropped) {
+                      size_t dropped, bool only_active) {
   std::vector<std::string> config;
   for (const auto& [key, ranks] : groups) {
     if (!contains(ranks, rank)) continue;
@@ -26,16 +26,25 @@ std::string dump_json(int rank, const std::vector<Entry>& entries, const Groups&
   std::vector<std::string> listed;
   for (size_t i = dropped; i < entries.size(); ++i) {
     const Entry& entry = entries[i];
-    const auto shapes = [](int64_t count) { return count == 0 ? "[]" : text("[[{}]]", count); };
+    if (only_active && entry.state == "completed") continue;
+    std::string more_shapes;
+    std::string dtypes = text(R"("{}")", entry.dtype);
+    for (const auto& [count, dtype] : entry.more_tensors) {
+      more_shapes += text(", [{}]", count);
+      dtypes += text(R"(, "{}")", dtype);
+    }
+    const auto shapes = [&](int64_t count) {
+      return count == 0 ? "[]" : text("[[{}]{}]", count, more_shapes);
+    };
     listed.push_back(text(
         R"({{"record_id": {0}, "time_created_ns": {0}, "process_group": ["{1}", ""], )"
         R"("collective_seq_id": {2}, "p2p_seq_id": {3}, "profiling_name": "{4}", "state": "{5}", )"
-        R"("retired": {6}, "input_sizes": {7}, "output_sizes": {8}, "input_dtypes": ["{9}"], )"
-        R"("output_dtypes": ["{9}"]}})",
+        R"("retired": {6}, "input_sizes": {7}, "output_sizes": {8}, "input_dtypes": [{9}], )"
+        R"("output_dtypes": [{9}]}})",
         i, entry.group, entry.sequence, entry.transfer_sequence, entry.name,
         entry.state == "retired" ? "scheduled" : entry.state,
         entry.state == "retired" || entry.state == "completed", shapes(entry.input),
-        shapes(entry.output < 0 ? entry.input : entry.output), entry.dtype));
+        shapes(entry.output < 0 ? entry.input : entry.output), dtypes));
   }
   return text(R"({{"version": "2.10", "pg_config": {{{}}}, "entries": [{}]}})", join(config, ", "),
               join(listed, ", "));

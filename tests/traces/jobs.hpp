@@ -20,6 +20,8 @@ struct Entry {
   int64_t output = -1;  ///< As `input`.
   std::string dtype = "Float";
   int64_t transfer_sequence = 0;
+  std::vector<std::pair<int64_t, std::string>> more_tensors =
+      {};  ///< In and out, with their types.
 };
 
 using Groups = std::map<std::string, std::vector<int>>;
@@ -30,9 +32,9 @@ std::string tp_of(int rank);
 std::string dp_of(int rank);
 
 /// A dump in JSON, which lists those of `groups` that `rank` is in. `dropped` first entries are
-/// left out, as by a buffer that has wrapped.
+/// left out, as by a buffer that has wrapped. With `only_active`, so are the completed ones.
 std::string dump_json(int rank, const std::vector<Entry>& entries, const Groups& groups,
-                      size_t dropped = 0);
+                      size_t dropped = 0, bool only_active = false);
 
 /// `trace` on files with these names and contents, in this process.
 Result trace_files(const std::map<std::string, std::string>& files, const std::string& spec = {});

@@ -19,13 +19,16 @@ struct Logged {
   int root = 0;
   int op = 0;
   int comm = 0;
+  int dtype = 7;  // float32
+  int stream = 0;
 };
 
 std::string bare_call(int rank, const Logged& call) {
   return text(
-      "{}: opCount {:x} sendbuff 0x7f00 recvbuff (nil) count {} datatype 7 op {} root {} "
-      "comm 0x5{}{:02} [nranks={}] stream 0x6{}\n",
-      call.name, call.op_count, call.count, call.op, call.root, call.comm, rank, call.size, rank);
+      "{}: opCount {:x} sendbuff 0x7f00 recvbuff (nil) count {} datatype {} op {} root {} "
+      "comm 0x5{}{:02} [nranks={}] stream 0x6{}{}\n",
+      call.name, call.op_count, call.count, call.dtype, call.op, call.root, call.comm, rank,
+      call.size, call.stream, rank);
 }
 
 std::string call(int rank, const Logged& logged) { return header(rank) + bare_call(rank, logged); }
@@ -51,6 +54,25 @@ std::string on_ranks(int count, const Lines& lines) {
   std::string log;
   for (int rank = 0; rank < count; ++rank) log += lines(rank);
   return log;
+}
+
+// The whole log of two ranks, each of which makes `calls(rank)`.
+template <class Calls>
+std::string log_of_pair(const Calls& calls) {
+  return on_ranks(2, [&](int rank) {
+    std::string lines = init(rank, 2) + split(rank, 1, rank, 0);
+    for (Logged logged : calls(rank)) {
+      logged.size = 2;
+      lines += call(rank, logged);
+    }
+    return lines;
+  });
+}
+
+using Calls = std::vector<Logged>;
+
+std::string replaced(const std::string& whole, char from, const std::string& to) {
+  return join(shardcheck::split(whole, from), to);
 }
 
 std::string timeout(int rank, int sequence, const std::string& op = "ALLREDUCE", int count = 96,
@@ -232,6 +254,173 @@ BOOST_AUTO_TEST_CASE(the_kth_send_matches_the_kth_receive) {
       "hang 0 1");
 }
 
+BOOST_AUTO_TEST_CASE(sends_that_are_launched_before_their_receives_wait_for_each_other) {
+  const auto job = [](int count, int second_launch, int second_stream = 0) {
+    return trace_log(log_of_pair([&](int rank) {
+      return Calls{{.name = "Send", .count = count, .root = 1 - rank},
+                   {.op_count = second_launch,
+                    .name = "Recv",
+                    .count = count,
+                    .root = 1 - rank,
+                    .stream = second_stream}};
+    }));
+  };
+  CHECK_VERDICT(job(1 << 26, 1), "hang 0 1");
+  CHECK_VERDICT(job(1 << 26, 1, 1), "hang 0 1");
+  CHECK_VERDICT(job(1 << 26, 0), "pass");
+  CHECK_VERDICT(job(4, 1), "inconclusive");
+
+  const auto ring = [](int first_to_receive) {
+    return trace_log(on_ranks(3, [&](int rank) {
+      Logged first{.name = "Send", .count = 1 << 26, .size = 3, .root = (rank + 1) % 3};
+      Logged second{.name = "Recv", .count = 1 << 26, .size = 3, .root = (rank + 2) % 3};
+      if (rank == first_to_receive) std::swap(first, second);
+      second.op_count = 1;
+      return init(rank, 3) + call(rank, first) + call(rank, second);
+    }));
+  };
+  CHECK_VERDICT(ring(-1), "hang 0 1 2");
+  CHECK_VERDICT(ring(1), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(communicators_in_crossed_order_hang_on_one_stream_and_may_on_two) {
+  const auto job = [](bool is_crossed, int second_stream) {
+    return trace_log(log_of_pair([&](int rank) {
+      Calls calls{{.comm = 0}, {.comm = 1, .stream = second_stream}};
+      if (is_crossed && rank == 1) std::swap(calls[0], calls[1]);
+      return calls;
+    }));
+  };
+  CHECK_VERDICT(job(false, 0), "pass");
+  CHECK_VERDICT(job(false, 1), "pass");
+  CHECK_VERDICT(job(true, 0), "hang 0 1");
+  CHECK_VERDICT(job(true, 1), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(a_receive_from_oneself_needs_its_send) {
+  const auto job = [](const Calls& own) {
+    return trace_log(log_of_pair([&](int rank) {
+      Calls calls{{}};
+      if (rank == 1) calls.insert(calls.end(), own.begin(), own.end());
+      return calls;
+    }));
+  };
+  const Logged receive{.op_count = 1, .name = "Recv", .root = 1};
+  CHECK_VERDICT(job({receive}), "hang 1");
+  CHECK_VERDICT(job({{.op_count = 1, .name = "Send", .root = 1}, receive}), "pass");
+  CHECK_VERDICT(job({{.op_count = 1, .name = "Send", .count = 3, .root = 1}, receive}), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(a_pre_multiplied_sum_has_any_number_and_is_no_sum) {
+  const auto job = [](int first_op) {
+    return trace_log(
+        log_of_pair([&](int rank) { return Calls{{.op = rank == 0 ? first_op : 90210}}; }));
+  };
+  CHECK_VERDICT(job(1234567), "pass");
+  CHECK_VERDICT(job(0), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(op_counts_that_rise_only_at_the_edges_of_nodes_blame_nobody) {
+  // Calls `first` to 11, of which every `period`th is large, and so uses the network on all ranks.
+  const auto calls = [](int first, int period, int odd = -1) {
+    return on_ranks(8, [&](int rank) {
+      const bool is_edge = rank % 4 == 0 || rank % 4 == 3;
+      std::string lines;
+      for (int i = 0, op_count = 0; i < 12; ++i) {
+        const bool is_large = i % period == period - 1 || (period == 6 && i > 5);
+        if (i >= first)
+          lines += call(rank, {op_count, "AllReduce", rank == odd && i == 9 ? 1 : 10 + i, 8});
+        if (is_edge || is_large) ++op_count;
+      }
+      return lines;
+    });
+  };
+  const std::string inits = on_ranks(8, [](int rank) { return init(rank, 8); });
+  for (const int period : {3, 6, 100}) {
+    CHECK_VERDICT(trace_log(inits + calls(0, period)), "pass");
+    CHECK_VERDICT(trace_log(inits + calls(0, period, 5)), "mismatch 5");
+    for (const int first : {0, 4, 7}) {
+      BOOST_TEST_INFO(text("period {}, from call {}", period, first));
+      BOOST_TEST(trace_log(calls(first, period)).verdict.findings.empty());
+    }
+    const std::string torn = call(1, {9, "AllReduce", 1, 8}).substr(0, 70) + "\n";
+    CHECK_VERDICT(trace_log(inits + calls(0, period) + torn), "inconclusive");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_that_falls_behind_on_two_nodes_is_still_found_by_op_count) {
+  CHECK_VERDICT(
+      trace_log(on_ranks(8,
+                         [](int rank) {
+                           return call(rank, {.op_count = 7, .size = 8}) +
+                                  (rank == 6 ? "" : call(rank, {.op_count = 8, .size = 8}));
+                         })),
+      "hang 6");
+}
+
+BOOST_AUTO_TEST_CASE(a_log_that_ends_anywhere_within_an_extra_call_does_not_pass) {
+  const std::string healthy = log_of_pair([](int) { return Calls{{}}; });
+  const std::string extra = call(0, {.op_count = 1, .size = 2});
+  CHECK_VERDICT(trace_log(healthy), "pass");
+  CHECK_VERDICT(trace_log(healthy + header(0) + "Connected all rings"), "pass");
+  for (size_t length = std::string("node0:").size(); length < extra.size(); ++length) {
+    BOOST_TEST_INFO(extra.substr(0, length));
+    BOOST_TEST(verdict_of(trace_log(healthy + extra.substr(0, length))) != "pass");
+  }
+  CHECK_VERDICT(trace_log(healthy + extra.substr(extra.find("sendbuff"))), "inconclusive");
+  CHECK_VERDICT(trace_log(healthy + call(0, {.name = "PutSignal", .size = 2})), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(folded_lines_blame_nobody_for_a_call_that_is_not_shown) {
+  const auto fold = [](const std::string& line) {
+    return replaced(line, '\n', " [repeated 3x across cluster]\n");
+  };
+  const std::string start = on_ranks(4, [](int rank) { return init(rank) + call(rank, {}); });
+  const std::string last = on_ranks(4, [](int rank) { return call(rank, {0, "AllGather"}); });
+  CHECK_VERDICT(trace_log(start + fold(call(2, {1}))), "inconclusive");
+  CHECK_VERDICT(trace_log(start + call(0, {}) + last + fold(call(2, {}))), "inconclusive");
+  CHECK_CONTAINS(words_of(trace_log(start + fold(call(2, {1})))), "RAY_DEDUP_LOGS=0");
+  CHECK_VERDICT(trace_log(start + call(0, {}) + "[120 lines omitted]\n" + last), "inconclusive");
+  const std::string next = on_ranks(4, [](int rank) { return call(rank, {2}); });
+  CHECK_VERDICT(trace_log(start + call(0, {1}) + "...\n" + next), "inconclusive");
+  CHECK_VERDICT(trace_log(start + fold("loss 2.5\n")), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(the_parts_of_a_rotated_log_are_read_oldest_first) {
+  for (const int rise : {0, 1}) {
+    const auto step = [&](int rank, int i) {
+      return call(rank, {i * rise, "AllReduce", 10 + i, 2});
+    };
+    const std::string oldest = init(0, 2) + init(1, 2) + step(0, 0) + step(1, 0) + step(0, 1);
+    const std::string middle = step(1, 1) + step(1, 2);
+    const std::string newest = step(0, 2) + step(0, 3) + step(1, 3);
+    for (const auto& [first, second] : {std::pair("job.log.2", "job.log.1"),
+                                        {"job.2.log", "job.1.log"},
+                                        {"job.log-20250101", "job.log-20250102"},
+                                        {"job.log.2025-01-31", "job.log.2025-02-01"}}) {
+      CHECK_VERDICT(trace_files({{first, oldest}, {second, middle}, {"job.log", newest}}), "pass");
+      CHECK_VERDICT(
+          trace_files({{first, oldest}, {second, middle}, {"job.log", newest + step(0, 4)}}),
+          "hang 1");
+    }
+    CHECK_VERDICT(trace_files({{"job.log.2", oldest}, {"job.log", newest}}), "inconclusive");
+    CHECK_VERDICT(trace_files({{"b", oldest}, {"a", middle + newest}}), "inconclusive");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(a_carriage_return_ends_a_line) {
+  const auto job = [](int odd_count) {
+    // The fault is over a MiB before the end.
+    return log_of_pair([&](int rank) { return Calls{{.count = rank == 1 ? odd_count : 64}}; }) +
+           replaced(std::string(12000, '\n'), '\n', std::string(99, '#') + "\n") +
+           call(0, {.op_count = 1, .size = 2}) + call(1, {.op_count = 1, .size = 2});
+  };
+  for (const char* line_end : {"\r", "\r\n"}) {
+    CHECK_VERDICT(trace_log(replaced(job(64), '\n', line_end)), "pass");
+    CHECK_VERDICT(trace_log(replaced(job(65), '\n', line_end)), "mismatch");
+  }
+}
+
 BOOST_AUTO_TEST_CASE(a_log_with_nothing_to_match_is_inconclusive) {
   CHECK_VERDICT(trace_log(""), "inconclusive");
   CHECK_VERDICT(trace_log("epoch 1: loss 2.3\n"), "inconclusive");
@@ -239,6 +428,74 @@ BOOST_AUTO_TEST_CASE(a_log_with_nothing_to_match_is_inconclusive) {
   CHECK_VERDICT(trace_log(on_ranks(4, [](int rank) { return call(rank, {3}); }) +
                           "node0:100:200 [0] misc/socket.cc:50 NCCL WARN Connection closed\n"),
                 "inconclusive");
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_AUTO_TEST_SUITE(logs_against_a_plan)
+
+namespace {
+
+// Each of two ranks makes the calls of `steps` on its 32 float32.
+std::string plan_of(const std::vector<std::string>& steps) {
+  std::string spec = "mesh: [tp: 2]\ndtype: float32\ninputs:\n  x: normal([8, 4])\nmodel:\n";
+  for (size_t i = 0; i < steps.size(); ++i)
+    spec += text("  - y{0}:\n      local:\n        - out{0}: {1}\n", i, steps[i]);
+  return spec;
+}
+
+Result both_make(const Calls& calls, const std::string& spec, const std::string& banner = {}) {
+  return trace_log(banner + log_of_pair([&](int) { return calls; }), spec);
+}
+
+}  // namespace
+
+BOOST_AUTO_TEST_CASE(old_releases_count_the_bytes_of_all_gathers_and_broadcasts) {
+  const std::string spec = plan_of(
+      {"all_gather(x, tp, dim=0, backward=none)", "broadcast(x, tp, root=1, backward=none)"});
+  const auto step = [](int bytes) {
+    return Calls{{.name = "AllGather", .count = bytes, .dtype = 0},
+                 {.name = "Broadcast", .count = 32 * 4, .root = 1, .dtype = 0}};
+  };
+  CHECK_VERDICT(both_make(step(32 * 4), spec), "pass");
+  CHECK_VERDICT(both_make(step(32 * 4), spec, "NCCL version 2.21.5+cuda12.4\n"), "pass");
+  CHECK_VERDICT(both_make(step(32 * 4), spec, "NCCL version 2.22.3+cuda12.4\n"), "sequence 0 1");
+  CHECK_VERDICT(both_make(step(32 * 2), spec), "sequence 0 1");
+  // One of another size is not start-up, though it is of integers.
+  Calls late = step(32 * 4);
+  late.insert(late.begin(), step(32 * 2)[0]);
+  CHECK_VERDICT(both_make(late, spec), "sequence 0 1");
+  late[0].count = 8;
+  CHECK_VERDICT(both_make(late, spec), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(an_all_to_all_may_be_logged_as_its_sends_and_receives) {
+  const std::string spec = plan_of({"all_to_all(x, tp, split_dim=0, concat_dim=1)"});
+  const auto parts = [](int count) {
+    Calls calls;
+    for (const int peer : {0, 1}) {
+      for (const char* name : {"Send", "Recv"})
+        calls.push_back({.name = name, .count = count, .root = peer});
+    }
+    return calls;
+  };
+  CHECK_VERDICT(both_make(parts(16), spec), "pass");
+  CHECK_VERDICT(both_make({{.name = "AlltoAll", .count = 16}}, spec), "pass");
+  BOOST_TEST(verdict_of(both_make(parts(32), spec)).starts_with("sequence"));
+}
+
+BOOST_AUTO_TEST_CASE(the_sum_of_one_float_may_be_a_barrier) {
+  const Logged one{.count = 1};
+  const Logged whole{.count = 32};
+  const std::string reduce = "all_reduce(x, tp, backward=identity)";
+  CHECK_VERDICT(
+      both_make({one, whole, one, one, whole, {.count = 1, .dtype = 1}}, plan_of({reduce})),
+      "pass");
+  CHECK_VERDICT(both_make({one, one}, plan_of({reduce})), "sequence 0 1");
+  CHECK_VERDICT(both_make({whole, {.count = 1, .op = 2}}, plan_of({reduce})), "sequence 0 1");
+  const std::string with_loss = plan_of({reduce, "all_reduce(sum(x), tp, backward=identity)"});
+  CHECK_VERDICT(both_make({one, whole, one, one, whole, one}, with_loss), "pass");
+  CHECK_VERDICT(both_make({whole, whole}, with_loss), "sequence 0 1");
 }
 
 BOOST_AUTO_TEST_SUITE_END()
@@ -282,6 +539,33 @@ BOOST_AUTO_TEST_CASE(a_silent_rank_is_blamed_only_if_the_log_shows_it_at_all) {
           "try our best to dump the debug info. Last enqueued NCCL work: 8, last completed "
           "NCCL work: 8.\n"),
       "hang 2");
+}
+
+BOOST_AUTO_TEST_CASE(transfers_are_numbered_apart_from_collectives) {
+  const std::string waiters = world_timeout(0) + world_timeout(1) + "errors.ChildFailedError: \n";
+  const std::string tag = in_group(2, 9, "ID 0 PG GUID 0(default_pg) Rank 2");
+  for (const auto& [name, count] : {std::pair("RECV", 5), {"SEND", 5}, {"COALESCED", 0}})
+    CHECK_VERDICT(trace_log(waiters + timeout(2, 9, name, count) + tag), "hang");
+  CHECK_VERDICT(trace_log(timeout(0, 9, "COALESCED", 0) + timeout(1, 9, "RECV")), "hang");
+}
+
+BOOST_AUTO_TEST_CASE(groups_that_share_a_guid_are_told_apart_by_their_ranks) {
+  const auto job = [](int rank, int place, int other_rank, int other_place) {
+    const auto lines = [](int own, int own_place, int count) {
+      return timeout(own, 9, "ALLREDUCE", count, own_place) +
+             in_group(own, 9, text("ID 2 PG GUID 2(mesh_dp) Rank {}", own_place));
+    };
+    return trace_log(lines(rank, place, 5) + lines(other_rank, other_place, 7));
+  };
+  CHECK_VERDICT(job(0, 0, 2, 0), "hang");
+  CHECK_VERDICT(job(1, 1, 2, 0), "hang");
+  CHECK_VERDICT(job(0, 0, 2, 1), "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(a_rank_whose_timeout_may_be_folded_away_is_not_blamed) {
+  const std::string folded = replaced(world_timeout(3), '\n', " [repeated 2x across cluster]\n");
+  CHECK_VERDICT(trace_log("[rank2]: loading\n" + world_timeout(0) + world_timeout(1) + folded),
+                "hang");
 }
 
 BOOST_AUTO_TEST_CASE(a_torn_line_gives_only_its_whole_fields) {

@@ -3,6 +3,8 @@
 
 #include "checker/calls/wording.hpp"
 #include "checker/importers/dumps/dump.hpp"
+#include "checker/importers/dumps/line_up.hpp"
+#include "checker/importers/self_transfers.hpp"
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 #include "core/mesh/mesh.hpp"
@@ -15,11 +17,12 @@ struct ProcessGroup {
   std::map<int, std::vector<TracedCall>> calls_of_rank = {};
 };
 
-// The sends from one rank to another, and their receives.
-struct Channel {
-  std::vector<TracedCall> sends;
-  std::vector<TracedCall> receives;
-};
+std::vector<TracedCall> traced(const std::vector<DumpedCall>& dumped) {
+  std::vector<TracedCall> calls;
+  calls.reserve(dumped.size());
+  for (const DumpedCall& one : dumped) calls.push_back(one.call);
+  return calls;
+}
 
 std::string label(const DumpedGroup& group) {
   const bool is_described = !group.description.empty() && group.description != "undefined";
@@ -42,7 +45,8 @@ void settle(std::vector<TracedCall>& calls) {
 
 class TraceBuilder {
  public:
-  explicit TraceBuilder(std::vector<Dump> dumps) {
+  TraceBuilder(std::vector<Dump> dumps, int least_ranks) {
+    trace.rank_count = least_ranks;
     std::ranges::stable_sort(dumps, {}, &Dump::rank);
     for (Dump& dump : dumps) {
       if (!windows_.try_emplace(dump.rank, window_of(dump)).second) {
@@ -63,10 +67,9 @@ class TraceBuilder {
       if (size_t(trace.rank_count) == windows_.size() && lacks_a_dump(group)) ++trace.rank_count;
     }
     for (ProcessGroup& group : groups_) add_group(group);
-    for (auto& [ends, channel] : channels_) {
-      const auto [group, sender, receiver] = ends;
-      add_channel(groups_[group].named, sender, receiver, channel);
-    }
+    add_channels();
+    for (const auto& [owner, calls] : self_transfers_)
+      add_faulty_self_transfers(trace, owner.second, label(groups_[owner.first].named), calls);
     say_what_is_missing();
   }
 
@@ -87,14 +90,16 @@ class TraceBuilder {
       if (std::set(named.ranks.begin(), named.ranks.end()).size() != named.ranks.size())
         throw InputError(text("the dump of rank {} lists a rank twice in {}", rank, label(named)));
     }
-    std::string& description = groups_[entry->second].named.description;
-    if (description.empty()) description = named.description;
+    DumpedGroup& known = groups_[entry->second].named;
+    if (known.description.empty()) known.description = named.description;
+    known.counts_transfers = known.counts_transfers || named.counts_transfers;
     return entry->second;
   }
 
   void take_calls(const Dump& dump) {
     trace.rank_count = std::max(trace.rank_count, dump.rank + 1);
     if (!dump.has_wrapped) trace.ranks_seen.push_back(dump.rank);
+    if (dump.omits_completed) ranks_with_only_active_.push_back(dump.rank);
     if (dump.library) trace.library = dump.library;
     std::vector<int> groups;
     std::vector<bool> is_member;
@@ -105,7 +110,8 @@ class TraceBuilder {
     }
     std::vector<int> terms;
     std::vector<int> lines;
-    for (const CallTerms& own : dump.terms.values()) terms.push_back(trace.terms.number(own));
+    for (const CallTerms& own : dump.terms.values())
+      terms.push_back(coalesced_.number(trace.terms, own, dump.coalesced.parts(int(terms.size()))));
     for (const SourceLine& own : dump.lines.values()) lines.push_back(trace.lines.number(own));
     for (DumpedCall dumped : dump.calls) {
       ProcessGroup& group = groups_[groups[dumped.group]];
@@ -118,7 +124,7 @@ class TraceBuilder {
       dumped.call.terms = terms[dumped.call.terms];
       dumped.call.line = lines[dumped.call.line];
       if (trace.terms[dumped.call.terms].is_transfer()) {
-        take_transfer(dumped, dump.rank);
+        take_transfer(dumped, dump);
         continue;
       }
       std::vector<TracedCall>& calls = group.calls_of_rank[dump.rank];
@@ -131,7 +137,8 @@ class TraceBuilder {
     }
   }
 
-  void take_transfer(const DumpedCall& dumped, int rank) {
+  void take_transfer(const DumpedCall& dumped, const Dump& dump) {
+    const int rank = dump.rank;
     const DumpedGroup& group = groups_[dumped.group].named;
     const bool is_listed = dumped.peer_index >= 0 && size_t(dumped.peer_index) < group.ranks.size();
     if (!is_listed && !(dumped.peer_index >= 0 && group.ranks.empty() && group.is_world())) {
@@ -139,11 +146,16 @@ class TraceBuilder {
       return;
     }
     const int peer = is_listed ? group.ranks[dumped.peer_index] : dumped.peer_index;
-    if (peer == rank) return;
-    if (trace.terms[dumped.call.terms].kind == Collective::send) {
-      channels_[{dumped.group, rank, peer}].sends.push_back(dumped.call);
+    if (peer == rank) {
+      // Without its closing entry, or its first ones, a batch cannot be told from its neighbours.
+      const bool is_whole_batch =
+          !dump.omits_completed &&
+          !(dump.has_wrapped && dumped.call.position == dump.calls[0].call.position);
+      if (is_whole_batch) self_transfers_[{dumped.group, rank}].push_back(dumped.call);
+    } else if (trace.terms[dumped.call.terms].kind == Collective::send) {
+      channels_[{dumped.group, rank, peer}].sends.push_back(dumped);
     } else {
-      channels_[{dumped.group, peer, rank}].receives.push_back(dumped.call);
+      channels_[{dumped.group, peer, rank}].receives.push_back(dumped);
     }
   }
 
@@ -227,6 +239,12 @@ class TraceBuilder {
       settle(from.calls_of_rank[rank]);
       add_member(group, rank, std::move(from.calls_of_rank[rank]));
     }
+    // The numbers that lost transfers took cannot be given back.
+    if (from.named.counts_transfers &&
+        std::ranges::any_of(group.members, &TracedMember::begins_late)) {
+      line_up_collectives(group, trace);
+    }
+    coalesced_.show_unlike_parts(group, trace);
     if (trace.library == KnownLibrary::gloo) allow_for_late_retiring(group);
     trace.groups.push_back(std::move(group));
   }
@@ -260,22 +278,31 @@ class TraceBuilder {
     return is_retired && group.absent.empty();
   }
 
-  // The k-th send matches the k-th receive. Where a buffer has wrapped, k is not known, but the
-  // first send that has not finished is still the match of the first such receive.
-  void add_channel(const DumpedGroup& named, int sender, int receiver, Channel& channel) {
+  void add_channels() {
+    std::set<int> groups_with_omitted_batches;
+    for (const auto& [ends, channel] : channels_) {
+      if (shows_omitted_batches(channel)) groups_with_omitted_batches.insert(std::get<0>(ends));
+    }
+    for (auto& [ends, channel] : channels_) {
+      const auto [group, sender, receiver] = ends;
+      finish_omitted_batches(channel, groups_with_omitted_batches.contains(group));
+      add_channel(groups_[group].named, sender, receiver, channel);
+    }
+    line_up_channels(trace);
+  }
+
+  // The k-th send matches the k-th receive. Where a buffer has wrapped, k is not known.
+  void add_channel(const DumpedGroup& named, int sender, int receiver, DumpedChannel& channel) {
     TracedGroup group{.name = text("from rank {} to rank {} in {}", sender, receiver, label(named)),
                       .axis = axis_of(named),
                       .is_channel = true};
-    add_member(group, sender, std::move(channel.sends));
-    add_member(group, receiver, std::move(channel.receives));
+    add_member(group, sender, traced(channel.sends));
+    add_member(group, receiver, traced(channel.receives));
+    channel = {};
     const bool has_wrapped = std::ranges::any_of(group.members, &TracedMember::begins_late);
     for (TracedMember& member : group.members) {
       settle(member.calls);
-      if (has_wrapped) {
-        member.begins_late = true;
-        std::erase_if(member.calls,
-                      [](const TracedCall& call) { return !is_unfinished(call.state); });
-      }
+      member.begins_late = has_wrapped;
       for (size_t i = 0; i < member.calls.size(); ++i) member.calls[i].sequence = int64_t(i) + 1;
     }
     trace.groups.push_back(std::move(group));
@@ -297,13 +324,18 @@ class TraceBuilder {
       trace.doubts.push_back(text("the dumps do not name the peer of {}",
                                   counted(transfers_without_peer_, "transfer")));
     }
+    if (!ranks_with_only_active_.empty()) {
+      trace.doubts.push_back(
+          text("the dumps of {} leave out completed calls, as TORCH_INCLUDE_ONLY_ACTIVE=1 has it",
+               rank_ranges(ranks_with_only_active_)));
+    }
     for (const std::string& group : restarted_) {
       trace.notes.push_back(
           text("the numbers of {} start again, so only its latest calls are read", group));
     }
     std::vector<int> wrapped;
     for (const auto& [rank, window] : windows_) {
-      if (window.begins_late) wrapped.push_back(rank);
+      if (window.begins_late && ranks_with_only_active_.empty()) wrapped.push_back(rank);
     }
     if (!wrapped.empty()) {
       trace.notes.push_back(text("the buffer has wrapped on {}, so earlier calls are not checked",
@@ -319,7 +351,10 @@ class TraceBuilder {
   std::map<int, TracedMember> windows_;  // For each rank with a dump, a member with no calls.
   std::vector<ProcessGroup> groups_;
   std::map<std::pair<std::string, std::vector<int>>, int> numbers_;
-  std::map<std::tuple<int, int, int>, Channel> channels_;
+  std::map<std::tuple<int, int, int>, DumpedChannel> channels_;
+  std::map<std::pair<int, int>, std::vector<TracedCall>> self_transfers_;  // By group and rank.
+  CoalescedCalls coalesced_;
+  std::vector<int> ranks_with_only_active_;
   std::set<std::string> restarted_;
   int64_t transfers_without_peer_ = 0;
   bool is_inferred_ = false;
@@ -328,8 +363,8 @@ class TraceBuilder {
 
 }  // namespace
 
-Trace trace_of_dumps(std::vector<Dump> dumps) {
-  return std::move(TraceBuilder(std::move(dumps)).trace);
+Trace trace_of_dumps(std::vector<Dump> dumps, int least_ranks) {
+  return std::move(TraceBuilder(std::move(dumps), least_ranks).trace);
 }
 
 }  // namespace shardcheck::traces

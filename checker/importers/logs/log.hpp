@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <optional>
 #include <string_view>
@@ -24,7 +25,7 @@ struct Header {
 struct LoggedCall {
   int64_t moment = 0;  ///< The number of its line, counted over all files.
   int64_t op_count = 0;
-  uint64_t stream = 0;
+  std::optional<uint64_t> stream = {};
   int peer = -1;
   int terms = 0;
   int file = 0;
@@ -44,9 +45,15 @@ struct Handle {
   int parent = -1;  ///< The handle that it was split from.
   std::string split = {};
   bool is_ready = false;
+  int init_file = 0;
 
   /// From this moment on, some of its calls may be lost in torn lines or left out.
   std::optional<int64_t> damaged_from = {};
+  bool may_go_on = false;  ///< Its last calls may be among those lost.
+
+  void damage_from(int64_t moment) {
+    damaged_from = std::min(damaged_from.value_or(moment), moment);
+  }
 
   bool has_init() const { return index != not_known; }
 };
@@ -77,15 +84,29 @@ struct Log {
   Numbering<SourceLine> lines;
 
   bool has_launchers_end = false;  ///< torchrun's last words, which follow all that its ranks say.
-  int64_t torn_calls = 0;
-  std::string late_warning;  ///< NCCL's first warning after the first call, with its place.
+  int64_t nccl_version = not_known;  ///< 227 for 2.27.
+  bool has_folded_timeouts = false;  ///< One line stands for those of several ranks.
+  std::vector<std::string> doubts;   ///< What may hide a fault in NCCL's calls.
 };
+
+/// Whether the log may be from NCCL 2.21 or earlier, which gives the size of an all-gather or a
+/// broadcast as a count of int8.
+bool may_count_bytes(const Log& log);
 
 /// Reads text line by line, skipping what it does not know. No text is an error.
 class LogReader {
  public:
   void begin_file(std::string path);
-  void read_line(std::string_view line);
+
+  /// `is_new` is false for what follows a carriage return, which has no line number of its own.
+  void read_line(std::string_view line, bool is_new = true);
+
+  /// For a last line that has no line break, and so may be cut anywhere.
+  void read_cut_line(std::string_view line, bool is_new);
+
+  /// Some lines are missing here.
+  void leave_gap();
+
   Log finish() &&;
 
  private:
@@ -96,12 +117,18 @@ class LogReader {
     int64_t size;
     std::optional<LoggedCall> call;  ///< Null if some field is lost.
     int64_t moment;
+    SourceLine place;
   };
 
   void read_calls(std::string_view line);
+  void read_piece_of_call(std::string_view line);
+  void lose_call(std::optional<Header> nearest, std::optional<uint64_t> address);
   void read_lifetime(std::string_view line);
   void read_watchdog(std::string_view line);
   void place(const Stray& stray);
+  const Handle* handle_read_out_of_order() const;
+  void distrust_all(std::string doubt);
+  SourceLine here() const { return {log_.files.back(), line_}; }
   int open_handle(const Header& owner, uint64_t address, bool is_new = false);
 
   Log log_;
@@ -110,6 +137,9 @@ class LogReader {
   bool has_calls_ = false;
   std::map<std::tuple<uint64_t, std::string, int64_t>, int> open_;  // By address, host and pid.
   std::vector<Stray> strays_;
+  std::optional<SourceLine> first_lost_;
+  std::optional<SourceLine> first_folded_;
+  std::string late_warning_;  // NCCL's first after the first call, with its place.
 };
 
 /// The calls that NCCL logged. The trace has no groups if none can be matched.

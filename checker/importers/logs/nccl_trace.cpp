@@ -1,96 +1,29 @@
 #include <algorithm>
 #include <limits>
 #include <set>
+#include <utility>
 
 #include "checker/calls/wording.hpp"
 #include "checker/importers/logs/communicators.hpp"
+#include "checker/importers/logs/launch_order.hpp"
+#include "checker/importers/logs/op_counts.hpp"
+#include "checker/importers/self_transfers.hpp"
 #include "core/base/text.hpp"
 
 namespace shardcheck::traces {
 namespace {
 
-// One handle's calls that match those of others: its collectives, or its transfers with one peer.
-struct MemberCalls {
-  const Handle* handle;
-  std::vector<const LoggedCall*> calls = {};
-  std::vector<int64_t> sequences = {};  // For each call; `not_known` if it cannot be matched.
-};
-
-// From 2.27 on, opCount stays 0 on a single node.
-bool op_count_rises(const Communicator& communicator) {
-  bool moves = false;
-  for (const Handle* handle : communicator.handles) {
-    const std::vector<LoggedCall>& calls = handle->calls;
-    if (calls.empty()) continue;
-    if (!std::ranges::is_sorted(calls, {}, &LoggedCall::op_count)) return false;
-    moves = moves || calls.back().op_count > 0;
-  }
-  return moves;
-}
-
-// Members that make unequal numbers of transfers count their launches differently. That has not
-// happened if they use the same opCounts wherever their windows overlap.
-bool op_counts_line_up(const std::vector<MemberCalls>& members) {
-  int64_t first = 0;
-  int64_t last = std::numeric_limits<int64_t>::max();
-  for (const MemberCalls& logged : members) {
-    if (logged.calls.empty()) continue;
-    first = std::max(first, logged.calls.front()->op_count);
-    last = std::min(last, logged.calls.back()->op_count);
-  }
-  std::set<std::set<int64_t>> distinct;
-  for (const MemberCalls& logged : members) {
-    std::set<int64_t> own;
-    for (const LoggedCall* call : logged.calls) {
-      if (call->op_count >= first && call->op_count <= last) own.insert(call->op_count);
-    }
-    if (!logged.calls.empty()) distinct.insert(own);
-  }
-  return first <= last && distinct.size() == 1;
-}
-
-void number_by_counting(std::vector<MemberCalls>& members) {
-  for (MemberCalls& logged : members) {
-    const std::optional<int64_t> damaged = logged.handle->damaged_from;
-    for (const LoggedCall* call : logged.calls) {
-      const bool is_sure = !damaged || call->moment < *damaged;
-      logged.sequences.push_back(is_sure ? int64_t(logged.sequences.size()) + 1 : not_known);
-    }
-  }
-}
-
-// Grouped calls share an opCount. A member that shows fewer of them than another, before its last
-// launch, has lost some, and which ones is not known.
-void number_by_op_count(std::vector<MemberCalls>& members) {
-  std::vector<std::map<int64_t, int64_t>> runs(members.size());
-  std::map<int64_t, int64_t> longest;
-  for (size_t i = 0; i < members.size(); ++i) {
-    for (const LoggedCall* call : members[i].calls)
-      longest[call->op_count] = std::max(longest[call->op_count], ++runs[i][call->op_count]);
-  }
-  for (size_t i = 0; i < members.size(); ++i) {
-    std::map<int64_t, int64_t> seen;
-    for (const LoggedCall* call : members[i].calls) {
-      const int64_t launch = call->op_count;
-      const bool is_sure = runs[i][launch] == longest[launch] ||
-                           (launch == runs[i].rbegin()->first && runs[i].size() > 1);
-      const int64_t within = seen[launch]++;
-      members[i].sequences.push_back(
-          is_sure && within < calls_per_launch ? launch * calls_per_launch + within : not_known);
-    }
-  }
-}
-
 class NcclLogImporter {
  public:
   explicit NcclLogImporter(const Log& log) : log_(log) {
     trace.terms = log.terms;
+    trace.doubts = log.doubts;
     assignment_ = find_communicators(log, trace);
     trace.rank_count = assignment_.rank_count;
     for (const Communicator& communicator : assignment_.communicators) add(communicator);
-    if (log.torn_calls > 0)
-      trace.notes.push_back(text("torn lines hide {}", counted(log.torn_calls, "call")));
-    if (!log.late_warning.empty()) trace.doubts.push_back("NCCL warns at " + log.late_warning);
+    play_launches(trace, launches_);
+    for (const auto& [handle, own] : self_callers_)
+      add_self_transfers(*handle, own.first, own.second);
   }
 
   Trace trace{.source = TraceSource::log, .library = KnownLibrary::nccl};
@@ -152,7 +85,9 @@ class NcclLogImporter {
           collectives.back().calls.push_back(&call);
         } else if (peer == by_index.end()) {
           lacks_peer = true;
-        } else if (peer->second != handle) {
+        } else if (peer->second == handle) {
+          self_callers_.try_emplace(handle, call.peer, name);
+        } else {
           const bool sends = trace.terms[call.terms].kind == Collective::send;
           const auto ends =
               sends ? std::pair(handle, peer->second) : std::pair(peer->second, handle);
@@ -168,13 +103,14 @@ class NcclLogImporter {
     } else if (lacks_peer) {
       trace.doubts.push_back(text("the log does not show which rank is which in {}", name));
     }
+    const OpCounts op_counts = judge_op_counts(communicator, log_);
     add_group({.name = name, .is_complete = communicator.is_whole()}, collectives, communicator,
-              has_transfers);
+              op_counts, has_transfers);
     for (auto& [ends, members] : channels) {
       add_group({.name = text("from rank {} to rank {} in {}", assignment_.rank_of.at(ends.first),
                               assignment_.rank_of.at(ends.second), name),
                  .is_channel = true},
-                members, communicator, true);
+                members, communicator, op_counts, true);
     }
   }
 
@@ -190,7 +126,7 @@ class NcclLogImporter {
   }
 
   void add_group(TracedGroup group, std::vector<MemberCalls>& members,
-                 const Communicator& communicator, bool has_transfers) {
+                 const Communicator& communicator, OpCounts op_counts, bool has_transfers) {
     if (std::ranges::all_of(members,
                             [](const MemberCalls& logged) { return logged.calls.empty(); }))
       return;
@@ -201,13 +137,13 @@ class NcclLogImporter {
     });
     const bool is_damaged = std::ranges::any_of(
         members, [](const MemberCalls& logged) { return logged.handle->damaged_from.has_value(); });
-    const bool can_use_op_count = !communicator.is_unsure && op_count_rises(communicator) &&
-                                  (!has_transfers || op_counts_line_up(members));
+    const bool can_use_op_count =
+        op_counts == OpCounts::alike && (!has_transfers || op_counts_line_up(members));
     const std::string name = group.is_channel ? "the transfers " + group.name : group.name;
     if (can_use_op_count && (!from_init || is_damaged)) {
       number_by_op_count(members);
       group.is_numbered_by_launch = true;
-    } else if (from_init || are_alike(members)) {
+    } else if (from_init || (op_counts != OpCounts::perhaps_apart && are_alike(members))) {
       number_by_counting(members);
     } else {
       trace.doubts.push_back(text(
@@ -219,16 +155,18 @@ class NcclLogImporter {
       shown.insert(logged.sequences.begin(), logged.sequences.end());
     bool has_holes = shown.contains(not_known);
     for (const MemberCalls& logged : members) {
-      TracedMember& member = group.members.emplace_back(member_of(logged));
+      TracedMember& member = group.members.emplace_back(member_of(logged, communicator));
       member.begins_late = !from_init;
       // A rank that is behind may have had its lines cut, as absent ranks have; or its window may
       // end before the others' begin.
       member.ends_early =
-          !communicator.is_whole() || (group.is_channel && !from_init) ||
+          !communicator.is_whole() || logged.handle->may_go_on ||
+          (group.is_channel && !from_init) ||
           (!logged.calls.empty() && logged.sequences.back() == not_known) ||
           (logged.handle->damaged_from &&
            (logged.calls.empty() || logged.calls.back()->moment <= *logged.handle->damaged_from)) ||
           (!from_init && !overlaps_another(logged, members));
+      has_holes = has_holes || skips_some(member, shown);
       if (member.calls.empty() || !member.ends_early) {
         has_holes = has_holes || member.ends_early;
       } else {
@@ -240,6 +178,13 @@ class NcclLogImporter {
     trace.groups.push_back(std::move(group));
   }
 
+  // Whether others show a call, between the member's first and last, that it does not.
+  static bool skips_some(const TracedMember& member, const std::set<int64_t>& shown) {
+    return !member.calls.empty() && std::distance(shown.find(member.calls.front().sequence),
+                                                  shown.upper_bound(member.calls.back().sequence)) >
+                                        std::ssize(member.calls);
+  }
+
   static bool overlaps_another(const MemberCalls& logged, const std::vector<MemberCalls>& members) {
     return !logged.calls.empty() && std::ranges::any_of(members, [&](const MemberCalls& other) {
       return &other != &logged && !other.calls.empty() &&
@@ -247,23 +192,48 @@ class NcclLogImporter {
     });
   }
 
-  TracedMember member_of(const MemberCalls& logged) {
+  TracedCall traced(const LoggedCall& call, int64_t sequence) {
+    return {.sequence = sequence,
+            .moment = call.moment,
+            .position = int(std::min<int64_t>(call.moment, std::numeric_limits<int>::max())),
+            .terms = call.terms,
+            .line = trace.lines.add({log_.files[call.file], call.line})};
+  }
+
+  TracedMember member_of(const MemberCalls& logged, const Communicator& communicator) {
     TracedMember member{assignment_.rank_of.at(logged.handle)};
     for (size_t i = 0; i < logged.calls.size(); ++i) {
-      const LoggedCall& call = *logged.calls[i];
       if (logged.sequences[i] == not_known) continue;
-      const int position = int(std::min<int64_t>(call.moment, std::numeric_limits<int>::max()));
-      member.calls.push_back({.sequence = logged.sequences[i],
-                              .moment = call.moment,
-                              .position = position,
-                              .terms = call.terms,
-                              .line = trace.lines.add({log_.files[call.file], call.line})});
+      member.calls.push_back(traced(*logged.calls[i], logged.sequences[i]));
+      launches_.resize(member.calls.back().line);
+      launches_.push_back({logged.handle, logged.calls[i], communicator.is_unsure});
     }
     return member;
   }
 
+  // The calls of a batch share an opCount. The log's first batch may be cut, unless Init precedes
+  // it.
+  void add_self_transfers(const Handle& handle, int index, const std::string& name) {
+    if (handle.damaged_from) return;
+    const int64_t first = handle.calls[0].op_count;
+    std::vector<TracedCall> calls;
+    int64_t op_count = not_known;
+    for (const LoggedCall& call : handle.calls) {
+      if (call.peer != index || (call.op_count == first && (first > 0 || !handle.has_init())))
+        continue;
+      TracedCall own = traced(call, 0);
+      if (std::exchange(op_count, call.op_count) == call.op_count)
+        own.position = calls.back().position;
+      calls.push_back(own);
+    }
+    add_faulty_self_transfers(trace, assignment_.rank_of.at(&handle), name, calls);
+  }
+
   const Log& log_;
   RankAssignment assignment_;
+  std::vector<Launch> launches_;
+  // Handles that make transfers with themselves, with their index and their communicator's name.
+  std::map<const Handle*, std::pair<int, std::string>> self_callers_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <iterator>
 #include <limits>
+#include <set>
 
 #include "checker/importers/logs/log.hpp"
 #include "core/base/text.hpp"
@@ -60,6 +62,15 @@ void name_groups(std::vector<WatchdogLine>& lines) {
   }
 }
 
+// PyTorch numbers a group's transfers apart from its collectives, and each rank counts only its
+// own. A batch with no size may be of either.
+enum class WorkSort : uint8_t { collective, batch, transfer };
+
+WorkSort sort_of(const CallTerms& terms) {
+  if (terms.is_transfer()) return WorkSort::transfer;
+  return is_coalesced(terms) && !terms.buffers.input ? WorkSort::batch : WorkSort::collective;
+}
+
 class WatchdogImporter {
  public:
   explicit WatchdogImporter(const Log& log) : log_(log) {
@@ -74,10 +85,15 @@ class WatchdogImporter {
     }
     for (const auto& [key, own] : by_group) {
       if (is_one_group(own)) {
-        add_group(own);
+        add_each_sort(own);
       } else {
-        for (const WatchdogLine& line : own) add_group({line});
+        for (const WatchdogLine& line : own) add_each_sort({line});
       }
+    }
+    if (log.has_folded_timeouts) {
+      trace.notes.emplace_back(
+          "repeated lines are folded into one, which hides some ranks' timeouts "
+          "(under Ray, set RAY_DEDUP_LOGS=0)");
     }
     if (trace.groups.empty())
       trace.doubts.emplace_back("the watchdog's lines do not show the call that timed out");
@@ -87,15 +103,37 @@ class WatchdogImporter {
 
  private:
   // Two ranks with one number in their group are in two groups, and who is with whom is not known.
+  // So it is if their numbers are in another order than their global ranks. Even a GUID may name
+  // several, as groups that were split together have shared one.
   static bool is_one_group(const std::vector<WatchdogLine>& lines) {
+    std::set<std::pair<int64_t, int>> places;  // In the group, and in the world.
     std::map<int64_t, int> rank_at;
-    return std::ranges::all_of(lines, [&](const WatchdogLine& line) {
-      return !line.is_group_name_local ||
-             rank_at.try_emplace(line.group_rank, rank_of(line)).first->second == rank_of(line);
-    });
+    for (const WatchdogLine& line : lines) {
+      if (line.is_world) continue;
+      if (line.group_rank != not_known && line.global_rank >= line.group_rank)
+        places.emplace(line.group_rank, rank_of(line));
+      if (line.is_group_name_local &&
+          rank_at.try_emplace(line.group_rank, rank_of(line)).first->second != rank_of(line))
+        return false;
+    }
+    return std::ranges::adjacent_find(places, [](const auto& a, const auto& b) {
+             return a.first == b.first || a.second >= b.second;
+           }) == places.end();
   }
 
-  void add_group(const std::vector<WatchdogLine>& lines) {
+  void add_each_sort(const std::vector<WatchdogLine>& lines) {
+    std::map<WorkSort, std::vector<WatchdogLine>> by_sort;
+    for (const WatchdogLine& line : lines) {
+      if (line.failed != not_known) by_sort[sort_of(trace.terms[line.terms])].push_back(line);
+    }
+    if (by_sort.empty()) return;
+    // The first sort takes in the ranks that are silent, or that only say how far they got.
+    std::ranges::copy_if(lines, std::back_inserter(by_sort.begin()->second),
+                         [](const WatchdogLine& line) { return line.failed == not_known; });
+    for (const auto& [sort, own] : by_sort) add_group(own, sort, sort == by_sort.begin()->first);
+  }
+
+  void add_group(const std::vector<WatchdogLine>& lines, WorkSort sort, bool has_silent_ranks) {
     std::map<int, TracedMember> members;
     for (const WatchdogLine& line : lines) {
       if (line.failed == not_known) continue;
@@ -127,9 +165,10 @@ class WatchdogImporter {
     const int64_t size = size_of_group(lines);
     const bool has_global_numbers = std::ranges::all_of(
         lines, [](const WatchdogLine& line) { return rank_of(line) == line.group_rank; });
-    if (lines[0].is_world || (has_global_numbers && size == world_size()))
+    if (has_silent_ranks && (lines[0].is_world || (has_global_numbers && size == world_size())))
       add_silent_ranks(group, members, size);
-    group.is_complete = int64_t(members.size() + group.absent.size()) == size;
+    group.is_complete =
+        sort != WorkSort::transfer && int64_t(members.size() + group.absent.size()) == size;
     for (auto& [rank, member] : members) group.members.push_back(std::move(member));
     trace.groups.push_back(std::move(group));
   }
@@ -142,16 +181,17 @@ class WatchdogImporter {
     for (int rank = 0; rank < known_size; ++rank) {
       if (!members.contains(rank)) silent.push_back(rank);
     }
-    const bool is_whole =
-        silent.size() < members.size() && std::ranges::all_of(silent, [&](int rank) {
-          return log_.has_launchers_end || std::ranges::binary_search(log_.ranks_heard, rank) ||
-                 std::ranges::any_of(log_.handles, [&](const Handle& handle) {
-                   return handle.size == size && handle.index == rank;
-                 });
-        });
+    const bool is_whole = !log_.has_folded_timeouts && silent.size() < members.size() &&
+                          std::ranges::all_of(silent, [&](int rank) {
+                            return log_.has_launchers_end ||
+                                   std::ranges::binary_search(log_.ranks_heard, rank) ||
+                                   std::ranges::any_of(log_.handles, [&](const Handle& handle) {
+                                     return handle.size == size && handle.index == rank;
+                                   });
+                          });
     if (is_whole) {
       for (const int rank : silent) members.emplace(rank, TracedMember{rank});
-    } else if (!silent.empty()) {
+    } else if (!silent.empty() && !log_.has_folded_timeouts) {
       trace.notes.push_back(
           text("the log shows no timeout of {} in {}; if it is the whole job's "
                "log, look there first",
