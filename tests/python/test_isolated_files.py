@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 from script_runs import PRELUDE
 
-from shardcheck.__main__ import main
 from shardcheck._launch.confinement import landlock
 
 needs_landlock = pytest.mark.skipif(
@@ -306,7 +305,7 @@ def test_without_landlock_only_programs_that_read_are_run(run):
     assert "runs `> copy.txt`, and this system has no Landlock" in done.stop.message
 
 
-def test_the_capture_command_isolates_files(project, monkeypatch):
+def test_the_capture_command_isolates_files_and_leaves_none(tmp_path_factory):
     pytest.importorskip("torch")
     lines = [
         "torch.save(torch.ones(1), 'log.txt')",
@@ -314,5 +313,7 @@ def test_the_capture_command_isolates_files(project, monkeypatch):
         "dist.barrier()",
     ]
     Path("train.py").write_text(PRELUDE + "\n".join(lines))
-    monkeypatch.setattr(sys, "argv", ["shardcheck", "capture", "--world", "2", "train.py"])
-    assert main() == 0
+    temporary = tmp_path_factory.mktemp("t")
+    command = [sys.executable, "-m", "shardcheck", "capture", "--world", "2", "train.py"]
+    subprocess.run(command, env=os.environ | {"TMPDIR": str(temporary)}, check=True)
+    assert [name for name in os.listdir(temporary) if not name.startswith("torchinductor")] == []

@@ -59,6 +59,7 @@ def prepare_run(job: Job) -> None:
     """What the launcher does before any rank starts."""
     job.record.mkdir(parents=True, exist_ok=True)
     job.run_folder.mkdir()
+    multiprocessing.util.get_temp_dir()  # Else a rank makes its own, which nobody removes.
     if any(job.record.iterdir()):
         (job.run_folder / _SHARED).touch()
 
