@@ -364,6 +364,22 @@ BOOST_AUTO_TEST_CASE(dumps_of_only_active_entries_blame_the_rank_that_whole_ones
   CHECK_VERDICT(trace_wrapped(stuck, {0, 0, 0}, trio, true), "hang 0");
 }
 
+BOOST_AUTO_TEST_CASE(a_groups_status_tells_overtaken_transfers_from_those_of_completed_batches) {
+  // Rank 1 shows three receives, between which some entry has completed.
+  const auto job = [](int completed) {
+    const std::string receive =
+        R"({{"record_id": {}, "pg_id": 0, "collective_seq_id": 0, "p2p_seq_id": {}, )"
+        R"("profiling_name": "nccl:recv 1<-0", "state": "scheduled"}})";
+    const std::string dump = text(
+        R"({{"entries": [{}, {}, {}], "pg_config": {{"0": {{"ranks": "[0, 1]"}}}}, "pg_status": )"
+        R"({{"0": {{"last_enqueued_collective": "7", "last_completed_collective": "{}"}}}}}})",
+        text(receive, 10, 5), text(receive, 12, 6), text(receive, 14, 7), completed);
+    return trace_files({{"rank_0", dump_json(0, {}, pair)}, {"rank_1", dump}});
+  };
+  CHECK_VERDICT(job(4), "hang 0");
+  CHECK_VERDICT(job(7), "inconclusive");
+}
+
 BOOST_AUTO_TEST_CASE(small_sends_may_finish_before_their_receives_in_a_wrapped_buffer) {
   // Rank 0 sends some headers and then a tensor. Rank 1 waits for rank 2 before it receives them.
   for (const int headers : {1, 2}) {

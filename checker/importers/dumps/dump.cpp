@@ -33,6 +33,7 @@ class DumpReader {
       for_each_field(tree_.root, [&](std::string_view key, Node value) {
         if (key == "entries") entries = value;
         if (key == "pg_config") read_groups(value);
+        if (key == "pg_status") read_statuses(value);
         if (key == "version") check_version(value);
         is_dump = is_dump || key == "entries" || key == "pg_config";
       });
@@ -109,6 +110,26 @@ class DumpReader {
     });
   }
 
+  // JSON has the numbers as text, and either has -1 for none.
+  int64_t status_number(Node node) {
+    int64_t value = tree_.type(node) == Type::integer ? tree_.integer(node) : not_known;
+    if (tree_.type(node) == Type::text) {
+      const std::string_view written = words(node);
+      std::from_chars(written.data(), written.data() + written.size(), value);
+    }
+    return value;
+  }
+
+  void read_statuses(Node statuses) {
+    for_each_field(statuses, [&](std::string_view group_number, Node fields) {
+      GroupStatus& status = statuses_[std::string(group_number)];
+      for_each_field(fields, [&](std::string_view key, Node value) {
+        if (key == "last_enqueued_collective") status.enqueued = status_number(value);
+        if (key == "last_completed_collective") status.completed = status_number(value);
+      });
+    });
+  }
+
   int group_named(std::string_view name) {
     const auto [entry, is_new] = group_numbers_.try_emplace(name, int(dump_.groups.size()));
     if (is_new) dump_.groups.push_back({std::string(name)});
@@ -175,6 +196,8 @@ class DumpReader {
         is_named = true;
       } else if (key == "pg_id") {
         group_number = number(value);
+        const auto status = statuses_.find(std::to_string(group_number));
+        if (status != statuses_.end()) entry.status = status->second;
       } else if (key == "collective_seq_id" || key == "seq_id") {
         entry.sequence = number(value);
       } else if (key == "p2p_seq_id") {
@@ -225,6 +248,7 @@ class DumpReader {
   Dump dump_;
   std::map<std::string_view, int> group_numbers_;
   std::map<int64_t, std::string> numbered_groups_;
+  std::map<std::string, GroupStatus> statuses_;  // By `pg_id`.
 };
 
 }  // namespace

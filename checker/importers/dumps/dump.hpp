@@ -20,7 +20,7 @@ struct DumpedGroup {
 
 /// What follows a call that is only `scheduled`, in a dump that may leave out completed entries.
 enum class Sequel : uint8_t {
-  next_entry,             ///< So the call is no batch's.
+  next_entry,             ///< Or some other sign that its state is its own.
   closing_entry,          ///< That of its batch.
   omitted_closing_entry,  ///< It is a batch's, and that has completed.
   gap,                    ///< Some completed entry, which may be the closing one.

@@ -100,6 +100,8 @@ void CallCollector::count_numbers(const DumpEntry& entry, bool is_transfer, bool
     dump_.groups[entry.group].counts_transfers = true;
   }
   numbers.last = entry.sequence;
+  numbers.last_transfer = entry.transfer_sequence;
+  numbers.status = entry.status;
 }
 
 void CallCollector::add_collective(const DumpEntry& entry, const CallTerms& terms,
@@ -142,7 +144,19 @@ void CallCollector::end_batch(Sequel sequel) {
     if (!is_only_closing)
       call.call.terms = dump_.coalesced.number(dump_.terms, batch_.whole, batch_.parts);
   }
+  transfer_sequences_.resize(dump_.calls.size(), std::get<2>(batch_.numbers));
   batch_ = {.first_call = dump_.calls.size()};
+}
+
+// The group's status tells whether a transfer has completed, if its numbers are surely transfers'.
+Sequel CallCollector::by_status(const DumpedCall& transfer, int64_t number) const {
+  const GroupNumbers& group = group_numbers_.at(transfer.group);
+  const auto [enqueued, completed] = group.status;
+  if (number == 0 || enqueued < group.last_transfer || completed == group.last)
+    return transfer.sequel;
+  if (completed == enqueued) return Sequel::omitted_closing_entry;
+  return enqueued == group.last_transfer && number > completed ? Sequel::next_entry
+                                                               : transfer.sequel;
 }
 
 void CallCollector::finish() {
@@ -151,8 +165,12 @@ void CallCollector::finish() {
   dump_.omits_completed = dump_.omits_completed && may_omit;
   // The first entries of a wrapped buffer may be only the end of a batch.
   if (dump_.has_wrapped && !may_omit && may_begin_within_batch_) dump_.calls[0].call.terms = 0;
-  for (DumpedCall& call : dump_.calls) {
+  for (size_t i = 0; i < dump_.calls.size(); ++i) {
+    DumpedCall& call = dump_.calls[i];
     if (!may_omit) call.sequel = Sequel::next_entry;
+    const bool is_in_doubt = call.sequel == Sequel::gap || call.sequel == Sequel::nothing;
+    if (is_in_doubt && dump_.terms[call.call.terms].is_transfer())
+      call.sequel = by_status(call, transfer_sequences_[i]);
     if (call.sequel == Sequel::omitted_closing_entry) dump_.omits_completed = true;
   }
   // Such collectives are over, and are not all of those that are.

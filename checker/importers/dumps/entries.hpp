@@ -16,6 +16,13 @@ struct EntryTensors {
   std::vector<std::string_view> later_dtypes = {};
 };
 
+/// The numbers of a group's last work that was enqueued, and that has completed. Each is a
+/// transfer's or a collective's, whichever that work was.
+struct GroupStatus {
+  int64_t enqueued = not_known;
+  int64_t completed = not_known;
+};
+
 /// An entry of a dump, as PyTorch writes it.
 struct DumpEntry {
   std::string_view name = {};
@@ -29,6 +36,7 @@ struct DumpEntry {
   int64_t created = 0;
   bool retired = false;
   int line = 0;
+  GroupStatus status = {};  ///< Of its group, at the time of the dump.
 };
 
 /// Makes a dump's calls of its entries. A batch has an entry for each of its calls, which stays
@@ -45,6 +53,8 @@ class CallCollector {
   struct GroupNumbers {
     int64_t last = not_known;
     int64_t spent_on_transfers = 0;
+    int64_t last_transfer = 0;
+    GroupStatus status = {};
   };
 
   /// The entries so far that share their numbers.
@@ -62,10 +72,12 @@ class CallCollector {
   void count_numbers(const DumpEntry& entry, bool is_transfer, bool follows_gap);
   void add_collective(const DumpEntry& entry, const CallTerms& terms, const DumpedCall& call);
   void end_batch(Sequel sequel);
+  Sequel by_status(const DumpedCall& transfer, int64_t number) const;
 
   Dump& dump_;
   Batch batch_;
   std::map<int, GroupNumbers> group_numbers_;
+  std::vector<int64_t> transfer_sequences_;  // For each call.
   int position_ = 0;
   int64_t last_record_id_ = 0;
   bool has_completed_entry_ = false;
