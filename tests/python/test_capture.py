@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -142,11 +143,100 @@ def test_gathered_objects_of_unequal_sizes_are_no_mismatch():
     assert "agree in 2 calls" in shardcheck.capture(train, 2).text
 
 
-def test_code_that_needs_another_ranks_objects_is_inconclusive():
-    with pytest.raises(shardcheck.Inconclusive, match="`input_args` and `output_args`"):
-        shardcheck.capture(partial(pipeline.train, knows_shapes=False), pipeline.MESH)
+def test_code_that_needs_another_ranks_objects_gets_real_ranks_if_they_are_few():
+    report = shardcheck.capture(partial(pipeline.train, knows_shapes=False), pipeline.MESH)
+    assert "real values" in report.text and "`input_args`" in report.text
     with pytest.raises(shardcheck.Inconclusive, match="broadcast_object_list"):
-        shardcheck.capture(lambda: dist.broadcast_object_list([None]), 2)
+        shardcheck.capture(lambda: dist.broadcast_object_list([None]), 9, ranks=[0, 1])
+
+
+def sizes_from_a_list():
+    own = torch.full((dist.get_world_size(),), dist.get_rank() + 1)
+    dist.all_to_all_single(others := torch.empty_like(own), own)
+    sizes = others.tolist()
+    dist.all_to_all_single(torch.empty(sum(sizes)), torch.ones(own.sum()), sizes, own.tolist())
+
+
+def size_from_a_tensor():
+    longest = torch.tensor(dist.get_rank() + 1)
+    dist.all_reduce(longest, dist.ReduceOp.MAX)
+    padded = torch.zeros(longest + 1)
+    dist.all_reduce(padded)
+
+
+def branch_on_a_mean():
+    loss = torch.tensor(float(dist.get_rank()), device="cuda")
+    dist.all_reduce(loss)
+    if loss.item() / dist.get_world_size() > 0.25:
+        dist.barrier()
+
+
+def branch_on_a_gradient():
+    gradient = torch.full((32,), float(dist.get_rank()))
+    dist.all_reduce(gradient)
+    if gradient.norm() > 1:
+        dist.barrier()
+
+
+def size_from_a_mask():
+    is_kept = torch.arange(4) <= dist.get_rank()
+    dist.broadcast(is_kept, 0)
+    kept = torch.ones(4)[is_kept]
+    dist.all_reduce(kept)
+
+
+@pytest.mark.parametrize(
+    "train",
+    [
+        sizes_from_a_list,
+        size_from_a_tensor,
+        branch_on_a_mean,
+        branch_on_a_gradient,
+        size_from_a_mask,
+    ],
+)
+def test_right_code_that_acts_on_other_ranks_values_never_fails(train):
+    line = f"test_capture.py:{train.__code__.co_firstlineno + 3}:"
+    assert line in "".join(shardcheck.capture(train, 2).text.split())
+    with pytest.raises(shardcheck.Inconclusive, match=line):
+        shardcheck.capture(train, 64, ranks=[0, 1])
+
+
+def test_real_ranks_find_the_hang_that_made_up_values_would_hide(cause):
+    def train():
+        total = torch.tensor(dist.get_rank())
+        dist.all_reduce(total)
+        if total == 1 and dist.get_rank() == 0:
+            dist.barrier()
+
+    assert cause(shardcheck.capture, train, 2).kind == "hang"
+
+
+def test_a_printed_loss_and_a_test_of_the_models_own_leave_the_verdict_alone(cause):
+    def train(is_right):
+        model = nn.parallel.DistributedDataParallel(nn.Linear(8, 8), find_unused_parameters=True)
+        for _ in range(3):
+            loss = model(torch.ones(2, 8)).sum()
+            if not is_right or loss.isfinite():
+                loss.backward()
+            dist.all_reduce(mean := loss.detach().clone())
+            print(f"{mean.item() / 64:.2f}")
+        if not is_right and dist.get_rank() == 0:
+            dist.barrier()
+
+    assert "fake process group" in shardcheck.capture(partial(train, True), 64, ranks=[0, 1]).text
+    assert cause(shardcheck.capture, partial(train, False), 64, ranks=[0, 1]).kind == "hang"
+
+
+def test_a_rank_may_read_what_another_wrote_before_a_barrier(tmp_path):
+    def train():
+        if dist.get_rank() == 0:
+            time.sleep(2)
+            (tmp_path / "data").write_text("ready")
+        dist.barrier()
+        (tmp_path / "data").read_text()
+
+    shardcheck.capture(train, 2)
 
 
 def test_an_exception_is_shown_with_its_rank():
@@ -154,9 +244,9 @@ def test_an_exception_is_shown_with_its_rank():
         shardcheck.capture(lambda: 1 / (1 - dist.get_rank()), 2)
 
 
-def command(*arguments):
+def command(*arguments, cwd=None):
     words = [sys.executable, "-m", "shardcheck", *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, timeout=100, check=False)
+    return subprocess.run(words, capture_output=True, text=True, timeout=100, check=False, cwd=cwd)
 
 
 def test_the_command_captures_three_steps_of_a_script_for_gpus(tmp_path):
@@ -165,6 +255,7 @@ def test_the_command_captures_three_steps_of_a_script_for_gpus(tmp_path):
     # The bucket of 36 parameters is reduced in each step; the third step ends with its update.
     reduced = [call["count"] for call in calls_of(tmp_path, 9) if call["op"] == "all_reduce"]
     assert reduced == [36, 1, 36, 1, 36]
+    assert "cut the script short after 3 optimizer steps" in done.stdout
     assert command("trace", tmp_path).returncode == 0
 
 
@@ -174,5 +265,21 @@ def test_the_command_exits_3_where_capture_cannot_tell(tmp_path):
         "import torch.distributed as d\nd.init_process_group()\n"
         "d.recv_object_list([None], 1 - d.get_rank())"
     )
-    assert command("capture", "--world=2", script).returncode == 3
+    assert command("capture", "--world=10", "--ranks=0-1", script).returncode == 3
     assert command("capture", "--world=2", "--ranks=2", script).returncode == 2
+
+
+def test_the_command_runs_a_module_to_its_end(tmp_path):
+    (tmp_path / "package").mkdir()
+    (tmp_path / "package" / "sizes.py").write_text("ROWS = 3")
+    (tmp_path / "package" / "train.py").write_text(
+        "import sys, torch\nfrom .sizes import ROWS\n"
+        "if __name__ == '__main__' and torch.cuda.is_available():\n"
+        "    torch.distributed.init_process_group('nccl')\n"
+        "    torch.distributed.all_reduce(torch.ones(ROWS, int(sys.argv[2]), device='cuda'))"
+    )
+    done = command(
+        "capture", "--world=2", "--out=out", "-m", "package.train", "-m", 5, cwd=tmp_path
+    )
+    assert done.returncode == 0 and "short" not in done.stdout, done.stderr
+    assert [call["count"] for call in calls_of(tmp_path / "out", 1)] == [15]

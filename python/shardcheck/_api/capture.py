@@ -2,21 +2,49 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from shardcheck._api.frameworks import TORCH
 from shardcheck._api.preparation import Train, name_of, require_installed
+from shardcheck._core.errors import Inconclusive, RankError, ShardcheckError
 from shardcheck._core.mesh import Mesh, MeshShape
-from shardcheck._core.program import PathLike, verdict
+from shardcheck._core.program import PathLike, trace, verdict
 from shardcheck._core.report import Report
 from shardcheck._launch.job import Job
 from shardcheck._launch.pickling import pickled
 from shardcheck._launch.processes import run_ranks
+from shardcheck._launch.reliance import Degree, Reliance, greatest_reliance
 from shardcheck._launch.scratch import scratch_folder
 from shardcheck._launch.script import Script
 from shardcheck._record.files import clear_records
 from shardcheck._record.options import RecordOptions
+
+_MOST_REAL_RANKS = 8  # They all run at once, each with its share of the model.
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    result: Report | ShardcheckError
+    reliance: Reliance | None
+    is_cut_short: bool
+
+    def is_in_doubt(self, *, is_cheap_to_settle: bool) -> bool:
+        """Whether the result may come from what was made up.
+
+        Where real ranks can settle it, a faint doubt is enough.
+        """
+        if isinstance(self.result, RankError):
+            # A rank may look for a file that another has yet to write.
+            is_early = is_cheap_to_settle or "FileNotFoundError" in str(self.result)
+            least = Degree.CALLED if is_early else Degree.READ
+        elif isinstance(self.result, Report) and self.result.status in ("pass", "error"):
+            least = Degree.STEERED
+        else:
+            least = Degree.READ if is_cheap_to_settle else Degree.TESTED
+        return self.reliance is not None and self.reliance.degree >= least
 
 
 def capture_report(
@@ -44,31 +72,66 @@ def capture_report(
     if settings and (not against or is_capture):
         raise ValueError("`settings` are for a spec, and `against` names none")
     require_installed(TORCH)
-    is_partial = len(chosen) < mesh.rank_count
+    label = f"capture of {name_of(train)}"
+    spared = [*inputs, *([Path(against)] if against else [])]
     with scratch_folder() as scratch:
         folder = Path(out).absolute() if out else scratch / "capture"
-        job = Job(
-            framework=TORCH,
-            mesh=mesh,
-            backend="fake",
-            pickled_task=pickled((train, options)),
-            record=folder,
-            scratch=scratch,
-            timeout=timeout,
-            is_partial=is_partial,
-            is_script=isinstance(train, Script),
-            isolates_files=isinstance(train, Script),
-        )
-        clear_records([folder], [*inputs, *([Path(against)] if against else [])])
-        run_ranks(job, chosen)
-        label = f"capture of {name_of(train)}"
-        report = verdict(folder, label, against=against or None, settings=settings)
+
+        def attempt(backend: str, ranks: Sequence[int]) -> _Attempt:
+            job = Job(
+                framework=TORCH,
+                mesh=mesh,
+                backend=backend,
+                pickled_task=pickled((train, options)),
+                record=folder,
+                scratch=Path(tempfile.mkdtemp(prefix=backend, dir=scratch)),
+                timeout=timeout,
+                is_partial=len(ranks) < mesh.rank_count,
+                is_script=isinstance(train, Script),
+                isolates_files=isinstance(train, Script),
+            )
+            clear_records([folder], spared)
+            is_stuck = None if job.is_fake else lambda: trace(folder).status == "fail"
+            outcomes = run_ranks(job, ranks, is_stuck).values()
+            result: Report | ShardcheckError
+            try:
+                result = verdict(folder, label, against=against or None, settings=settings)
+            except (Inconclusive, RankError) as error:
+                result = error
+            is_cut_short = any(outcome.is_cut_short for outcome in outcomes)
+            return _Attempt(result, greatest_reliance(job.scratch), is_cut_short)
+
+        last = attempt("fake", chosen)
+        note = _note_on_fake_ranks(chosen, mesh)
+        if (reliance := last.reliance) and mesh.rank_count <= _MOST_REAL_RANKS:
+            if last.is_in_doubt(is_cheap_to_settle=True):
+                last = attempt("gloo", range(mesh.rank_count))
+                note = f"ran all ranks together, with real values, because of {reliance.where}."
+        elif reliance and last.is_in_doubt(is_cheap_to_settle=False):
+            raise _beyond_capture(last.result, reliance)
+    if isinstance(last.result, ShardcheckError):
+        raise last.result
+    cut = f"cut the script short after {options.steps} optimizer steps; --steps 0 runs it all."
+    return last.result.with_notes([note, *([cut] if last.is_cut_short else [])])
+
+
+def _note_on_fake_ranks(chosen: Sequence[int], mesh: Mesh) -> str:
+    is_partial = len(chosen) < mesh.rank_count
     which = f"ranks {', '.join(map(str, chosen))} of" if is_partial else "all"
-    note = (
+    return (
         f"captured {which} {mesh.rank_count} ranks, on a fake process group. Values are not real, "
         "so branches and sizes that depend on data are not covered."
     )
-    return report.with_notes([note])
+
+
+def _beyond_capture(result: Report | ShardcheckError, reliance: Reliance) -> Inconclusive:
+    why = (
+        f"{reliance.where}. Capture runs each rank alone, and makes up what the others send. "
+        f"With {_MOST_REAL_RANKS} ranks or fewer it uses real ones, so check a smaller world."
+    )
+    if reliance.degree == Degree.STEERED:
+        return Inconclusive(why)
+    return Inconclusive(f"{why} It came to this, which may be no fault of the code's:\n\n{result}")
 
 
 def capture(
@@ -85,7 +148,8 @@ def capture(
 
     `train` runs as each of `ranks` (default: all) on a fake process group, and is given the
     DeviceMesh if it needs an argument. Have it make three steps, as DDP rebuilds its buckets in the
-    second. `against` is a spec, with `settings` for its keys, or a capture kept with `out`.
+    second. `against` is a spec, with `settings` for its keys, or a capture kept with `out`. Where a
+    size or a branch comes from a value of other ranks, a mesh of up to 8 runs on real ranks.
 
     Raises CheckFailed, Inconclusive or RankError unless the check passes.
     """

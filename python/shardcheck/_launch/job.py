@@ -96,3 +96,4 @@ class Outcome:
     left_at: str | None = None  # The `file:line` at which a script has called `sys.exit(0)`.
     used_patterns: set[str] = field(default_factory=set)
     precision: str = "float64"
+    is_cut_short: bool = False  # The script was ended after its last recorded step.

@@ -81,6 +81,7 @@ def _run(job: Job, rank: int) -> Outcome:
     return Outcome(
         used_patterns=options.naming.used_patterns,
         precision=tracker.precision,
+        is_cut_short=tracker.is_cut_short,
     )
 
 

@@ -44,6 +44,7 @@ class StepTracker:
     def __init__(self, writer: RankWriter, adapter: Adapter, options: RecordOptions) -> None:
         self.writer = writer
         self.omissions = Omissions()
+        self.is_cut_short = False
         self._adapter = adapter
         self._options = options
         self._models = ModelIndex(options.naming)
@@ -152,6 +153,7 @@ class StepTracker:
             # All ranks stop here, and not at their next forward pass, which some reach by a call.
             self.writer.records_calls = False
             if self._options.ends_script:
+                self.is_cut_short = True
                 raise _EnoughSteps
 
     def before_transfer(self) -> None:

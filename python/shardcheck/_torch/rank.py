@@ -11,15 +11,15 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import FileStore, Store
 from torch.distributed import device_mesh
 from torch.distributed.device_mesh import init_device_mesh
-from torch.testing._internal.distributed.fake_pg import FakeStore
 
 from shardcheck._core.errors import Inconclusive
 from shardcheck._core.mesh import Mesh
 from shardcheck._launch import loopback
 from shardcheck._launch.job import Job
 from shardcheck._record.adapter import Adapter
-from shardcheck._torch import gpu
+from shardcheck._torch import gpu, made_up
 from shardcheck._torch.adapter import TorchAdapter
+from shardcheck._torch.fake_results import LoneStore
 from shardcheck._torch.gpu.groups import Groups
 from shardcheck._torch.gpu.patching import replace, returning
 
@@ -47,6 +47,8 @@ def join_job(job: Job, rank: int, patches: ExitStack) -> None:
             rank=rank, world=world, carrier=job.backend, store=_store(job), timeout=timeout
         )
         groups.install(patches)
+        if job.is_fake:
+            made_up.follow(job.scratch, rank, patches)
         if not job.is_script:
             dist.init_process_group(job.backend)
             # Seeing GPUs beside gloo, a mesh would make a second group of all ranks.
@@ -101,7 +103,7 @@ def _set_environment(job: Job, rank: int, on_node: int) -> None:
 
 def _store(job: Job) -> Store:
     # With no count of its users, no rank removes the file as it leaves.
-    return FakeStore() if job.is_fake else FileStore(str(job.scratch / "store"), -1)
+    return LoneStore() if job.is_fake else FileStore(str(job.scratch / "store"), -1)
 
 
 def _join_on_real_gpu(job: Job, rank: int, timeout: datetime.timedelta) -> None:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+from torch._dynamo._trace_wrapped_higher_order_op import TransformGetItemToIndex
 from torch.nn.attention import flex_attention as flex
 
 from shardcheck._torch.gpu.patching import replace
@@ -62,7 +63,7 @@ def _indices(scores: torch.Tensor) -> tuple[torch.Tensor, ...]:
 
 def _for_each_score(function: Callable[..., Any], *tensors: torch.Tensor) -> torch.Tensor:
     """The user's function is written for single numbers."""
-    with flex.TransformGetItemToIndex():  # type: ignore[attr-defined]
+    with TransformGetItemToIndex():
         flat: torch.Tensor = torch.vmap(function)(*(one.flatten() for one in tensors))
     return flat.view(tensors[0].shape)
 
@@ -76,7 +77,7 @@ def _seen(block_mask: Any, indices: tuple[torch.Tensor, ...]) -> torch.Tensor:
         batches, heads = counts.shape[:2]  # Either may be 1, and then holds for all.
         at = batch % batches, head % heads, row // rows_in_block
         is_used = torch.arange(columns.shape[-1], device=columns.device) < counts[at][..., None]
-        return ((columns[at] == (column // columns_in_block)[..., None]) & is_used).any(-1)
+        return torch.any((columns[at] == (column // columns_in_block)[..., None]) & is_used, -1)
 
     seen = _for_each_score(block_mask.mask_mod, *indices)
     seen = seen & is_listed(block_mask.kv_num_blocks, block_mask.kv_indices)

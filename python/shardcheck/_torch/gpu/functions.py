@@ -36,7 +36,6 @@ _BACKWARD = frozenset({"backward", "grad"})
 
 
 def install(patches: ExitStack) -> None:
-    wrap(patches, DeviceContext, "__torch_function__", _with_default_device)
     # DTensor names its mesh's device here, beneath the call that the mode is handling.
     wrap(patches, OffsetBasedRNGTracker, "_get_device_state", with_function_modes)
     if hasattr(OpDispatcher, "_dispatch_fast_path_python_tail"):
@@ -53,7 +52,16 @@ class GpuFunctions(TorchFunctionMode):
             return _attribute(func, *args)
         if isinstance(func, torch._ops.OpOverload) and not _names_gpu(kwargs):
             return func(*args, **kwargs or {})  # A dispatch mode is passing an op on.
-        return _SPECIAL.get(name, _call)(func, args, kwargs or {})
+        return _SPECIAL.get(name, _call)(func, args, _with_default_device(func, kwargs or {}))
+
+
+def _with_default_device(func: Any, kwargs: Keywords) -> Keywords:
+    """The mode of `with torch.device(...)` puts itself beneath ours, where it would be too late."""
+    if torch._C._len_torch_function_stack() and kwargs.get("device") is None:
+        lowest = torch._C._get_function_stack_at(0)
+        if isinstance(lowest, DeviceContext) and func in _device_constructors():
+            return kwargs | {"device": lowest.device}
+    return kwargs
 
 
 def _names_gpu(kwargs: Keywords | None) -> bool:
@@ -197,17 +205,6 @@ _SPECIAL: dict[str, Callable[[Any, Sequence[Any], Keywords], Any]] = {
     "_parse_to": _parse_to,
     "scaled_dot_product_attention": _attention,
 }
-
-
-def _with_default_device(
-    handle: Any, mode: DeviceContext, func: Any, types: Any, args: Any = (), kwargs: Any = None
-) -> Any:
-    """The mode of `with torch.device(...)` puts itself beneath ours, and adds its device there."""
-    kwargs = kwargs or {}
-    is_ours = mode.device.type == "cuda" and kwargs.get("device") is None
-    if is_ours and func in _device_constructors():
-        return _SPECIAL.get(func.__name__, _call)(func, args, kwargs | {"device": mode.device})
-    return handle(mode, func, types, args, kwargs)
 
 
 def _end_of_dtensor_op(finish: Any, dispatcher: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
