@@ -25,6 +25,7 @@ from shardcheck._record.stop import Stop, record_stop
 _POLL_SECONDS = 0.1
 _STALL_SECONDS = 0.25  # How long the records stand still before they are searched for a hang.
 _STALLS_PER_SEARCH = 4  # And for this many times as long as the last search took.
+_START_SECONDS = 60  # The least time that ranks get to reach the user's code.
 _PEER_SECONDS = 1  # How long a rank that has lost a peer waits to hear what became of it.
 
 
@@ -116,7 +117,12 @@ class _Watch:
             self._seen, self._moved_at = seen, now
         if (seen := (ended, self._progress.steps_begun)) != self._steps_seen:
             self._steps_seen, self._stepped_at = seen, now
+        if not self._have_begun():
+            self._stepped_at = now
         return self._is_refused() or self._is_too_large() or self._hangs() or self._times_out()
+
+    def _have_begun(self) -> bool:
+        return all(map(self._progress.has_begun, self._processes.running))
 
     def _is_refused(self) -> bool:
         for rank, pid in self._processes.pids().items():
@@ -144,13 +150,12 @@ class _Watch:
         return is_stuck
 
     def _times_out(self) -> bool:
-        now, timeout = time.monotonic(), self._job.timeout
-        if now - self._moved_at > timeout:
+        timeout = (
+            self._job.timeout if self._have_begun() else max(self._job.timeout, _START_SECONDS)
+        )
+        if time.monotonic() - self._moved_at > timeout:
             what = "no call and no step"
-        elif self._job.is_script and now - self._stepped_at > timeout:
-            # Calls that have ceased are the other case, once they have been gone for as long.
-            if now - self._moved_at > timeout / 2:
-                return False
+        elif self._job.is_script and self._moved_at - self._stepped_at > timeout:
             what = "calls but no step"
         else:
             return False

@@ -23,6 +23,10 @@ class Progress:
         self._begun = dict(self.steps)
         self._offsets = dict(self.steps)
 
+    def has_begun(self, rank: int) -> bool:
+        """A record's first line is written when the user's code is about to run."""
+        return self._offsets[rank] > 0
+
     def read(self, ranks: Iterable[int]) -> None:
         for rank in ranks:
             try:
