@@ -71,10 +71,10 @@ Result judge_capture(const LaunchedJob& job, const CompareOptions& options) {
   return compare_sides({job.against, read_record(job.against)}, std::move(captured), options);
 }
 
-// A mismatch may crash a rank, but a rank that crashes by itself is no hang.
+// A mismatch or a race may crash a rank, but a rank that crashes by itself is no hang.
 bool explains_the_job(const Verdict& on_calls, const Record& record) {
   return on_calls.status == Status::fail &&
-         (on_calls.findings[0].kind == FindingKind::mismatch ||
+         (on_calls.findings[0].kind != FindingKind::hang ||
           std::ranges::none_of(record.ranks, [](const auto& rank) {
             return has_crashed(rank.second.end) && !rank.second.end.lost_peer;
           }));

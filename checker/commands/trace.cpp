@@ -1,10 +1,12 @@
 #include "checker/commands/trace.hpp"
 
 #include <algorithm>
+#include <iterator>
 
 #include "checker/calls/against_plan.hpp"
 #include "checker/calls/hang.hpp"
 #include "checker/calls/mismatches.hpp"
+#include "checker/calls/races.hpp"
 #include "checker/plan/record_classes.hpp"
 #include "core/comm/record/record_events.hpp"
 
@@ -63,12 +65,14 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
         "This hangs under NCCL, which runs a communicator's calls one after another, even "
         "non-blocking ones. gloo lets it pass.");
   }
+  const bool has_fault_in_calls = !result.verdict.findings.empty();
+  if (record) std::ranges::move(find_races(*record), std::back_inserter(result.verdict.findings));
   std::vector<std::string> doubts;
   add_few(doubts, sources.doubts);
   add_few(doubts, sources.log.doubts);
   if (plan && traces_with_every_call > 0) {
     const PlanAllowances allowances{
-        .may_stop_short = !result.verdict.findings.empty(),
+        .may_stop_short = has_fault_in_calls,
         .may_count_bytes = traces[0].source == TraceSource::log && may_count_bytes(sources.log)};
     // Calls that were not read would seem to be missing.
     add_few(traces[0].doubts, sources.doubts);

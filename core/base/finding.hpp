@@ -11,11 +11,11 @@
 
 namespace shardcheck {
 
-enum class FindingKind : uint8_t { value, replica, hang, mismatch, sequence, budget };
+enum class FindingKind : uint8_t { value, replica, hang, mismatch, sequence, budget, race };
 
 inline const std::vector<std::string>& finding_kind_names() {
-  static const std::vector<std::string> names{"value",    "replica",  "hang",
-                                              "mismatch", "sequence", "budget"};
+  static const std::vector<std::string> names{"value",    "replica", "hang", "mismatch",
+                                              "sequence", "budget",  "race"};
   return names;
 }
 
@@ -40,7 +40,8 @@ struct Finding {
   std::string fix = {};
   int64_t consequences = 0;  ///< Later tensors that differ because of it.
   std::shared_ptr<const Evidence> evidence = {};
-  bool is_finite = true;  ///< False if the tensor holds an infinity or a NaN. Not in reports.
+  bool is_finite = true;   ///< False if the tensor holds an infinity or a NaN. Not in reports.
+  std::string cause = {};  ///< A name that stays the same, such as `missing-wait`.
 
   /// The headline, and each detail on a line of its own.
   std::string message() const {

@@ -28,6 +28,7 @@ SITES = {
     "doubled": COLLECTIVES,
     "on the wrong group": COLLECTIVES,
     "summed": AVERAGES,
+    "not awaited": COLLECTIVES,
     "skipped": ["update"],
 }
 
@@ -61,7 +62,9 @@ class Program:
         fault = self.fault_at(site)
         used = {"dp": "tp", "tp": "dp"}[axis] if fault == "on the wrong group" else axis
         for _ in range({"dropped": 0, "doubled": 2}.get(fault, 1)):
-            dist.all_reduce(tensor, group=self.mesh.get_group(used))
+            work = dist.all_reduce(tensor, group=self.mesh.get_group(used), async_op=True)
+            if fault != "not awaited":
+                work.wait()
         if site in AVERAGES and fault != "summed":
             tensor /= self.mesh[axis].size()
         return tensor
@@ -132,5 +135,7 @@ def test_the_original_passes_and_each_mutant_fails(style, tmp_path_factory):
     for kind in SITES:
         mutation = Mutation.drawn(kind, seed=style)
         status, mutated = run(style, mutation, tmp_path_factory.mktemp("mutant"))
-        assert mutated != result, f"{mutation} changes nothing, so it tests nothing"
+        # Without its wait, timing decides the result. The verdict must not depend on that.
+        if kind != "not awaited":
+            assert mutated != result, f"{mutation} changes nothing, so it tests nothing"
         assert status == "fail", mutation

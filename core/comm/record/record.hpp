@@ -8,6 +8,7 @@
 
 #include "core/base/tensor_id.hpp"
 #include "core/comm/record/rank_end.hpp"
+#include "core/comm/record/timeline.hpp"
 #include "core/comm/source_line.hpp"
 #include "core/comm/terms.hpp"
 #include "core/mesh/placement.hpp"
@@ -78,6 +79,7 @@ struct RankRecord {
   std::vector<RecordedPiece> pieces;
   int steps = 0;     ///< Those that began.
   RankEnd end = {};  ///< Unless it finished, the rank's record is cut short, and has no pieces.
+  Timeline timeline = {};
 };
 
 struct Record {

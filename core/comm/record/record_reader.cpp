@@ -223,10 +223,11 @@ class RankReader {
       if (!wait) wait = int(own_.calls.size() - found->second - 1);
     } else if (event == "end" || event == "stop") {
       own_.end = read_rank_end(line);
-    } else {
+    } else if (!own_.timeline.read(line, std::max(own_.steps - 1, 0))) {
       throw InputError(
           text("there is no event `{}`", event.substr(0, 40)),
-          "events are step, group, call, begin_batch, end_batch, wait, tensor, end and stop");
+          "events are step, group, call, begin_batch, end_batch, wait, tensor, end, stop, access, "
+          "record_event, wait_event, free and reuse");
     }
   }
 

@@ -77,7 +77,7 @@ def verify(
             )
 
         clear_records([records / "reference", records / "mesh"])
-        options = RecordOptions(naming=Naming(skip=skip))
+        options = RecordOptions(naming=Naming(skip=skip), races=False)
         reference_job = make_job("reference", layout.of_one_rank(), reference or train, options)
         outcomes = list(run_ranks(reference_job, [0]).values())
 

@@ -74,6 +74,10 @@ class StepTracker:
     def records_values(self) -> bool:
         return self._options.values and not self._is_finished
 
+    @property
+    def records_races(self) -> bool:
+        return self._options.races
+
     @classmethod
     def require_idle(cls) -> None:
         if cls.active:

@@ -96,6 +96,12 @@ class RankWriter:
         if self.records_calls and number:
             self._write({"event": "wait", "id": number})
 
+    def add_to_timeline(self, events: Sequence[Fields]) -> None:
+        """These may stand anywhere among the calls, so they end no batch."""
+        if self.records_calls:
+            self._file.write("".join(json.dumps(event) + "\n" for event in events))
+            self._file.flush()
+
     def tensor(self, values: Array, fields: Fields) -> None:
         key = str(len(self._tensors))
         self._tensors[key] = values

@@ -23,6 +23,7 @@ from shardcheck._record.adapter import Listener, Module, Piece, Tensor
 from shardcheck._record.closures import closure_in, with_closure
 from shardcheck._record.sites import user_site
 from shardcheck._record.writer import Fields
+from shardcheck._torch.accesses import unwatched
 from shardcheck._torch.autograd import is_in_backward, watch_gradients
 from shardcheck._torch.calls import type_name
 from shardcheck._torch.modes import watch_ops
@@ -134,13 +135,16 @@ class TorchAdapter:
         # Megatron adds gradients up in `main_grad`, and clears `grad`.
         return getattr(tensor, "main_grad", None) if tensor.grad is None else tensor.grad
 
+    @unwatched()
     def zeros_like(self, tensor: Tensor) -> Tensor:
         return torch.zeros_like(tensor)
 
+    @unwatched()
     def overwrite(self, tensor: Tensor, values: Array) -> None:
         with torch.no_grad():
             _local(tensor).copy_(torch.from_numpy(values))
 
+    @unwatched()
     def piece(self, tensor: Tensor) -> Piece | None:
         local = _local(tensor).detach()
         if not _has_plain_values(local):

@@ -21,6 +21,7 @@ from shardcheck._record.sites import frames, user_site
 from shardcheck._record.writer import Fields, Group
 from shardcheck._torch import fake_results
 from shardcheck._torch.call_sizes import CallTensors
+from shardcheck._torch.call_streams import CallStreams, Launch
 from shardcheck._torch.threads import CallOrder
 
 # The ops of the `c10d` namespace. Those with two tensor arguments take the output first.
@@ -65,20 +66,28 @@ class _Work(dist.Work):
         self._tensors = tensors
         self._on_wait = on_wait
         self.is_waited_for = False
+        self.launch: Launch | None = None
 
     def wait(self, *args: Any, **kwargs: Any) -> bool:
         if not self.is_waited_for:
             self.is_waited_for = True
             self._on_wait()
+        if self.launch:
+            self.launch.on_wait()
         return self._inner.wait(*args, **kwargs) if self._inner else True
 
     def is_completed(self) -> bool:
-        return self._inner.is_completed() if self._inner else True
+        is_completed = self._inner.is_completed() if self._inner else True
+        if is_completed and self.launch:
+            self.launch.on_completed()
+        return is_completed
 
     def result(self) -> list[torch.Tensor]:
         return self._inner.result() if self._inner else tree_leaves(self._tensors)
 
     def get_future(self) -> Any:
+        if self.launch:  # C++ waits for a future unseen, as DDP's reducer does.
+            self.launch.on_wait()
         if self._inner:
             return self._inner.get_future()
         # DDP reads the reduced bucket from the future.
@@ -93,14 +102,16 @@ class _Batch:
 
     depth: int = 0
     numbers: list[int] = field(default_factory=list)
+    launch: Launch | None = None
 
 
 class CallRecorder:
     """Writes each call to the record. If `is_fake`, it also stands in for the other ranks."""
 
-    def __init__(self, listener: Listener, *, is_fake: bool) -> None:
+    def __init__(self, listener: Listener, streams: CallStreams, *, is_fake: bool) -> None:
         self.order = CallOrder()
         self._listener = listener
+        self._streams = streams
         self._is_fake = is_fake
         self._groups: dict[str, Group] = {}
         self._batch = _Batch()
@@ -124,6 +135,7 @@ class CallRecorder:
                 self._listener.writer.end_batch()
             inner = end(*args, **kwargs)
             work = _Work(None if self._is_fake else inner, [], lambda: self._wait_for(batch))
+            work.launch = batch.launch
             if inner is None and not self._is_fake:  # The backend has waited by itself.
                 work.wait()
                 return None
@@ -184,7 +196,9 @@ class CallRecorder:
             if not self.order.add_call(thread) and writer.records_calls:
                 writer.abandon(_out_of_order(fields))
             number = writer.call(group, fields, blocks=blocks, batch=batch)
+        launch = self._streams.start(tensors, group, fields, blocks=blocks, batch=batch)
         if batch is self._batch:
+            self._batch.launch = launch
             self._batch.numbers.append(number)
         returns = len(func._schema.returns)
         inner = None
@@ -195,6 +209,7 @@ class CallRecorder:
                 return result
             inner = dist.Work.unbox(result[1] if returns == 2 else result)
         work = _Work(inner, args[0], lambda: writer.wait(0 if blocks else number))
+        work.launch = launch
         self._keep(work)
         return (None, work.boxed(), (args[0], work.boxed()))[returns]
 

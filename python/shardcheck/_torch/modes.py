@@ -12,7 +12,9 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from shardcheck._record.adapter import Listener
+from shardcheck._torch.accesses import AccessWatcher
 from shardcheck._torch.autograd import tell_of_zeroing
+from shardcheck._torch.call_streams import CallStreams
 from shardcheck._torch.calls import CallRecorder, is_call, type_name
 from shardcheck._torch.casts import narrowed_types
 from shardcheck._torch.threads import follow_threads
@@ -23,20 +25,24 @@ _FUNCTIONAL_KERNEL = torch._C.DispatchKey.CompositeExplicitAutograd
 
 
 def watch_ops(listener: Listener, patches: ExitStack, *, is_fake: bool) -> None:
-    """Until `patches` closes, record calls, and tell `listener` of casts and of zeroing."""
-    calls = CallRecorder(listener, is_fake=is_fake)
+    """Until `patches` closes, record calls and accesses, and tell of casts and of zeroing."""
+    accesses = AccessWatcher(listener.writer)
+    if listener.records_races:
+        accesses.install(patches)
+    calls = CallRecorder(listener, CallStreams(accesses, listener.writer.rank), is_fake=is_fake)
     calls.watch_batches(patches)
-    follow_threads(lambda: _OpMode(listener, calls), calls.order, patches)
-    patches.enter_context(_OpMode(listener, calls))
+    follow_threads(lambda: _OpMode(listener, calls, accesses), calls.order, patches)
+    patches.enter_context(_OpMode(listener, calls, accesses))
 
 
 class _OpMode(TorchDispatchMode):
     supports_higher_order_operators = True
 
-    def __init__(self, listener: Listener, calls: CallRecorder) -> None:
+    def __init__(self, listener: Listener, calls: CallRecorder, accesses: AccessWatcher) -> None:
         super().__init__()
         self._listener = listener
         self._calls = calls
+        self._accesses = accesses
         # PyTorch's own threads, such as autograd's, inherit the mode and act for this thread.
         self._thread = threading.current_thread()
 
@@ -55,6 +61,8 @@ class _OpMode(TorchDispatchMode):
                 return func._op_dk(_FUNCTIONAL_KERNEL, *args, **kwargs)
         tell_of_zeroing(self._listener, func, args)
         result = func(*args, **kwargs)
+        if is_real and not is_functional and isinstance(func, torch._ops.OpOverload):
+            self._accesses.after_op(func, args, kwargs, result)
         for dtype in narrowed_types(func, args, kwargs, result):
             self._listener.on_narrowing_cast(type_name(dtype))
         return result

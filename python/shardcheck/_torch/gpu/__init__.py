@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from shardcheck._torch.gpu import (
     attention,
     batch_norm,
+    buckets,
     collectives,
     compiling,
     devices,
@@ -41,6 +42,7 @@ def install(gpu_count: int, patches: ExitStack) -> None:
     generators.install(gpu_count, patches)
     for part in (memory, streams, legacy_types, compiling, attention, batch_norm, collectives):
         part.install(patches)
+    buckets.install(patches)
     everywhere.install(patches)
     functions.install(patches)
     run_everywhere(ops.GpuOps, patches)
