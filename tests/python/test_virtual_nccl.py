@@ -17,6 +17,7 @@ from torch.distributed.checkpoint import load, save
 from torch.distributed.fsdp import CPUOffloadPolicy, FullyShardedDataParallel, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, rand
+from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.testing import assert_close
 
 from shardcheck._api.frameworks import TORCH
@@ -242,6 +243,24 @@ def distributed_tensors():
 
 def test_dtensor_takes_its_path_for_gpus(run):
     assert run(distributed_tensors, 2)[0] == "all_to_all"
+
+
+def sequence_parallelism():
+    rank = start()
+    model = nn.Sequential(nn.Linear(3, 4), nn.ReLU(), nn.Linear(4, 3)).cuda()
+    x = torch.randn(2, 2, 3, device="cuda")
+    (want,) = torch.autograd.grad(model(x).sum(), model[0].weight)
+    plan = {
+        "0": ColwiseParallel(input_layouts=Shard(0)),
+        "2": RowwiseParallel(output_layouts=Shard(0)),
+    }
+    parallelize_module(model, dist.init_device_mesh("cuda", (2,)), plan)
+    model(x[rank]).sum().backward()
+    assert_close(model[0].weight.grad.full_tensor(), want)
+
+
+def test_results_that_are_still_under_way_pass_through_backward(run):
+    assert "reduce_scatter" in run(sequence_parallelism, 2)
 
 
 def pipeline():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -17,13 +18,14 @@ from torch.utils._device import DeviceContext, _device_constructors
 from shardcheck._torch.gpu import autocast, legacy_types, memory
 from shardcheck._torch.gpu.devices import device_of, gpu_named, gpu_or_current
 from shardcheck._torch.gpu.everywhere import run_everywhere, with_function_modes
-from shardcheck._torch.gpu.patching import wrap
+from shardcheck._torch.gpu.patching import replace, wrap
 from shardcheck._torch.gpu.residence import (
     HOST,
     destination,
     first_gpu,
     gpu_of,
     mark,
+    mark_memory,
     tensors_in,
 )
 
@@ -40,6 +42,8 @@ def install(patches: ExitStack) -> None:
     wrap(patches, OffsetBasedRNGTracker, "_get_device_state", with_function_modes)
     if hasattr(OpDispatcher, "_dispatch_fast_path_python_tail"):
         wrap(patches, OpDispatcher, "_dispatch_fast_path_python_tail", _end_of_dtensor_op)
+    make_wrapper = functools.partial(_make_wrapper, torch.Tensor._make_wrapper_subclass)
+    replace(patches, torch.Tensor, _make_wrapper_subclass=staticmethod(make_wrapper))
     run_everywhere(GpuFunctions, patches)
 
 
@@ -205,6 +209,17 @@ _SPECIAL: dict[str, Callable[[Any, Sequence[Any], Keywords], Any]] = {
     "_parse_to": _parse_to,
     "scaled_dot_product_attention": _attention,
 }
+
+
+def _make_wrapper(make: Callable[..., torch.Tensor], *args: Any, **kwargs: Any) -> torch.Tensor:
+    """A tensor subclass gives its device here, where no mode is asked."""
+    gpu = gpu_named(kwargs.get("device"))
+    if gpu is None or gpu == HOST:
+        return make(*args, **kwargs)
+    wrapper = make(*args, **kwargs | {"device": _CPU})
+    with torch._C.DisableTorchFunction():
+        mark_memory(wrapper.untyped_storage(), gpu)
+    return wrapper
 
 
 def _end_of_dtensor_op(finish: Any, dispatcher: Any, op: Any, *args: Any, **kwargs: Any) -> Any:
