@@ -2,12 +2,24 @@
 
 #include <algorithm>
 
+#include "checker/plan/call_hash.hpp"
+
 namespace shardcheck {
 
+std::set<std::string> shown_terms(const CallTerms& terms) {
+  const KindInfo& info = terms.info();
+  if (!info.has_data || !terms.dtype) return {};
+  std::string words = to_string(*terms.dtype);
+  if (info.reduces && terms.op) words += ", op=" + to_string(*terms.op);
+  if (info.root != RootMeaning::none && !info.is_transfer && terms.root)
+    words += text(", {}={}", info.root == RootMeaning::distance ? "by" : "root", *terms.root);
+  return {words};
+}
+
 void add_call(RankClass& ranks, CallTotal call) {
-  // FNV-1a, which is the same in every build.
-  for (const char letter : call.op + " " + call.serves + "\n")
-    ranks.order = (ranks.order ^ uint8_t(letter)) * 0x01000193;
+  CallHash order(ranks.order);
+  order.add_text(call.op + " " + call.serves + "\n");
+  ranks.order = order.value();
   std::vector<std::string> parts = split(call.serves, '.');
   const auto is_number = [](const std::string& part) {
     return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
@@ -22,10 +34,12 @@ void add_call(RankClass& ranks, CallTotal call) {
   if (like == ranks.calls.rend()) return ranks.calls.push_back(std::move(call));
   like->count += call.count;
   like->bytes += call.bytes;
+  like->terms.merge(call.terms);
 }
 
 RankClass class_of(const ProgramSummary& program, const Result& result) {
   RankClass ranks{program.ranks, program.bytes_sent, program.memory.peak};
+  ranks.terms_hash = program.terms_hash;
   for (const ListedOp& op : program.ops) {
     if (!op.call) continue;
     const Origin& origin = result.plan.origins[op.origin];
@@ -33,7 +47,9 @@ RankClass class_of(const ProgramSummary& program, const Result& result) {
                      .op = op_label(op, result),
                      .serves = origin.serves,
                      .cause = cause_of(op),
-                     .bytes = double(op.bytes)});
+                     .bytes = double(op.bytes),
+                     .terms = shown_terms(
+                         {.kind = *op.call, .dtype = op.dtype, .op = op.op, .root = op.peer})});
   }
   return ranks;
 }

@@ -1,8 +1,12 @@
 #pragma once
 
 #include "checker/result/result.hpp"
+#include "core/comm/terms.hpp"
 
 namespace shardcheck {
+
+/// For a CallTotal: "float32, op=sum, root=0", or nothing if the call has no data.
+std::set<std::string> shown_terms(const CallTerms& terms);
 
 /// Adds a call to the row of its like. Numbers in what it serves become `*`, so that repeated
 /// layers make one row.

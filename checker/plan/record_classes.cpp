@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "checker/plan/call_hash.hpp"
 #include "checker/plan/rank_classes.hpp"
 
 namespace shardcheck {
@@ -23,11 +24,22 @@ std::string label_of(const RecordedCall& call, int rank, const Mesh& mesh) {
               mesh.label(axes));
 }
 
+// With the root as a position in its group, which is the same in like groups of other ranks.
+CallTerms terms_within_group(const RecordedCall& call) {
+  CallTerms terms = call.terms.essentials();
+  if (terms.root && !call.is_transfer())
+    terms.root = int(std::ranges::find(*call.group, *terms.root) - call.group->begin());
+  return terms;
+}
+
 RankClass class_of_rank(const Record& record, int rank, int step) {
   RankClass own{{rank}};
+  CallHash hash;
   for (const RecordedCall& call : record.ranks.at(rank).calls) {
     const int members = call.is_transfer() ? 2 : int(call.group->size());
     if (call.step != step || members == 1) continue;
+    hash.add_terms(call.terms);
+    for (const int member : call.matched_ranks(rank)) hash.add_number(member);
     const auto bytes = double(call.terms.bytes());
     own.bytes_sent += call.terms.info().bytes_sent(bytes, members);
     // A line's number changes with every edit above it, so only the file is named.
@@ -38,8 +50,10 @@ RankClass class_of_rank(const Record& record, int rank, int step) {
                    .op = label_of(call, rank, record.mesh),
                    .serves = serves,
                    .cause = "",
-                   .bytes = bytes});
+                   .bytes = bytes,
+                   .terms = shown_terms(terms_within_group(call))});
   }
+  own.terms_hash = hash.on_rank(rank);
   return own;
 }
 
@@ -59,7 +73,13 @@ std::vector<RankClass> classes_of_record(const Record& record) {
       return other.order == own.order &&
              std::ranges::equal(other.calls, own.calls, {}, &CallTotal::bytes, &CallTotal::bytes);
     });
-    like == classes.end() ? classes.push_back(std::move(own)) : like->ranks.push_back(entry.first);
+    if (like == classes.end()) {
+      classes.push_back(std::move(own));
+      continue;
+    }
+    like->ranks.push_back(entry.first);
+    like->terms_hash += own.terms_hash;
+    for (size_t i = 0; i < own.calls.size(); ++i) like->calls[i].terms.merge(own.calls[i].terms);
   }
   return classes;
 }

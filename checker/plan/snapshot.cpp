@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <filesystem>
-#include <sstream>
+#include <limits>
 
 #include "checker/plan/rank_classes.hpp"
 #include "compiler/syntax/yaml.hpp"
@@ -16,16 +16,35 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view header = "shardcheck snapshot, version ";
-constexpr std::string_view format_version = "1";
+constexpr std::string_view format_version = "2";
 constexpr size_t most_snapshot_bytes = size_t{1} << 30;
 constexpr const char* sent = "bytes sent";
 constexpr const char* peak = "peak memory";
 constexpr const char* order = "order";
+constexpr const char* terms_fact = "terms";
+
+bool is_known_version(std::string_view version) {
+  return version == "1" || version == format_version;
+}
 
 std::string on_one_line(std::string words) {
   std::ranges::replace_if(
       words, [](char letter) { return uint8_t(letter) < ' '; }, ' ');
-  return std::string(trimmed(words));
+  return valid_utf8(trimmed(words));
+}
+
+// The hash covers those that are left out. A record may name a type in any way, and a colon would
+// end the row's name.
+std::string terms_text(const std::set<std::string>& distinct) {
+  constexpr size_t most_shown = 4;
+  std::vector<std::string> shown(distinct.begin(), distinct.end());
+  if (shown.size() > most_shown) {
+    shown.resize(most_shown);
+    shown.emplace_back("...");
+  }
+  std::string words = join(shown, "; ");
+  std::erase(words, ':');
+  return on_one_line(words);
 }
 
 std::string growth(double before, double now) {
@@ -34,10 +53,16 @@ std::string growth(double before, double now) {
   return std::fabs(percent) >= 10 ? text("{:+.0f}%", percent) : text("{:+.2g}%", percent);
 }
 
-bool is_count(std::string_view word) {
-  constexpr size_t most_digits = 30;
-  return !word.empty() && word.size() < most_digits &&
+bool is_count(std::string_view word, size_t most_digits = 29) {
+  return !word.empty() && word.size() <= most_digits &&
          word.find_first_not_of("0123456789") == word.npos;
+}
+
+// What comes before the first `mark`, and what comes after it.
+std::pair<std::string, std::string> cut_at(std::string_view words, std::string_view mark) {
+  const size_t at = std::min(words.find(mark), words.size());
+  return {std::string(trimmed(words.substr(0, at))),
+          std::string(trimmed(words.substr(std::min(at + mark.size(), words.size()))))};
 }
 
 }  // namespace
@@ -56,9 +81,9 @@ Snapshot::Snapshot(std::string path) : path_(std::move(path)) {
     if (offset == 0 && !line.starts_with(header))
       throw InputError(location, "this is not a snapshot",
                        text("it must begin with `{}{}`", header, format_version));
-    if (offset == 0 && trimmed(line).substr(header.size() - 1) != text(" {}", format_version))
+    if (offset == 0 && !is_known_version(trimmed(line.substr(header.size()))))
       throw InputError(location,
-                       text("this shardcheck reads snapshots of version {}", format_version),
+                       text("this shardcheck reads snapshots up to version {}", format_version),
                        "a later version needs a later shardcheck");
     if (offset > 0 && !trimmed(line).empty()) read_line(location, entry);
     offset += line.size() + 1;
@@ -85,19 +110,26 @@ void Snapshot::read_line(const Location& line, Entry*& entry) {
   require(!entry->classes.empty() && colon != std::string::npos);
   const std::string name = words.substr(0, colon);
   const std::string value = words.substr(colon + 2);
-  if (name == sent || name == peak || name == order) {
-    require(name == order || is_count(value));
+  if (const bool is_hash = name == order || name == terms_fact;
+      is_hash || name == sent || name == peak) {
+    require(is_hash || is_count(value));
     entry->classes.back().facts[name] = value;
     return;
   }
-  Row row;
-  std::istringstream parts(name);
-  std::string times;
-  const std::vector<std::string> amount = split(value, ' ');
-  require(parts >> row.count >> times >> std::ws && times == "x" && std::getline(parts, row.call) &&
-          amount.size() == 2 && is_count(amount[0]) && amount[1] == "bytes");
-  row.bytes = std::stod(amount[0]);
-  entry->classes.back().rows.push_back(std::move(row));
+  const auto [count, call] = cut_at(name, " x ");
+  const auto [bytes, rest] = cut_at(value, " ");
+  const auto [unit, terms] = cut_at(rest, " of ");
+  require(is_count(count, std::numeric_limits<int64_t>::digits10) && !call.empty() &&
+          is_count(bytes) && unit == "bytes");
+  entry->classes.back().rows.push_back(
+      {.call = call, .count = std::stoll(count), .bytes = std::stod(bytes), .terms = terms});
+}
+
+bool Snapshot::Entry::has_terms() const {
+  return std::ranges::any_of(classes, [](const Class& ranks) {
+    return ranks.facts.contains(terms_fact) ||
+           std::ranges::any_of(ranks.rows, [](const Row& row) { return !row.terms.empty(); });
+  });
 }
 
 // Paths are from the snapshot's folder, so it does not matter where the command is run.
@@ -111,12 +143,14 @@ std::string Snapshot::key_of(const Result& result) const {
   return on_one_line(key);
 }
 
-Snapshot::Entry Snapshot::entry_of(const Result& result) {
+Snapshot::Entry Snapshot::entry_of(const Result& result, bool with_terms) {
   Entry entry;
   for (const RankClass& ranks : rank_classes(result)) {
     Class& added = entry.classes.emplace_back(Class{rank_ranges(ranks.ranks)});
     added.facts = {{sent, text("{:.0f}", ranks.bytes_sent)}, {order, text("{:08x}", ranks.order)}};
     if (ranks.peak_memory) added.facts[peak] = text("{:.0f}", *ranks.peak_memory);
+    if (with_terms) added.facts[terms_fact] = text("{:08x}", ranks.terms_hash);
+    std::map<std::string, std::set<std::string>> terms;
     for (const CallTotal& call : ranks.calls) {
       const std::string words =
           on_one_line(call.op + (call.serves.empty() ? "" : " for " + call.serves) +
@@ -125,34 +159,51 @@ Snapshot::Entry Snapshot::entry_of(const Result& result) {
       if (row == added.rows.end()) row = added.rows.insert(row, {words});
       row->count += call.count;
       row->bytes += call.bytes;
+      if (with_terms) terms[words].insert(call.terms.begin(), call.terms.end());
     }
+    for (Row& row : added.rows) row.terms = terms_text(terms[row.call]);
   }
   return entry;
 }
 
-std::vector<std::string> Snapshot::changes(const Class& before, const Class& now) {
+std::vector<std::string> Snapshot::changes(const std::vector<Row>& before,
+                                           const std::vector<Row>& now) {
   std::vector<std::string> found;
-  for (const Row& row : now.rows) {
-    const auto old = std::ranges::find(before.rows, row.call, &Row::call);
-    if (const int64_t more = row.count - (old == before.rows.end() ? 0 : old->count); more != 0) {
-      found.push_back(text("{:+} {}", more, row.call));
+  for (const Row& row : now) {
+    const auto old = std::ranges::find(before, row.call, &Row::call);
+    if (old == before.end() || row.count != old->count) {
+      found.push_back(
+          text("{:+} {}", row.count - (old == before.end() ? 0 : old->count), row.call));
+    } else if (row.terms != old->terms) {
+      found.push_back(text("{} has {}, in place of {}", row.call, row.terms, old->terms));
     } else if (row.bytes != old->bytes) {
       found.push_back(text("{} bytes in {}", growth(old->bytes, row.bytes), row.call));
     }
   }
-  for (const Row& row : before.rows) {
-    if (std::ranges::count(now.rows, row.call, &Row::call) == 0)
+  for (const Row& row : before) {
+    if (std::ranges::count(now, row.call, &Row::call) == 0)
       found.push_back(text("-{} {}", row.count, row.call));
   }
-  const bool has_same_calls = found.empty();
+  return found;
+}
+
+std::vector<std::string> Snapshot::changes(const Class& before, const Class& now) {
+  std::vector<std::string> found = changes(before.rows, now.rows);
+  // A hash differs after any change to the calls, so it is mentioned only if nothing else shows it.
+  bool is_explained = !found.empty();
   for (const auto& [name, value] : now.facts) {
     const auto old = before.facts.find(name);
     if (old == before.facts.end()) {
       found.push_back(text("the snapshot lacks `{}`", name));
-    } else if (old->second != value && name != order) {
+    } else if (old->second == value) {
+      continue;
+    } else if (name == sent || name == peak) {
       found.push_back(text("{} {}", growth(std::stod(old->second), std::stod(value)), name));
-    } else if (old->second != value && has_same_calls) {
-      found.emplace_back("the same calls in another order");
+    } else if (!std::exchange(is_explained, true)) {
+      found.emplace_back(
+          name == order
+              ? "the same calls in another order"
+              : "the same calls, but some with another peer, group, size, type, reduction or root");
     }
   }
   return found;
@@ -175,14 +226,21 @@ std::vector<std::string> Snapshot::changes(const Entry& before, const Entry& now
 
 void Snapshot::check(Result& result) const {
   constexpr size_t most_lines = 12;
-  const Entry now = entry_of(result);
+  const auto before = entries_.find(key_of(result));
+  const bool has_terms = before == entries_.end() || before->second.has_terms();
+  const Entry now = entry_of(result, has_terms);
   if (now.classes.empty()) {
     if (result.verdict.status != Status::pass) return;
     result.verdict.status = Status::inconclusive;
     result.verdict.error = InputError("only a spec or a record can be held against a snapshot");
     return;
   }
-  const auto before = entries_.find(key_of(result));
+  if (!has_terms) {
+    result.verdict.notes.push_back(
+        text("its entry in {} is of version 1, which holds no types, reductions, roots or peers: "
+             "renew it with --update-snapshot",
+             path_));
+  }
   Finding finding{FindingKind::sequence};
   if (before == entries_.end()) {
     finding.headline = text("the snapshot {} has no entry for it", path_);
@@ -208,7 +266,7 @@ void Snapshot::check(Result& result) const {
 }
 
 void Snapshot::update(const Result& result) {
-  if (Entry entry = entry_of(result); !entry.classes.empty())
+  if (Entry entry = entry_of(result, true); !entry.classes.empty())
     entries_[*updated_.insert(key_of(result)).first] = std::move(entry);
 }
 
@@ -227,8 +285,10 @@ void Snapshot::write() const {
     out += text("\n[{}]\n", key);
     for (const Class& ranks : entry.classes) {
       out += ranks.ranks + "\n";
-      for (const Row& row : ranks.rows)
-        out += text("  {} x {}: {:.0f} bytes\n", row.count, row.call, row.bytes);
+      for (const Row& row : ranks.rows) {
+        out += text("  {} x {}: {:.0f} bytes{}\n", row.count, row.call, row.bytes,
+                    row.terms.empty() ? "" : " of " + row.terms);
+      }
       for (const auto& [name, value] : ranks.facts) out += text("  {}: {}\n", name, value);
     }
   }

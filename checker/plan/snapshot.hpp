@@ -30,6 +30,7 @@ class Snapshot {
     std::string call;
     int64_t count = 0;
     double bytes = 0;
+    std::string terms = {};
   };
 
   struct Class {
@@ -41,9 +42,14 @@ class Snapshot {
   struct Entry {
     Location location = {};
     std::vector<Class> classes = {};
+
+    /// Version 1 had none. An entry stays so, in a file of any version, until it is updated.
+    bool has_terms() const;
   };
 
-  static Entry entry_of(const Result& result);
+  static Entry entry_of(const Result& result, bool with_terms);
+  static std::vector<std::string> changes(const std::vector<Row>& before,
+                                          const std::vector<Row>& now);
   static std::vector<std::string> changes(const Class& before, const Class& now);
   static std::vector<std::string> changes(const Entry& before, const Entry& now);
   std::string key_of(const Result& result) const;

@@ -5,6 +5,7 @@
 #include <set>
 #include <unordered_map>
 
+#include "checker/plan/call_hash.hpp"
 #include "core/base/hash.hpp"
 #include "core/base/parallel.hpp"
 #include "core/program/call_log.hpp"
@@ -24,13 +25,19 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
       summary.bytes_held.back() = std::max(summary.bytes_held.back(), held[position]);
   };
   bool in_bucket = false;
+  CallHash hash;
   for (size_t position = 0; position < program.schedule.size(); hold(position++)) {
     const Instruction& instruction = program.issued(position);
     if (std::holds_alternative<action::Mark>(instruction.action))
       summary.ops.push_back({instruction.origin});
     const Call* call = instruction.call();
     if (!call) continue;
-    const int64_t bytes = terms_of(program, instruction, programs.mesh).bytes();
+    const CallTerms terms = terms_of(program, instruction, programs.mesh);
+    hash.add_terms(terms);
+    hash.add_number(call->peer);
+    for (const int axis : terms.numbering) hash.add_text(programs.mesh.name(axis));
+    for (const int member : call->among) hash.add_number(member);
+    const int64_t bytes = terms.bytes();
     summary.bytes_sent +=
         kind_info(call->kind).bytes_sent(double(bytes), call->group_size(programs.mesh));
     if (!in_bucket) {
@@ -39,17 +46,22 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
                              .axes = call->axes,
                              .written = call->written,
                              .stream = call->stream,
-                             .reason = instruction.reason});
+                             .reason = instruction.reason,
+                             .dtype = terms.dtype ? std::get<DType>(*terms.dtype) : DType::float64,
+                             .op = call->op,
+                             .peer = call->peer});
       std::ranges::sort(summary.ops.back().axes);
     }
     summary.ops.back().bytes += bytes;
     in_bucket = call->grouped_with_next && !is_transfer(call->kind);
   }
+  for (const int rank : program.ranks) summary.terms_hash += hash.on_rank(rank);
   return summary;
 }
 
 void merge_into(ProgramSummary& kept, const ProgramSummary& other) {
   kept.ranks.insert(kept.ranks.end(), other.ranks.begin(), other.ranks.end());
+  kept.terms_hash += other.terms_hash;
   for (size_t i = 0; i < kept.bytes_held.size(); ++i)
     kept.bytes_held[i] = std::max(kept.bytes_held[i], other.bytes_held[i]);
   for (const auto field :

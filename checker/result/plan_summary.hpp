@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <tuple>
+
 #include "compiler/schedule/timed_pass.hpp"
 #include "core/program/program.hpp"
 
@@ -17,10 +20,20 @@ struct ListedOp {
   int stream = 0;
   const char* reason = "";
 
+  // Ranks that differ only in these still count as having the same ops.
+  DType dtype = DType::float64;
+  Reduction op = Reduction::sum;
+  int peer = 0;
+
   std::string_view name(const std::vector<Origin>& origins) const {
     return call ? to_string(*call) : origins[origin].op;
   }
-  bool operator==(const ListedOp&) const = default;
+  bool operator==(const ListedOp& other) const {
+    const auto fields = [](const ListedOp& of) {
+      return std::tie(of.origin, of.call, of.axes, of.bytes, of.written, of.stream, of.reason);
+    };
+    return fields(*this) == fields(other);
+  }
 };
 
 /// Bytes on one rank.
@@ -39,6 +52,7 @@ struct ProgramSummary {
   double bytes_sent = 0;
   Memory memory = {};                   ///< The worst of those ranks'.
   std::vector<double> bytes_held = {};  ///< The most from each op to the next.
+  uint32_t terms_hash = 0;              ///< See RankClass.
 };
 
 /// Calls that are alike, added up.
@@ -49,6 +63,7 @@ struct CallTotal {
   std::string cause;
   double bytes = 0;
   int64_t count = 1;
+  std::set<std::string> terms = {};  ///< Each distinct "float32, op=sum" among them.
 };
 
 /// One training step of ranks that make the same calls.
@@ -58,6 +73,7 @@ struct RankClass {
   std::optional<double> peak_memory = {};
   std::vector<CallTotal> calls = {};
   uint32_t order = 0x811C9DC5;  ///< A hash of the calls as they follow each other.
+  uint32_t terms_hash = 0;      ///< Of every term of every call, summed over the ranks.
 };
 
 struct TensorSummary {
