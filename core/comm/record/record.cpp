@@ -119,9 +119,10 @@ std::vector<int> ranks_with_files(const std::string& folder, std::string_view en
   return ranks;
 }
 
-void clear_record(const std::string& folder) {
+std::unique_ptr<FolderLock> clear_record(const std::string& folder) {
   std::error_code failure;
   fs::create_directories(folder, failure);
+  auto lock = std::make_unique<FolderLock>(folder);
   // All are looked at before any is deleted. Pieces go first, as their lines may vouch for them.
   std::vector<std::string> files;
   for (const auto& [ending, format] :
@@ -134,6 +135,7 @@ void clear_record(const std::string& folder) {
     if (!failure) fs::remove(file, failure);
   }
   if (failure) throw InputError(text("cannot write a record in {}: {}", folder, failure.message()));
+  return lock;
 }
 
 }  // namespace shardcheck

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/base/platform/file_guards.hpp"
 #include "core/base/tensor_id.hpp"
 #include "core/comm/record/rank_end.hpp"
 #include "core/comm/record/timeline.hpp"
@@ -98,8 +99,9 @@ struct Record {
 Record read_record(const std::string& folder);
 
 /// Makes the folder, and removes the record that is in it. Throws InputError, and removes
-/// nothing, if a file is named like a record's but is something else.
-void clear_record(const std::string& folder);
+/// nothing, if a file is named like a record's but is something else. No other run clears or
+/// writes a record there while the lock lives, so the ranks of two are never mixed.
+std::unique_ptr<FolderLock> clear_record(const std::string& folder);
 void write_record(const std::string& folder, const Record& record);
 
 // `ending` is ".jsonl" or ".safetensors".

@@ -144,7 +144,7 @@ class RankWriter {
 }  // namespace
 
 void write_record(const std::string& folder, const Record& record) {
-  clear_record(folder);
+  const auto lock = clear_record(folder);
   for (const int rank : record.ranks_held()) {
     for (const char* ending : {".jsonl", ".safetensors"})
       require_unclaimed(rank_file(folder, rank, ending));
