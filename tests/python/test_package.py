@@ -47,3 +47,21 @@ def test_recording_leaves_no_hook_behind_even_after_an_exception(tmp_path):
     assert "__setattr__" not in vars(torch.Tensor)
     assert threading.Thread.start.__module__ == "threading"
     assert torch._C._len_torch_dispatch_stack() == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("spec", lambda: shardcheck.trace("job", spec="")),
+        ("paths", lambda: shardcheck.trace("job", "")),
+        ("standard", lambda: shardcheck.compare("", "job")),
+        ("other", lambda: shardcheck.compare("job", "")),
+        ("against", lambda: shardcheck.capture(print, 2, against="")),
+        ("out", lambda: shardcheck.capture(print, 2, out="")),
+        ("out", lambda: shardcheck.verify(print, 2, out="")),
+        ("folder", lambda: shardcheck.recording("").__enter__()),
+    ],
+)
+def test_an_empty_path_is_refused_and_not_taken_for_none(name, call):
+    with pytest.raises(ValueError, match=f"`{name}` is empty"):
+        call()

@@ -11,7 +11,7 @@ from shardcheck._api.frameworks import TORCH
 from shardcheck._api.preparation import Train, name_of, require_installed
 from shardcheck._core.errors import Inconclusive, RankError, ShardcheckError
 from shardcheck._core.mesh import Mesh, MeshShape
-from shardcheck._core.program import PathLike, trace, verdict
+from shardcheck._core.program import PathLike, refuse_empty_paths, trace, verdict
 from shardcheck._core.report import Report
 from shardcheck._launch.job import Job
 from shardcheck._launch.pickling import pickled
@@ -61,6 +61,7 @@ def capture_report(
 ) -> Report:
     """The report of `capture`, pass or not. `inputs` are more files that `out` must spare."""
     __tracebackhide__ = True
+    refuse_empty_paths(against=against, out=out)
     chosen = sorted(set(range(mesh.rank_count) if ranks is None else ranks))
     if not chosen or chosen[0] < 0 or chosen[-1] >= mesh.rank_count:
         raise ValueError(f"`ranks` must be some of 0 to {mesh.rank_count - 1}, not {chosen}")
@@ -95,7 +96,7 @@ def capture_report(
             outcomes = run_ranks(job, ranks, is_stuck).values()
             result: Report | ShardcheckError
             try:
-                result = verdict(folder, label, against=against or None, settings=settings)
+                result = verdict(folder, label, against=against, settings=settings)
             except (Inconclusive, RankError) as error:
                 result = error
             is_cut_short = any(outcome.is_cut_short for outcome in outcomes)

@@ -12,7 +12,7 @@ from shardcheck._api.frameworks import FrameworkName, framework_named
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.naming import Naming, Place, Rename
 from shardcheck._core.placement import Placement
-from shardcheck._core.program import PathLike
+from shardcheck._core.program import PathLike, refuse_empty_paths
 from shardcheck._record.files import require_replaceable
 from shardcheck._record.options import RecordOptions
 from shardcheck._record.steps import StepTracker
@@ -36,6 +36,7 @@ def recording(
     Enter it on every rank, after the process group is made. The tensors stay in memory until it
     ends, or until `steps` optimizer steps are over.
     """
+    refuse_empty_paths(folder=folder)
     rank_module = framework_named(framework).load()
     rank, world = rank_module.rank_and_world_size()
     layout = Mesh(world if mesh is None else mesh)

@@ -10,7 +10,7 @@ from shardcheck._api.frameworks import TORCH, FrameworkName, framework_named
 from shardcheck._api.preparation import Train, name_of, require_installed
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.naming import Naming, Place, Rename
-from shardcheck._core.program import PathLike, trace, verdict
+from shardcheck._core.program import PathLike, refuse_empty_paths, trace, verdict
 from shardcheck._core.report import Report
 from shardcheck._launch import loopback
 from shardcheck._launch.job import Framework, Job, Outcome
@@ -50,6 +50,7 @@ def verify(
     Raises CheckFailed, Inconclusive or RankError unless the check passes.
     """
     __tracebackhide__ = True
+    refuse_empty_paths(out=out)
     layout = Mesh(mesh)
     naming = Naming(place=place or {}, skip=skip, rename=rename or {})
     naming.check(layout)

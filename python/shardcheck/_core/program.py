@@ -15,6 +15,13 @@ from shardcheck._core.report import Finding, Report
 PathLike = str | os.PathLike[str]
 
 
+def refuse_empty_paths(**paths: PathLike | None) -> None:
+    """An unset variable often gives "". To take that for None would drop a check with no word."""
+    for name, path in paths.items():
+        if path is not None and not os.fspath(path):
+            raise ValueError(f"`{name}` is empty, and so names no file or folder")
+
+
 def find_program() -> Path:
     """The program that $SHARDCHECK_PROGRAM names, else the wheel's, else a checkout's build."""
     package = Path(__file__).parents[1]
@@ -62,6 +69,9 @@ def trace(
     *paths: PathLike, spec: PathLike | None = None, settings: Mapping[str, object] | None = None
 ) -> Report:
     """Run `shardcheck trace` on a record, or on dumps and logs. `settings` are its `--set`."""
+    refuse_empty_paths(spec=spec)
+    for path in paths:
+        refuse_empty_paths(paths=path)
     return _run("trace", *(["--spec", spec] if spec else []), *_settings(settings), "--", *paths)
 
 
@@ -74,6 +84,7 @@ def compare(
     settings: Mapping[str, object] | None = None,
 ) -> Report:
     """Run `shardcheck compare`, which holds `other` against a record, tensor file or spec."""
+    refuse_empty_paths(standard=standard, other=other)
     return _run(
         "compare", *_flags(atol=atol, rtol=rtol), *_settings(settings), "--", standard, other
     )
