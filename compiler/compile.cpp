@@ -118,6 +118,8 @@ Compiled compile(const Spec& spec, const CompileOptions& options) {
   DataBuilder& data = expansions.data;
 
   Compiled compiled;
+  compiled.notes = spec.expect.notes;
+  compiled.notes.insert(compiled.notes.end(), on_mesh.notes.begin(), on_mesh.notes.end());
   add_mesh_program(spec, on_mesh, compiled);
   compiled.coarsest_type =
       coarsest_type(compiled.mesh, options.widens ? DType::float64 : spec.dtype);

@@ -33,4 +33,17 @@ std::vector<bool> Dependence::downstream_of(const std::vector<int>& sources) con
   return probes;
 }
 
+std::vector<bool> Dependence::upstream_of(const std::vector<int>& results) const {
+  std::vector<bool> reached(edges_end_.size());
+  for (const int probe : results) reached[node_of_probe_[probe]] = true;
+  for (size_t node = reached.size(); node-- > 0;) {
+    for (int edge = node == 0 ? 0 : edges_end_[node - 1]; reached[node] && edge < edges_end_[node];
+         ++edge)
+      reached[edges_[edge]] = true;
+  }
+  std::vector<bool> probes;
+  for (const int node : node_of_probe_) probes.push_back(reached[node]);
+  return probes;
+}
+
 }  // namespace shardcheck

@@ -7,8 +7,10 @@
 #include "checker/diagnosis/causes.hpp"
 #include "checker/diagnosis/fixes.hpp"
 #include "checker/diagnosis/misfits.hpp"
+#include "checker/diagnosis/written_update.hpp"
 #include "checker/plan/expectations.hpp"
 #include "checker/plan/summary.hpp"
+#include "checker/plan/unjoined_steps.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/memory_guard.hpp"
 #include "checker/values/recorder.hpp"
@@ -44,6 +46,7 @@ class SpecCheck {
     std::ranges::move(check_plan_expectations(spec_.expect, result_), std::back_inserter(of_plan));
     try {
       find_faults(stall);
+      if (options_.runs && result_.verdict.findings.empty()) check_steps_left_out();
     } catch (const Unavailable& why) {
       // What was found stands, though the rest could not be checked.
       if (spec_.expect.fails || (result_.verdict.findings.empty() && of_plan.empty())) throw;
@@ -51,8 +54,9 @@ class SpecCheck {
       saver_.reset();
     }
     if (options_.runs && options_.tries_fixes && !result_.verdict.findings.empty() &&
-        !is_backend_at_fault_)
+        !is_backend_at_fault_ && !has_tried_fixes_)
       suggest_fix();
+    for (Finding& finding : result_.verdict.findings) explain_written_update(spec_, finding);
     if (!stall)
       result_.verdict.findings.insert(result_.verdict.findings.end(), of_plan.begin(),
                                       of_plan.end());
@@ -77,6 +81,24 @@ class SpecCheck {
       for (const ShapeMisfit& misfit : compiled_.misfits)
         result_.verdict.findings.push_back(finding_of(misfit, spec_.mesh));
     }
+  }
+
+  void check_steps_left_out() {
+    const auto check = [&](const Spec& changed) {
+      const CheckOptions options{.simulator = options_.simulator,
+                                 .backend = options_.backend,
+                                 .max_memory = options_.max_memory,
+                                 .tries_fixes = options_.tries_fixes};
+      Result again{.spec = result_.spec, .mesh = result_.mesh};
+      try {
+        SpecCheck(changed, options, again).run();
+      } catch (const std::exception&) {
+        again = result_of_exception(std::move(again));
+      }
+      has_tried_fixes_ = true;
+      return again;
+    };
+    check_unjoined_steps(spec_, compiled_, check, result_);
   }
 
   void save_without_mesh() {
@@ -244,6 +266,7 @@ class SpecCheck {
   std::optional<Saver> saver_;
   std::optional<Recorder> recorder_;
   bool is_backend_at_fault_ = false;
+  bool has_tried_fixes_ = false;
 };
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/operators.hpp"
 #include "compiler/eval/site.hpp"
+#include "compiler/eval/unknown_function.hpp"
 #include "compiler/syntax/limits.hpp"
 #include "core/base/error.hpp"
 
@@ -113,24 +114,6 @@ bool splits_over_axis(const Expr& call, ExprSite& site) {
   while (bound && bound->as<Object::List>() && !bound->list("").empty())
     bound = &bound->list("").front();
   return !bound || bound->as<std::string>();
-}
-
-[[noreturn]] void refuse_unknown_function(const Expr& call, ExprSite& site) {
-  if (call.text == "repeat" || site.spec.modules.contains(call.text)) {
-    throw InputError(text(
-        "`{}` must be called as the whole of a step, whose name its params and steps then take",
-        call.text));
-  }
-  std::vector<std::string> known = builtin_names();
-  for (const auto& [name, module] : site.spec.modules) known.push_back(name);
-  known.emplace_back("repeat");
-  const size_t dot = call.text.rfind('.');
-  const std::string last = call.text.substr(dot + 1);
-  const bool is_method = dot != std::string::npos && site.scope->peek(call.text.substr(0, dot));
-  throw InputError(
-      text("unknown function `{}`", call.text),
-      is_method ? text("there are no methods: write {}({}, ...)", last, call.text.substr(0, dot))
-                : suggestion(last, known));
 }
 
 void check_use(const Builtin& builtin, const ExprSite& site) {

@@ -59,6 +59,10 @@ const Object* Scope::peek(const std::string& name) const {
 
 const Object& Scope::get(const std::string& name, const Location& location, NameForm form) {
   if (const Object* found = find(name)) return *found;
+  for (const Scope* scope = this; scope; scope = scope->outer_) {
+    if (const auto why = scope->withheld_.find(name); why != scope->withheld_.end())
+      throw InputError(location, why->second.what(), why->second.hint);
+  }
   std::string hint = suggestion(name, visible_names());
   if (hint.empty() && form == NameForm::gradient) {
     hint =

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "compiler/spec/spec.hpp"
+#include "core/base/error.hpp"
 
 namespace shardcheck {
 
@@ -29,6 +30,10 @@ class Scope {
   void define_lazily(const std::vector<Definition>& definitions,
                      std::function<Object(const Definition&)> make);
 
+  /// For a name that the spec has, but that cannot be used here: `get` throws `why`, and does not
+  /// call the name unknown. It hides no definition.
+  void withhold(const std::string& name, const InputError& why) { withheld_.emplace(name, why); }
+
   const Object* find(const std::string& name);
 
   /// The same, but it makes and imports nothing.
@@ -45,6 +50,7 @@ class Scope {
   std::function<Object(const std::string&, const Object&)> import_;
   std::map<std::string, Object> own_;
   std::map<std::string, Object> imported_;
+  std::map<std::string, InputError> withheld_;
   std::map<std::string, const Definition*> waiting_;
   std::function<Object(const Definition&)> make_;
   std::vector<std::string> being_made_;

@@ -13,18 +13,20 @@ namespace {
 
 class Trainer {
  public:
-  Trainer(ModelBuilder& model, const Train& train, DataBuilder& data, int microbatches)
+  Trainer(ModelBuilder& model, const Train& train, DataBuilder& data, Expansion& out)
       : model_(model),
         train_(train),
         data_(data),
         graph_(model.graph()),
         probes_(model.probes()),
-        microbatches_(microbatches),
-        late_(microbatches == 1 ? *model.body_scopes()[0] : model.outer_scope(), nullptr) {}
+        notes_(out.notes),
+        microbatches_(out.microbatches()),
+        late_(microbatches_ == 1 ? *model.body_scopes()[0] : model.outer_scope(), nullptr) {}
 
   void add() {
     graph_.context.tracks_gradients = false;
     add_gradients();
+    if (microbatches_ > 1) leave_microbatches();
     run_with_gradients(train_.after, NameForm::gradient, true);
     if (train_.clip_grad_norm) clip(*train_.clip_grad_norm);
     add_update();
@@ -123,6 +125,41 @@ class Trainer {
     probes_.observe(one.gradient, probes_.make(one.name, role, Period::backward));
   }
 
+  // The params of modules outlast the microbatches, and the steps do not.
+  void leave_microbatches() {
+    for (const auto& [name, param] : model_.params()) late_.set(name.name, param);
+    for (const auto& [name, value] : model_.body_scopes()[0]->own()) {
+      late_.withhold(
+          name,
+          InputError(
+              text("`{}` is a step of `model`, which `after` and `update` cannot read when there "
+                   "are microbatches",
+                   name),
+              "it has a value for each microbatch, and only the loss is added up. Compute it in "
+              "`train.before`, which sees the whole batch, or set `train.microbatches` to 1"));
+    }
+  }
+
+  static InputError frozen_error(const Location& location, const std::string& param) {
+    return {location, text("`{}` is frozen, so it has no gradient and is never updated", param),
+            "to move it by a rule of your own, list it in `train.no_optimizer`, and not in "
+            "`train.frozen`"};
+  }
+
+  // For a step of the right form, such as next(w), whose `w` is not one that it may be given for.
+  [[noreturn]] void refuse_subject(const Step& step) const {
+    std::vector<std::string> known;
+    for (const TrainedParam& one : trained_) {
+      if (one.name.name == step.subject) throw frozen_error(step.location, step.subject);
+      known.push_back(one.name.name);
+    }
+    for (const auto& [name, state] : states_) known.push_back(name.name);
+    throw InputError(step.location,
+                     text("`{}` is no param{}", step.subject,
+                          step.form == NameForm::next ? ", nor a tensor of `train.state`" : ""),
+                     suggestion(step.subject, known));
+  }
+
   Value placed(Value value, const Placement& placement) {
     return graph_.add_direct(
         node::Named{PlacementRequest::exactly(placement, model_.mesh()), {}, "sharding"}, {value},
@@ -137,14 +174,20 @@ class Trainer {
     std::map<std::string, const TrainedParam*> by_gradient;
     std::map<std::string, Value> results;
     for (const TrainedParam& one : trained_) {
-      if (!one.gradient) continue;
       const std::string name = spelled(NameForm::gradient, one.name.name);
+      if (!one.gradient) {
+        gradients.withhold(name, frozen_error({}, one.name.name));
+        continue;
+      }
       gradients.set(name, one.gradient);
       model_.note(one.gradient, {name, one.variable().in_use});
       by_gradient[name] = &one;
       results[spelled(form, one.name.name)] = form == NameForm::gradient ? one.gradient : one.param;
     }
     for (const auto& [name, state] : states_) results[spelled(NameForm::next, name.name)] = state;
+    for (const Step& step : steps) {
+      if (step.form == form && !results.contains(step.name)) refuse_subject(step);
+    }
     // A sharded gradient is gathered only if a step asks for it.
     Scope scope(gradients, [&](const std::string& name, const Object& value) -> Object {
       if (!by_gradient.contains(name)) return value;
@@ -199,8 +242,10 @@ class Trainer {
   }
 
   void add_update() {
-    // With both, the optimizer is the truth that the hand-written update is held against.
-    const bool is_written = model_.options().on_mesh || !train_.optimizer;
+    // With both, the optimizer is the truth that the hand-written update is held against. So
+    // the reference runs the steps only if some param is not the optimizer's.
+    const bool on_mesh = model_.options().on_mesh;
+    const bool is_written = on_mesh || !train_.optimizer || !train_.no_optimizer.empty();
     std::map<std::string, Value> next;
     if (is_written) {
       for (const int source : data_.initial_values(train_.state, "", late_)) {
@@ -213,10 +258,11 @@ class Trainer {
     model_.set_origin("", {}, Phase::update);
     if (train_.optimizer) rule.emplace(*train_.optimizer, graph_);
     for (const TrainedParam& one : trained_) {
-      if (next.contains(one.name.name)) {
+      const bool is_optimised = rule && one.gradient && model_.plan().is_optimised(one.name.name);
+      if (next.contains(one.name.name) && (on_mesh || !is_optimised)) {
         const Value value = next.at(one.name.name);
         keep({one.name.name, location_of(value)}, one.param, value, true);
-      } else if (rule && one.gradient) {
+      } else if (is_optimised) {
         model_.set_origin(train_.optimizer->name, {one.name.name, train_.optimizer->location},
                           Phase::update);
         keep(one.name, one.param, optimised(one, *rule), true);
@@ -224,6 +270,23 @@ class Trainer {
     }
     for (const auto& [name, state] : states_) {
       if (next.contains(name.name)) keep(name, state, next.at(name.name), !train_.optimizer);
+    }
+    if (!train_.update.empty()) note_params_left_out(next);
+  }
+
+  // The code that the spec stands for may really forget them, which no comparison would show.
+  void note_params_left_out(const std::map<std::string, Value>& next) {
+    std::map<bool, std::vector<std::string>> by_whether_optimised;
+    for (const TrainedParam& one : trained_) {
+      const std::string& name = one.name.name;
+      if (one.gradient && !next.contains(name))
+        by_whether_optimised[train_.optimizer && model_.plan().is_optimised(name)].push_back(name);
+    }
+    for (const auto& [is_optimised, names] : by_whether_optimised) {
+      notes_.push_back(text("`train.update` has no next(...) for {}, so {} updates {}",
+                            some_of(names),
+                            is_optimised ? "the built-in " + train_.optimizer->name : "nothing",
+                            names.size() == 1 ? "it" : "them"));
     }
   }
 
@@ -259,6 +322,7 @@ class Trainer {
   DataBuilder& data_;
   Graph& graph_;
   Probes& probes_;
+  std::vector<std::string>& notes_;
   int microbatches_;
   Scope late_;  // What the steps after the backward pass see.
   std::vector<TrainedParam> trained_;
@@ -267,6 +331,13 @@ class Trainer {
 
 }  // namespace
 
+std::string some_of(const std::vector<std::string>& names) {
+  constexpr ptrdiff_t most_shown = 8;
+  if (std::ssize(names) <= most_shown) return join(names, ", ");
+  return text("{} and {} more", join({names.begin(), names.begin() + most_shown}, ", "),
+              std::ssize(names) - most_shown);
+}
+
 Expansion expand_spec(const Spec& spec, const ExpandOptions& options, DataBuilder& data,
                       Origins& origins) {
   Expansion out{std::make_unique<Graph>(origins, options.widens ? DType::float64 : spec.dtype),
@@ -274,7 +345,7 @@ Expansion expand_spec(const Spec& spec, const ExpandOptions& options, DataBuilde
   out.graph->ignores_casts = options.widens;
   ModelBuilder model(spec, options, data, out);
   model.build_forward();
-  if (spec.train) Trainer(model, *spec.train, data, out.microbatches()).add();
+  if (spec.train) Trainer(model, *spec.train, data, out).add();
   for (const auto& [name, statistic] : model.statistics()) {
     model.probes().observe(statistic,
                            model.probes().make(name, Probe::Role::updated, Period::updated));

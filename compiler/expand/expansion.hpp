@@ -48,6 +48,7 @@ struct Expansion {
   std::map<std::string, Placement> data_placements = {};
   int64_t parameter_count = 0;
   BlockNotes blocks = {};
+  std::vector<std::string> notes = {};
 
   int microbatches() const { return int(body_of_microbatch.size()); }
 };
@@ -63,6 +64,9 @@ struct ExpandOptions {
   /// A block whose inner steps are observed too. Their probes have the role `inner_step`.
   std::string opened_block = {};
 };
+
+/// For a note: "a, b", or the first few "and 3 more".
+std::string some_of(const std::vector<std::string>& names);
 
 Expansion expand_spec(const Spec& spec, const ExpandOptions& options, DataBuilder& data,
                       Origins& origins);

@@ -20,6 +20,17 @@ ModelBuilder::ModelBuilder(const Spec& spec, const ExpandOptions& options, DataB
       outer_(&spec.vars) {}
 
 void ModelBuilder::build_forward() {
+  if (spec_.train) {
+    for (const Definition& state : spec_.train->state) {
+      outer_.withhold(
+          state.name,
+          InputError(text("`{}` is a tensor of `train.state`, which only `train.update` can read",
+                          state.name),
+                     text("to use it elsewhere, make it a param, list it in `train.no_optimizer`, "
+                          "and keep the step next({})",
+                          state.name)));
+    }
+  }
   add_params(spec_.params, "", outer_);
   add_inputs();
   if (spec_.train) run(spec_.train->before, outer_, "");
@@ -314,10 +325,6 @@ void ModelBuilder::keep_running_statistics(const Named& step, const BatchNorm& n
   }
 }
 
-void ModelBuilder::check_all_matched() const {
-  std::vector<std::string> names;
-  for (const auto& [name, body] : defined_in_) names.push_back(name);
-  plan_.check_all_matched(met_, names);
-}
+void ModelBuilder::check_all_matched() const { plan_.check_all_matched(met_); }
 
 }  // namespace shardcheck

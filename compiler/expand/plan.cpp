@@ -27,6 +27,29 @@ bool any_matches(const std::vector<Named>& patterns, const std::string& name) {
                              [&](const Named& pattern) { return matches(pattern.name, name); });
 }
 
+// What a pattern names, if it names something of the wrong kind. Otherwise its likely spelling.
+std::string hint_for_unmatched(const std::string& pattern, const std::vector<std::string>& wanted,
+                               const ModelNames& met) {
+  const auto first_match = [](const std::string& of, const std::vector<std::string>& names) {
+    const auto found =
+        std::ranges::find_if(names, [&](const std::string& name) { return matches(of, name); });
+    return found == names.end() ? "" : *found;
+  };
+  for (const auto& [names, kind] :
+       {std::pair(&met.params, "param"), {&met.steps, "step"}, {&met.tensors, "tensor"}}) {
+    const std::string name = first_match(pattern, *names);
+    if (name.empty()) continue;
+    std::string hint = name == pattern ? text("it names a {}", kind)
+                                       : text("it names {}s, such as `{}`", kind, name);
+    if (names == &wanted) return hint;
+    for (const std::string& near : {pattern + ".**", pattern.substr(0, pattern.rfind('.'))}) {
+      if (!first_match(near, wanted).empty()) return text("{}; did you mean `{}`?", hint, near);
+    }
+    return hint;
+  }
+  return suggestion(pattern, wanted);
+}
+
 }  // namespace
 
 Plan::Plan(const Spec& spec, Mesh mesh)
@@ -37,6 +60,7 @@ Plan::Plan(const Spec& spec, Mesh mesh)
   if (!spec.train) return;
   frozen_ = spec.train->frozen;
   no_decay_ = spec.train->no_decay;
+  no_optimizer_ = spec.train->no_optimizer;
   recompute_ = spec.train->recompute;
 }
 
@@ -83,6 +107,9 @@ ParamLayout Plan::param_layout(const std::string& name, const Shape& shape) cons
 
 bool Plan::is_frozen(const std::string& param) const { return any_matches(frozen_, param); }
 bool Plan::decays(const std::string& param) const { return !any_matches(no_decay_, param); }
+bool Plan::is_optimised(const std::string& param) const {
+  return !any_matches(no_optimizer_, param);
+}
 bool Plan::is_recomputed(const std::string& step) const { return any_matches(recompute_, step); }
 
 std::optional<int> Plan::stage_axis() const {
@@ -110,27 +137,29 @@ std::optional<int> Plan::chunk_of_instance(const std::string& repeat, int64_t in
   return chunk_holding(index, count, mesh_.size(pipeline_->axis) * pipeline_->chunks);
 }
 
-void Plan::check_all_matched(const ModelNames& met, const std::vector<std::string>& defined) const {
-  const auto refusal = [&](const Named& pattern, const char* what) {
-    const bool is_defined = std::ranges::count(defined, pattern.name) > 0;
+void Plan::check_all_matched(const ModelNames& met) const {
+  const auto refusal = [&](const Named& pattern, const std::vector<std::string>& names,
+                           const char* what) {
     return InputError(pattern.location, text("`{}` matches no {}", pattern.name, what),
-                      is_defined ? "" : suggestion(pattern.name, defined));
+                      hint_for_unmatched(pattern.name, names, met));
   };
   const auto require = [&](const Named& pattern, const std::vector<std::string>& names,
                            const char* what) {
     const auto is_match = [&](const std::string& name) { return matches(pattern.name, name); };
-    if (std::ranges::none_of(names, is_match)) throw refusal(pattern, what);
+    if (std::ranges::none_of(names, is_match)) throw refusal(pattern, names, what);
   };
   for (const PlacementRule& rule : place_)
     require({rule.pattern, rule.location}, met.tensors,
             "tensor among the inputs, params and steps");
   for (const auto& [pattern, rule] : sharding_.by_pattern) require(pattern, met.params, "param");
   if (pipeline_ && met.chunks_started < int(pipeline_->starts.size()))
-    throw refusal(pipeline_->starts[met.chunks_started], "step of the model");
+    throw refusal(pipeline_->starts[met.chunks_started], met.steps, "step of the model");
   if (pipeline_ && pipeline_->repeat && !met.has_split_repeat)
-    throw refusal(*pipeline_->repeat, "`repeat` of the model; to cut at a step, write a list");
+    throw refusal(*pipeline_->repeat, met.steps,
+                  "`repeat` of the model; to cut at a step, write a list");
   for (const Named& pattern : frozen_) require(pattern, met.params, "param");
   for (const Named& pattern : no_decay_) require(pattern, met.params, "param");
+  for (const Named& pattern : no_optimizer_) require(pattern, met.params, "param");
   for (const Named& pattern : recompute_) require(pattern, met.steps, "step of the model");
 }
 

@@ -44,6 +44,7 @@ class Plan {
 
   bool is_frozen(const std::string& param) const;
   bool decays(const std::string& param) const;
+  bool is_optimised(const std::string& param) const;  ///< By `train.optimizer`, if there is one.
   bool is_recomputed(const std::string& step) const;
 
   /// The pipeline's axis, and whether it has more than one stage.
@@ -59,8 +60,8 @@ class Plan {
   std::optional<int> chunk_of_instance(const std::string& repeat, int64_t index,
                                        int64_t count) const;
 
-  /// Throws InputError if a pattern or a name matches nothing. `defined` has every name, for hints.
-  void check_all_matched(const ModelNames& met, const std::vector<std::string>& defined) const;
+  /// Throws InputError if a pattern or a name matches nothing of its kind.
+  void check_all_matched(const ModelNames& met) const;
 
  private:
   ShardingRule sharding_rule(const std::string& param) const;
@@ -71,6 +72,7 @@ class Plan {
   std::optional<Pipeline> pipeline_;
   std::vector<Named> frozen_;
   std::vector<Named> no_decay_;
+  std::vector<Named> no_optimizer_;
   std::vector<Named> recompute_;
 };
 

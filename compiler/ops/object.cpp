@@ -42,8 +42,10 @@ std::string Object::description() const {
 
 void Object::refuse(std::string_view subject, std::string_view wanted) const {
   const bool was_divided = wanted == "a whole number" && as<double>();
-  throw InputError(text("{} must be {}, not {}", subject, wanted, description()),
-                   was_divided ? "`/` never gives a whole number; `//` does" : "");
+  const char* hint = was_divided ? "`/` never gives a whole number; `//` does" : "";
+  if (as<Value>() && wanted != "a list" && wanted != "a word")
+    hint = "it must be known before anything runs, so it cannot depend on data";
+  throw InputError(text("{} must be {}, not {}", subject, wanted, description()), hint);
 }
 
 double Object::number(std::string_view subject) const {
@@ -78,6 +80,7 @@ Value Object::tensor(std::string_view subject) const {
 }
 
 Shape Object::integers(std::string_view subject) const {
+  if (as<Value>()) refuse(subject, "plain whole numbers");
   if (!as<List>()) return {integer(subject)};
   Shape numbers;
   for (const Object& item : *as<List>())

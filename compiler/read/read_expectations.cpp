@@ -4,7 +4,6 @@
 
 #include "compiler/eval/functions.hpp"
 #include "compiler/read/reader.hpp"
-#include "compiler/syntax/settings.hpp"
 #include "core/base/error.hpp"
 
 namespace shardcheck {
@@ -37,7 +36,7 @@ class ExpectationReader {
   void read(const Yaml& map, bool is_case) {
     check_keys(map, {"ops", "collectives", "counts", "max_bytes_sent", "max_memory", "values",
                      "placements", "runtime", "tolerance", "fails", is_case ? "when" : "cases"});
-    if (is_case && !applies(required(map, "when"))) return;
+    if (is_case && !case_applies(required(map, "when"), document_, reader_, expect_.notes)) return;
     for (const Yaml& value : map.items) {
       const std::string& key = value.key;
       if (key == "ops" || key == "collectives") read_ops(value, {}, key == "collectives");
@@ -59,27 +58,6 @@ class ExpectationReader {
   }
 
  private:
-  bool means_the_same(const Yaml& a, const Yaml& b) const {
-    if (lower_case(to_string(a)) == lower_case(to_string(b))) return true;
-    if (const auto type = parse_dtype(to_string(a))) return type == parse_dtype(to_string(b));
-    try {
-      return reader_.number(a) == reader_.number(b);
-    } catch (const InputError&) {
-      return false;  // They are words, such as the names of schedules.
-    }
-  }
-
-  bool applies(const Yaml& when) const {
-    if (!when.is_map()) return reader_.boolean(when);
-    return std::ranges::all_of(when.items, [&](const Yaml& wanted) {
-      const Yaml* actual = find_dotted(document_, wanted.key);
-      if (!actual)
-        throw InputError(wanted.key_location, text("the spec has no key `{}`", wanted.key));
-      return std::ranges::any_of(one_or_many(wanted),
-                                 [&](const Yaml& one) { return means_the_same(one, *actual); });
-    });
-  }
-
   RankSelector selector(const Yaml& entry) const {
     RankSelector ranks;
     for (const std::string& term : split(entry.key, ',')) {
@@ -92,8 +70,15 @@ class ExpectationReader {
                             .location = entry.key_location,
                             .text = sides[1],
                             .key = mesh_.name(axis)};
-      ranks.coordinates.emplace_back(axis,
-                                     (reader_.integer(coordinate, -size, size - 1) + size) % size);
+      const int wanted = int(reader_.integer(coordinate, -size, size - 1) + size) % size;
+      for (const auto& [other_axis, other] : ranks.coordinates) {
+        if (other_axis != axis || other == wanted) continue;
+        throw InputError(entry.key_location,
+                         text("`{}` selects no rank, as none is at both {} and {} of `{}`",
+                              entry.key, other, wanted, mesh_.name(axis)),
+                         "a comma means `and`: give each position an entry of its own");
+      }
+      ranks.coordinates.emplace_back(axis, wanted);
     }
     return ranks;
   }
@@ -120,6 +105,7 @@ class ExpectationReader {
     std::istringstream filters(written.substr(end));
     for (std::string word, argument; filters >> word;) {
       if (!(filters >> argument) || (word != "for" && word != "in")) throw malformed();
+      if (word == "for" ? !pattern.serves.empty() : pattern.phase.has_value()) throw malformed();
       if (word == "for") {
         pattern.serves = argument;
       } else {

@@ -69,7 +69,7 @@ Optimizer read_optimizer(const Yaml& value, const ValueReader& reader) {
 Train read_train(const Yaml& map, const ValueReader& reader) {
   check_keys(map, {"loss", "optimizer", "steps", "clip_grad_norm", "microbatches", "accumulate",
                    "reference", "before", "after", "update", "state", "master_dtype", "grad_dtype",
-                   "frozen", "no_decay", "recompute"});
+                   "frozen", "no_decay", "no_optimizer", "recompute"});
   Train train;
   train.loss = {"loss", map.key_location};
   for (const Yaml& value : map.items) {
@@ -98,6 +98,7 @@ Train read_train(const Yaml& map, const ValueReader& reader) {
     if (key == "grad_dtype" && !is_none(value)) train.grad_dtype = floating_type_of(value);
     if (key == "frozen") train.frozen = names_of(value);
     if (key == "no_decay") train.no_decay = names_of(value);
+    if (key == "no_optimizer") train.no_optimizer = names_of(value);
     if (key == "recompute") train.recompute = names_of(value);
   }
   return train;

@@ -69,6 +69,13 @@ Named read_name(const Yaml& word) {
   } catch (const InputError&) {
     parsed = {};
   }
+  if (parsed.kind != Expr::Kind::name && word.text.find('*') != std::string::npos) {
+    throw InputError(word.location, text("`{}` is a pattern, but one name belongs here", word),
+                     word.text.find('(') == std::string::npos
+                         ? ""
+                         : "`train.update` and `train.after` take no patterns: write a step for "
+                           "each param, as in next(layers.0.w)");
+  }
   if (parsed.kind != Expr::Kind::name) {
     throw InputError(word.location, text("`{}` cannot be a name", word),
                      "a name has letters, digits and `_`, and does not start with a digit");

@@ -67,4 +67,9 @@ Module read_module(const Yaml& map, const ValueReader& reader);
 Train read_train(const Yaml& map, const ValueReader& reader);
 Expectations read_expectations(const Yaml& map, const Yaml& document, const ValueReader& reader);
 
+/// Whether the `when` of a case of `expect` holds. Throws InputError if it never can. If it takes
+/// settings that the spec does not make by itself, that is added to `notes`.
+bool case_applies(const Yaml& when, const Yaml& document, const ValueReader& reader,
+                  std::vector<std::string>& notes);
+
 }  // namespace shardcheck

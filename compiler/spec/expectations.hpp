@@ -81,6 +81,7 @@ struct Expectations {
   std::optional<Tolerance> plain_tolerance;
   std::vector<Tolerance> tolerances;
   std::optional<ExpectedFailure> fails;
+  std::vector<std::string> notes;  ///< On cases that no run of the spec would check.
 };
 
 }  // namespace shardcheck

@@ -123,6 +123,7 @@ struct Train {
   std::optional<DType> grad_dtype;
   std::vector<Named> frozen;
   std::vector<Named> no_decay;
+  std::vector<Named> no_optimizer;
   std::vector<Named> recompute;
 };
 

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "compiler/syntax/limits.hpp"
+#include "compiler/syntax/methods.hpp"
 #include "compiler/syntax/tokens.hpp"
 #include "core/base/error.hpp"
 #include "core/base/tensor_id.hpp"
@@ -218,8 +219,11 @@ class Parser {
         if (peek().kind != Token::Kind::name) unexpected("`shape` or `T`");
         for (const std::string& word : split(tokens_[at_++].text, '.')) {
           if (!is_attribute(word)) {
-            throw InputError(tokens_[at_ - 1].location, text("a tensor has no `.{}`", word),
-                             text("there are no methods: write {}(x, ...)", word));
+            const std::string form = in_place_of_method(word, "x");
+            throw InputError(
+                tokens_[at_ - 1].location, text("a tensor has no `.{}`", word),
+                "there are no methods: " +
+                    (form.empty() ? "call a function, as in sum(x, 0)" : "write " + form));
           }
           value = node(Kind::attribute, first, word, std::move(value));
         }

@@ -63,6 +63,12 @@ size_t mark_length(std::string_view rest) {
   return std::string_view("+-*/%@&|~<>=()[],:.").find(rest[0]) == rest.npos ? 0 : 1;
 }
 
+// The `.*` of `layers.*`, or the `*.` of `*.w`. In `2.*x` and `x*.5`, the point is a number's.
+bool begins_wildcard(std::string_view rest) {
+  return rest.starts_with(".*") || (rest.starts_with("*.") && rest.size() > 2 &&
+                                    is_name_letter(rest[2]) && !is_digit(rest[2]));
+}
+
 }  // namespace
 
 std::vector<Token> tokenize(const Yaml& scalar) {
@@ -76,6 +82,11 @@ std::vector<Token> tokenize(const Yaml& scalar) {
     const char letter = source[at];
     end = at + 1;
     if (is_space(letter) || letter == '\\') continue;
+    if (begins_wildcard(source.substr(at))) {
+      throw InputError(
+          place(at, at + 2), "a name in an expression cannot be a pattern",
+          "name one tensor, as in layers.0.w; collect(\"layers.*.h\") lists the steps that match");
+    }
     if (letter == '#') {
       end = std::min(source.find('\n', at), source.size());
     } else if (is_digit(letter) ||

@@ -233,6 +233,13 @@ Object write_all_to_all(A a, ExprSite& site) {
   if (a.has("send_sizes") != a.has("recv_sizes"))
     throw InputError("`send_sizes` and `recv_sizes` go together");
   if (a.has("send_sizes") && !w.is_reference()) {
+    for (const char* sizes : {"send_sizes", "recv_sizes"}) {
+      if (!a[sizes].holds_tensor()) continue;
+      throw InputError(
+          a.location(sizes),
+          text("`{}` must be a list of plain numbers, as sizes cannot depend on data", sizes),
+          "give each rank a fixed capacity and pad with zeros, as specs/models/moe.yaml does");
+    }
     const Shape sent = a.integers("send_sizes");
     const Shape received = a.integers("recv_sizes");
     there.split_sizes.assign(sent.begin(), sent.end());
