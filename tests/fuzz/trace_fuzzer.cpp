@@ -5,18 +5,18 @@
 
 #include "checker/commands/trace.hpp"
 #include "checker/report/report.hpp"
+#include "tests/fuzz/support.hpp"
 
 namespace {
 
 using namespace shardcheck;
 
 traces::Sources sources_in(std::string_view bytes) {
-  constexpr std::string_view divider = "\n=====\n";
   traces::Sources sources;
   traces::LogReader reader;
-  for (int rank = 0; !bytes.empty(); ++rank) {
-    const std::string_view file = bytes.substr(0, bytes.find(divider));
-    bytes.remove_prefix(std::min(bytes.size(), file.size() + divider.size()));
+  const std::vector<std::string_view> files = fuzzing::files_in(bytes);
+  for (int rank = 0; rank < std::ssize(files); ++rank) {
+    const std::string_view file = files[rank];
     if (!file.starts_with('\x80') && !file.starts_with('{')) {
       reader.begin_file("");
       for (const std::string& line : split(file, '\n')) reader.read_line(line);
