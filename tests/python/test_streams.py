@@ -1,5 +1,6 @@
 """Races between streams. Each program runs with and without the line that makes it right."""
 
+import io
 import json
 import tracemalloc
 from functools import partial
@@ -113,6 +114,17 @@ def a_freed_batch_is_overwritten(fix):
         del batch
 
 
+def a_bucket_is_freed_during_its_call(fix):
+    side, bucket = torch.cuda.Stream(), ones(4)
+    side.wait_stream(torch.cuda.current_stream())
+    with side:
+        dist.all_reduce(bucket, async_op=fix == "async_op")  # other
+    if fix == "record_stream":
+        bucket.record_stream(side)
+    del bucket
+    ones(4)  # blamed
+
+
 def a_storage_is_emptied_in_use(fix):
     side, weight = torch.cuda.Stream(), ones(4)
     side.wait_stream(torch.cuda.current_stream())
@@ -141,6 +153,14 @@ def a_copy_to_the_host_is_read_too_soon(fix):
     loss.item()  # blamed
 
 
+def a_checkpoint_is_saved_too_soon(fix):
+    with torch.inference_mode():
+        state = {"weight": ones(4).to("cpu", non_blocking=True)}  # other
+    if fix:
+        torch.cuda.synchronize()
+    torch.save(state, io.BytesIO())  # blamed
+
+
 def a_pinned_buffer_is_filled_too_soon(fix):
     staging, copied = torch.empty(4, pin_memory=fix != "pageable"), torch.cuda.Event()
     for step in range(2):
@@ -151,9 +171,10 @@ def a_pinned_buffer_is_filled_too_soon(fix):
         copied.record()
 
 
-# The first two make no stream, and so must come first to run without one.
+# The first three make no stream, and so must come first to run without one.
 PROGRAMS = [
     (a_copy_to_the_host_is_read_too_soon, "pinned memory", ["blocking", "synchronize"]),
+    (a_checkpoint_is_saved_too_soon, "pinned memory", [True]),
     (a_pinned_buffer_is_filled_too_soon, "pinned memory", ["event", "pageable"]),
     (
         a_side_stream_reads_too_soon,
@@ -165,6 +186,7 @@ PROGRAMS = [
     (the_optimizer_steps_on_a_side_stream, "two streams", [True]),
     (the_wait_is_on_another_stream, "before the call's wait", [True]),
     (a_freed_batch_is_overwritten, "is freed", ["wait_stream", "record_stream"]),
+    (a_bucket_is_freed_during_its_call, "is freed", ["record_stream", "async_op"]),
     (a_storage_is_emptied_in_use, "is freed", [True]),
     (new_memory_is_filled_on_another_stream, "new memory", [True]),
 ]
@@ -189,6 +211,12 @@ def test_the_race_is_named_by_both_lines(findings, program, words):
     assert finding.file == __file__
     assert words in finding.message.splitlines()[0]
     assert f"{__file__}:{marked_lines(program, '# other')[0]})" in finding.message
+
+
+def test_real_ranks_have_the_same_races(findings):
+    with pytest.raises(shardcheck.CheckFailed) as failure:
+        shardcheck.verify(partial(run_all, fixed=False), 2)
+    assert [one.line for one in failure.value.report.findings] == [one.line for one in findings]
 
 
 def test_each_fix_ends_its_race():
@@ -239,6 +267,15 @@ def shard_in_every_way():
 
 def test_the_streams_of_fsdp_pass():
     shardcheck.capture(shard_in_every_way, 2)
+
+
+def test_fsdp_without_its_events_races():
+    def train():
+        torch.cuda.Stream.wait_event = lambda *_: None
+        model = fully_shard(nn.Linear(8, 8).cuda())
+        model(ones(2, 8)).sum().backward()  # blamed
+
+    assert [races(train)[0].line] == marked_lines(train, "# blamed")
 
 
 def test_one_stream_adds_nothing_to_the_record(tmp_path):

@@ -27,6 +27,9 @@ from shardcheck._torch.gpu.patching import wrap
 
 Storage = torch.UntypedStorage
 
+# Methods that read a tensor and run no op that a mode could see, and what findings call them.
+_READERS = {"tolist": "tolist", "numpy": "numpy", "__repr__": "print", "__reduce_ex__": "save"}
+
 
 class _ThreadState(threading.local):
     is_unwatched = False
@@ -77,9 +80,8 @@ class AccessWatcher:
     def install(self, patches: contextlib.ExitStack) -> None:
         self._process = os.getpid()
         streams.observe(self, patches)
-        # These use a tensor's memory, and run no op that a mode could see.
-        for name in ("tolist", "numpy", "__repr__"):
-            wrap(patches, torch.Tensor, name, functools.partial(self._read_into_python, name))
+        for method, name in _READERS.items():
+            wrap(patches, torch.Tensor, method, functools.partial(self._read_into_python, name))
         wrap(patches, Storage, "resize_", self._resize)
         wrap(patches, torch.cuda, "synchronize", self._synchronize_real_gpu)
 
@@ -248,7 +250,7 @@ class AccessWatcher:
             with self._lock, torch._C.DisableTorchFunction():
                 self._drop_freed()
                 stream = stream_of(gpu_among([tensor]))
-                op = Op(stream, self._timeline.now(), name.strip("_"), {})
+                op = Op(stream, self._timeline.now(), name, {})
                 self._run_op(op, footprints.uses_of([tensor], writes=False), [])
                 self._synchronize_stream(stream)
         return read(tensor, *args, **kwargs)

@@ -208,7 +208,7 @@ class CallRecorder:
             if blocks or not number or (batch and outputs[0].is_cuda):
                 return result
             inner = dist.Work.unbox(result[1] if returns == 2 else result)
-        work = _Work(inner, args[0], lambda: writer.wait(0 if blocks else number))
+        work = _Work(inner, [] if blocks else args[0], lambda: writer.wait(0 if blocks else number))
         work.launch = launch
         self._keep(work)
         return (None, work.boxed(), (args[0], work.boxed()))[returns]

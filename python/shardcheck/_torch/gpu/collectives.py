@@ -196,7 +196,9 @@ def carry_out(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     stream = None if kind in ("send", "recv") else group.group_name
     if stream is not None:
         works.finish_writers(stream, inputs)
-    call = _Call(named, group, works.Work(outputs, stream))
+    # A blocking call has no handle under NCCL, so nothing may keep its tensors from being freed.
+    is_async = named.get("async_op", True)
+    call = _Call(named, group, works.Work(outputs if is_async else [], stream))
     with torch._C._DisableTorchDispatch(), torch._C._AutoDispatchBelowADInplaceOrView():
         getattr(call, kind)(outputs, inputs)
     if _state.batch is not None:
