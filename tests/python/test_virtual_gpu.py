@@ -98,6 +98,7 @@ def saved_and_loaded(tensor, **options):
         (lambda: in_thread(lambda: torch.ones(2, device="cuda:1") + 1), SECOND),
         (under_default_device, SECOND),
         (on_second, SECOND),
+        (lambda: torch.rand(2, device=11), torch.device("cuda", 11)),
     ],
 )
 def test_a_tensor_is_where_it_was_put(patches, make, device):
@@ -113,8 +114,6 @@ def test_a_move_copies_unless_the_tensor_is_there(patches):
     moved.cpu().add_(1)
     host.add_(2)
     assert moved.tolist() == [0, 0]
-    with pytest.raises(RuntimeError, match="invalid device ordinal"):
-        host.cuda(2)
 
 
 def test_the_machine_is_described_and_then_forgotten():
@@ -240,6 +239,13 @@ def test_flex_attention_agrees_with_plain_attention(patches):
     torch.testing.assert_close(*gradients)
 
 
+def test_a_router_counts_integers_under_a_profiler(patches, capfd):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+        counts = torch.histc(torch.tensor([0, 2, 2], device="cuda"), 3, 0, 3)
+    assert (counts.tolist(), counts.dtype) == ([1, 0, 2], torch.int64)
+    assert "Failed to record" not in capfd.readouterr().err
+
+
 def swallowed():
     with contextlib.suppress(Exception):
         torch.cuda.CUDAGraph()
@@ -258,7 +264,7 @@ def only_for_cuda():
         (lambda: torch.cuda.graph(torch.cuda.CUDAGraph()), 0, "CUDA graphs"),
         (lambda: cpp_extension.load("fused", ["fused.cu"]), 0, "CUDA extension `fused`"),
         (lambda: nn.DataParallel(nn.Linear(1, 1).cuda())(torch.ones(2, 1)), 0, "DataParallel"),
-        (lambda: torch.cuda.current_blas_handle(), 0, "calls CUDA itself"),
+        (lambda: torch.cuda.current_blas_handle(), 0, "needs CUDA itself"),
         (swallowed, 2, "CUDA graphs"),
         (only_for_cuda, 4, "ours::twice"),
     ],

@@ -17,6 +17,8 @@ from torch.distributed.checkpoint import load, save
 from torch.distributed.fsdp import CPUOffloadPolicy, FullyShardedDataParallel, fully_shard
 from torch.distributed.pipelining import PipelineStage, Schedule1F1B
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor, rand
+from torch.distributed.tensor.experimental import context_parallel
+from torch.distributed.tensor.experimental._attention import context_parallel_unshard
 from torch.distributed.tensor.parallel import ColwiseParallel, RowwiseParallel, parallelize_module
 from torch.testing import assert_close
 
@@ -89,8 +91,10 @@ def test_the_group_exists_only_while_the_script_wants_it(run):
 def test_one_rank_may_see_more_gpus(run):
     def count():
         assert (torch.cuda.device_count(), os.environ["WORLD_SIZE"]) == (4, "1")
+        start()
+        dist.barrier()
 
-    assert run(count, 1, gpu_count=4) == []
+    assert run(count, 1, gpu_count=4) == ["barrier"]
 
 
 def calls_that_gloo_lacks():
@@ -185,7 +189,7 @@ def test_sync_batch_norm_equals_batch_norm_of_all_rows(run):
 
 def with_hook(model):
     model = nn.parallel.DistributedDataParallel(model.cuda(), [dist.get_rank()])
-    model.register_comm_hook(None, default_hooks.fp16_compress_hook)
+    model.register_comm_hook(None, default_hooks.bf16_compress_hook)
     return model
 
 
@@ -261,6 +265,31 @@ def sequence_parallelism():
 
 def test_results_that_are_still_under_way_pass_through_backward(run):
     assert "reduce_scatter" in run(sequence_parallelism, 2)
+
+
+def ring_attention():
+    start()
+    mesh = dist.init_device_mesh("cuda", (2,))
+    query = torch.randn(1, 4, 8, 8, device="cuda", requires_grad=True)
+    key, value = torch.randn(2, 1, 2, 8, 8, device="cuda")
+
+    def attend(*inputs):
+        output = nn.functional.scaled_dot_product_attention(
+            *inputs, is_causal=True, enable_gqa=True
+        )
+        return [output.detach(), *torch.autograd.grad(output.square().sum(), inputs[0])]
+
+    want = attend(query, key, value)
+    pieces = [one.detach().clone() for one in (query, key, value)]
+    with context_parallel(
+        mesh, buffers=pieces, buffer_seq_dims=[2] * 3, no_restore_buffers={*pieces}
+    ):
+        got = attend(pieces[0].requires_grad_(), *pieces[1:])
+    assert_close(context_parallel_unshard(mesh, got, [2, 2]), want)
+
+
+def test_context_parallelism_runs_its_ring(run):
+    assert "all_to_all" in run(ring_attention, 2)
 
 
 def pipeline():

@@ -20,6 +20,7 @@ _IN_FLOAT32 = re.compile(
 )
 _IN_LOW_PRECISION = re.compile(
     "addmv|addr|chain_matmul|einsum|linalg_multi_dot|mv|(gru|lstm|rnn_relu|rnn_tanh)_cell"
+    "|_scaled_dot_product_flash_attention"
 )
 _IN_WIDEST = re.compile(
     "addcdiv|addcmul|atan2|bilinear|cross|dot|index_put|scatter_add|tensordot|vdot"

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from shardcheck._torch.gpu.patching import replace, returning
+from shardcheck._torch.gpu.patching import replace, returning, wrap
 from shardcheck._torch.gpu.residence import HOST
 
 _NCCL_VERSION = (2, 27, 5)
@@ -58,11 +58,9 @@ def gpu_named(device: object) -> int | None:
         device = _current.index if device.index is None else device.index
     if not isinstance(device, int) or isinstance(device, bool):
         return None
-    if not 0 <= device < torch.cuda.device_count():
-        raise RuntimeError(
-            f"CUDA error: invalid device ordinal: there is no GPU {device} among "
-            f"{torch.cuda.device_count()}"
-        )
+    if device < 0:
+        raise RuntimeError("Device index must not be negative")
+    # An index past the last GPU is let through, as the user's nodes may have more than ours.
     torch.cuda._initialized = True
     return device
 
@@ -93,6 +91,11 @@ def _initialize() -> None:
 
 def _call_now(function: Callable[[], object], **_: Any) -> None:
     function()
+
+
+def _profile_the_cpu(make: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+    kwargs.pop("use_cuda", None)
+    make(*args, **kwargs | {"use_device": None, "use_cpu": True})
 
 
 def install(gpu_count: int, patches: ExitStack) -> None:
@@ -138,3 +141,4 @@ def install(gpu_count: int, patches: ExitStack) -> None:
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         replace(patches, torch.cuda.nvtx, **{name: returning(0)})
     replace(patches, torch.cuda.profiler, start=returning(None), stop=returning(None))
+    wrap(patches, torch.autograd.profiler.profile, "__init__", _profile_the_cpu)

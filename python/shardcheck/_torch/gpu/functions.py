@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
+from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._dispatch import OpDispatcher
 from torch.distributed.tensor._random import OffsetBasedRNGTracker
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -190,7 +191,17 @@ def _parse_to(func: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
 
 def _attention(func: Any, args: Sequence[Any], kwargs: Keywords) -> Any:
     """The script may have allowed only kernels that the CPU lacks."""
-    with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.MATH]):
+    names = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+    named = dict(zip(names, args, strict=False)) | kwargs
+    backends = [SDPBackend.MATH]
+    if not isinstance(query := named["query"], DTensor) or gpu_of(query) == HOST:
+        backends.append(SDPBackend.FLASH_ATTENTION)
+    elif query.dim() == 4 and named.get("attn_mask") is None and not named.get("dropout_p"):
+        # DTensor has rules, and context parallelism its ring, only for CUDA's kernels.
+        flash = torch.ops.aten._scaled_dot_product_flash_attention
+        options = {"is_causal": named.get("is_causal", False), "scale": named.get("scale")}
+        return _call(flash, [named[name] for name in names[:3]], options)[0]
+    with sdpa_kernel(backends):
         return _call(func, args, kwargs)
 
 

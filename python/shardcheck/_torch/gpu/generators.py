@@ -107,8 +107,14 @@ class Generator(_CpuGenerator, metaclass=_AnyGenerator):  # type: ignore[misc]
         return _CpuGenerator(device) if gpu is None or gpu == HOST else GpuGenerator(gpu)
 
 
+class _DefaultGenerators(tuple[GpuGenerator, ...]):
+    def __getitem__(self, gpu: Any) -> Any:
+        return super().__getitem__(gpu % len(self) if isinstance(gpu, int) else gpu)
+
+
 def install(gpu_count: int, patches: ExitStack) -> None:
-    replace(patches, torch.cuda, default_generators=tuple(map(GpuGenerator, range(gpu_count))))
+    generators = _DefaultGenerators(map(GpuGenerator, range(gpu_count)))
+    replace(patches, torch.cuda, default_generators=generators)
     patches.callback(setattr, torch, "Generator", _CpuGenerator)
     torch.Generator = Generator  # type: ignore[misc]
 

@@ -10,11 +10,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 from torch.distributed import distributed_c10d as c10d
+from torch.nn.parallel import DistributedDataParallel
 
 from shardcheck._torch.gpu.patching import replace, returning, wrap
 from shardcheck._torch.gpu.refusals import refuse
@@ -38,6 +40,7 @@ class Groups:
         wrap(patches, dist, "destroy_process_group", _destroy)
         wrap(patches, c10d, "_new_process_group_helper", self._make)
         wrap(patches, dist.ProcessGroup, "barrier", _barrier)
+        wrap(patches, DistributedDataParallel, "_check_comm_hook", _check_hook)
         replace(patches, dist.ProcessGroup, shutdown=returning(None))
         replace(patches, dist, is_nccl_available=returning(True), split_group=_split)
         replace(patches, dist, TCPStore=self._store_for_port)
@@ -90,6 +93,12 @@ def _barrier(barrier: Callable[..., Any], group: Any, *args: Any, **kwargs: Any)
         if hasattr(options, "device_ids"):
             options.device, options.device_ids = torch.device("cpu"), []
     return barrier(group, *args, **kwargs)
+
+
+def _check_hook(check: Callable[..., None], *args: Any) -> None:
+    """DDP allows its bfloat16 hooks only in a build for CUDA."""
+    with mock.patch.object(torch.version, "cuda", torch.version.cuda or "12"):
+        check(*args)
 
 
 def _split(

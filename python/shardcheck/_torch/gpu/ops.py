@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from torch._subclasses.fake_tensor import is_fake
 from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from shardcheck._torch.gpu import collectives, generators
+from shardcheck._torch.gpu import collectives, generators, kernels
 from shardcheck._torch.gpu.devices import gpu_named
 from shardcheck._torch.gpu.refusals import refuse
 from shardcheck._torch.gpu.residence import HOST, destination, first_gpu, mark, tensors_in
@@ -45,8 +46,12 @@ def _run(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     if gpu is None:
         gpu = first_gpu(tensors_in(args), destination.implied)
     try:
-        is_drawn = is_random and not _is_on_meta(args, kwargs)
-        result = generators.draw(func, args, kwargs, gpu) if is_drawn else func(*args, **kwargs)
+        if func in kernels.STAND_INS and not _has_no_values(args, kwargs):
+            result = kernels.STAND_INS[func](*args, **kwargs)
+        elif is_random and not _has_no_values(args, kwargs):
+            result = generators.draw(func, args, kwargs, gpu)
+        else:
+            result = func(*args, **kwargs)
     except NotImplementedError as error:
         if gpu != HOST and "'CPU' backend" in str(error):
             refuse(f"{func.name()}, which has no kernel for the CPU")
@@ -65,7 +70,7 @@ def _traits(func: Any) -> tuple[bool, bool]:
     return is_fresh, torch.Tag.nondeterministic_seeded in func.tags
 
 
-def _is_on_meta(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
+def _has_no_values(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     if device := kwargs.get("device"):
         return bool(device.type == "meta")
-    return any(tensor.is_meta for tensor in tensors_in(args[:1]))
+    return any(tensor.is_meta or is_fake(tensor) for tensor in tensors_in(args[:1]))

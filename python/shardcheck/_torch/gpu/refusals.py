@@ -22,7 +22,8 @@ from shardcheck._torch.gpu.patching import replace, wrap
 _MISSING_CUDA = re.compile(
     r"not compiled with CUDA|not linked with support for cuda|'CUDA' backend|no NVIDIA driver"
     r"|No CUDA GPUs|CUDA driver version|dummy base class|has no attribute '_cuda_|libcuda\.so"
-    r"|libcudart|(must|to) be (a |on )?(CUDA|GPU)|is_cuda\(\)|CUDA_HOME|without ATen_cuda",
+    r"|libcudart|(must|to) be (a |on )?(CUDA|GPU)|is_cuda\(\)|CUDA_HOME|without ATen_cuda"
+    r"|_cpu\w*\" not implemented for",
     re.IGNORECASE,
 )
 
@@ -51,7 +52,7 @@ def _at_the_end(_: object, error: BaseException | None, trace: TracebackType | N
         raise _refusals[0]
     is_foreign = isinstance(error, Exception) and not isinstance(error, Inconclusive)
     if is_foreign and _MISSING_CUDA.search(str(error)):
-        what = f"code that calls CUDA itself ({str(error).splitlines()[0][:200]})"
+        what = f"code that needs CUDA itself ({str(error).splitlines()[0][:200]})"
         sites = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(trace)]
         raise _refusal(what, _TURN_OFF, (one for one in sites[::-1] if is_users_file(one[0])))
 
