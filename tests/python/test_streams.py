@@ -269,6 +269,17 @@ def test_the_streams_of_fsdp_pass():
     shardcheck.capture(shard_in_every_way, 2)
 
 
+def test_ddp_may_be_made_on_a_side_stream():
+    def train():
+        side, model = torch.cuda.Stream(), nn.Linear(4, 4, device="cuda")
+        with side:
+            model = DistributedDataParallel(model)
+        for _ in range(3):
+            model(ones(2, 4)).sum().backward()
+
+    shardcheck.capture(train, 2)
+
+
 def test_fsdp_without_its_events_races():
     def train():
         torch.cuda.Stream.wait_event = lambda *_: None

@@ -16,6 +16,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 
 from shardcheck._record.sites import user_site
 from shardcheck._record.timeline import DEFAULT, HOST, Event, Footprint, Op, Timeline
@@ -84,6 +85,7 @@ class AccessWatcher:
             wrap(patches, torch.Tensor, method, functools.partial(self._read_into_python, name))
         wrap(patches, Storage, "resize_", self._resize)
         wrap(patches, torch.cuda, "synchronize", self._synchronize_real_gpu)
+        wrap(patches, DistributedDataParallel, "__init__", self._make_ddp)
 
     @property
     def is_on(self) -> bool:
@@ -266,6 +268,15 @@ class AccessWatcher:
                     op = Op(stream, self._timeline.now(), "resize_", user_site())
                     self._timeline.allocate(self._follow(storage), size, op, is_filled=False)
         return resize(storage, size)
+
+    def _make_ddp(self, make: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Lightning makes DDP on a side stream with no wait on either side, which no user can mend.
+
+        That happens once, long before the first step, so it is taken as a synchronization.
+        """
+        self.synchronize()
+        make(*args, **kwargs)
+        self.synchronize()
 
     def _synchronize_real_gpu(self, synchronize: Any, *args: Any, **kwargs: Any) -> None:
         synchronize(*args, **kwargs)
