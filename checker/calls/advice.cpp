@@ -66,6 +66,19 @@ constexpr std::array advice_table{
     Advice{.fault = Fault::cycle,
            .usual = "Make these calls in one order on every rank, and skip none.",
            .for_spec = "Make these calls in one order on every rank."},
+    Advice{.fault = Fault::first_use,
+           .usual = "Start transfers that depend on each other together, with batch_isend_irecv. "
+                    "Before a batch of only some members, make a call of the whole group, such as "
+                    "a barrier."},
+    Advice{.fault = Fault::crossed_groups,
+           .usual = "Start these collectives in one order on every rank, even with async_op."},
+    Advice{.fault = Fault::lone_meets_batched,
+           .usual = "Make both halves of a transfer with batch_isend_irecv, or neither."},
+    Advice{.fault = Fault::transfer_to_self,
+           .usual = "Copy the tensor instead, or put both halves in one batch_isend_irecv."},
+    Advice{.fault = Fault::uneven_creation,
+           .usual = "Make every group on every rank, member or not, and in one order. Or give "
+                    "new_group use_local_synchronization=True."},
     Advice{.fault = Fault::absent_rank,
            .usual = "Look at the host and the output of each such rank: it crashed, was killed or "
                     "stalled before it could write."},

@@ -28,7 +28,9 @@ Entries canonical(std::span<const RecordedCall> calls) {
   for (size_t i = 0; i < calls.size(); ++i) {
     if (communicates(calls[i])) {
       entries.push_back({&calls[i]});
-      if (const std::optional<int> later = calls[i].calls_before_wait)
+      // Older records lack implied waits.
+      if (const std::optional<int> later = calls[i].calls_before_wait;
+          later && !calls[i].is_wait_implied)
         entries.back().awaited_before = kept_before[std::min(i + 1 + *later, calls.size())];
     }
     if (calls[i].batched_with_next && i + 1 < calls.size()) continue;

@@ -94,6 +94,12 @@ class HangExplainer {
     wording_.add_rank_lines(finding, words, "last made", "last made");
   }
 
+  void add_cause_of_desertion(Finding& finding, const BlockedCall& deserted) const {
+    const int idle =
+        *std::ranges::find_if(deserted.awaited, [&](int rank) { return !graph_.is_waiting(rank); });
+    wording_.add_cause(finding, deserted.example, {.rank = idle});
+  }
+
   std::optional<Finding> rank_that_never_came() const {
     std::set<int> idle;
     const BlockedCall* deserted = nullptr;
@@ -117,6 +123,7 @@ class HangExplainer {
     finding.ranks = listed(idle);
     finding.evidence = wording_.drawing({&call, 1}, finding.ranks);
     add_last_calls(finding, finding.ranks);
+    add_cause_of_desertion(finding, *deserted);
     return finding;
   }
 
@@ -132,6 +139,7 @@ class HangExplainer {
                             Fault::extra_call);
     finding.ranks = listed(few);
     add_last_calls(finding, idle);
+    add_cause_of_desertion(finding, deserted);
     return finding;
   }
 
@@ -185,6 +193,7 @@ class HangExplainer {
       finding.details.push_back(text("Only {} from the order of earlier calls.",
                                      ranks_that(strays, "departs", "depart")));
     }
+    wording_.add_cause(finding, first.own, cycle[(&first - cycle.data() + 1) % cycle.size()].own);
     return finding;
   }
 

@@ -96,7 +96,7 @@ class MismatchSearch {
         advance(member);
       }
       if (calls_.size() < 2) continue;
-      ++compared;
+      if (group_.role == GroupRole::calls && calls_[0].rank != calls_[1].rank) ++compared;
       std::optional<Finding> finding = unlike_terms();
       if (!finding) finding = unlike_parts();
       if (finding) return std::pair(calls_[0].call->moment, std::move(*finding));
@@ -126,6 +126,7 @@ class MismatchSearch {
     } else {
       finding.details.emplace_back("No side is in the majority, so no rank is blamed.");
     }
+    wording_.add_cause(finding, blamed, camps.all().back()[0]);
     return finding;
   }
 
@@ -175,12 +176,12 @@ class MismatchSearch {
 
 }  // namespace
 
-Matching find_mismatches(const Trace& trace) {
+Matching find_mismatches(const Wording& wording) {
   constexpr size_t most_findings = 16;  // Each holds the text of the file that it points to.
-  const Wording wording(trace);
   Matching matching;
   std::multimap<int64_t, Finding> by_moment;
-  for (const TracedGroup& group : trace.groups) {
+  for (const TracedGroup& group : wording.trace().groups) {
+    if (group.role == GroupRole::connection) continue;
     if (auto found = MismatchSearch(wording, group).run(matching.compared))
       by_moment.insert(std::move(*found));
     if (by_moment.size() > most_findings) by_moment.erase(std::prev(by_moment.end()));

@@ -15,7 +15,7 @@ struct Matching {
 };
 
 /// Compares a job's calls that share a group and a sequence number. On a tie it blames nobody.
-Matching find_mismatches(const Trace& trace);
+Matching find_mismatches(const Wording& wording);
 
 /// The mismatch at which the play of a plan has stopped. On a tie it blames every member, since all
 /// run the spec's code.

@@ -72,6 +72,9 @@ std::shared_ptr<const Evidence> Wording::drawing(std::span<const MemberCall> /*c
 
 Fault Wording::cause_of_lack(const MemberCall& /*call*/, Fault fault) const { return fault; }
 
+void Wording::add_cause(Finding& /*finding*/, const MemberCall& /*one*/,
+                        const MemberCall& /*other*/) const {}
+
 std::string Wording::unlisted(size_t lines) const { return text("and {} more", lines); }
 
 void Wording::add_rank_lines(Finding& finding, const RankWords& words, std::string_view singular,
@@ -103,6 +106,8 @@ std::string ranks_that(const std::vector<int>& ranks, std::string_view singular,
 }
 
 std::string call_name(const TracedGroup& group, int64_t sequence) {
+  if (group.role == GroupRole::connection) return "the first use of " + group.name;
+  if (group.role == GroupRole::creation) return text("the job's new_group number {}", sequence);
   if (group.is_channel) return "a transfer " + group.name;
   if (group.is_numbered_by_launch)
     return text("opCount {:x} of {}", sequence / calls_per_launch, group.name);

@@ -48,6 +48,10 @@ class Wording {
   /// The fault to advise on, if some ranks lack `call` and it looks like `fault`.
   virtual Fault cause_of_lack(const MemberCall& call, Fault fault) const;
 
+  /// Adds what else is known of why two ranks part at these calls. If `other` makes no more calls,
+  /// it has only its rank.
+  virtual void add_cause(Finding& finding, const MemberCall& one, const MemberCall& other) const;
+
   /// How many lines, or ranks of a cycle, are shown.
   virtual size_t most_listed() const { return 8; }
 

@@ -1,11 +1,14 @@
 #include "checker/commands/launched_job.hpp"
 
 #include <filesystem>
+#include <functional>
 
 #include "checker/commands/check.hpp"
 #include "checker/commands/sides.hpp"
 #include "checker/commands/trace_paths.hpp"
 #include "core/base/stopwatch.hpp"
+#include "core/comm/record/record_events.hpp"
+#include "core/comm/wait_graph.hpp"
 
 namespace shardcheck {
 namespace {
@@ -14,6 +17,28 @@ using How = RankEnd::How;
 
 bool has_crashed(const RankEnd& end) {
   return end.how == How::raised || end.how == How::died || end.how == How::unsupported;
+}
+
+// All ranks are stopped when none makes progress, but most of them only wait. These are the ones
+// that others wait for, or else that wait for nobody, or else all.
+std::vector<int> ranks_that_stalled(Record record) {
+  std::vector<int> stalled;
+  for (auto& [rank, own] : record.ranks) {
+    if (own.end.how == How::timed_out) stalled.push_back(rank);
+    own.end.how = How::finished;  // The question is who waits if no more calls come.
+  }
+  const Trace trace = play_record(record, gloo_rules).trace;
+  const WaitGraph graph = find_waits(trace);
+  const auto narrow_to = [&](const auto& is_kept) {
+    if (std::ranges::any_of(stalled, is_kept)) std::erase_if(stalled, std::not_fn(is_kept));
+  };
+  narrow_to([&](int rank) { return !graph.is_waiting(rank); });
+  narrow_to([&](int rank) {
+    return std::ranges::any_of(graph.blocked_calls, [&](const BlockedCall& blocked) {
+      return contains(blocked.awaited, rank);
+    });
+  });
+  return stalled;
 }
 
 // The rank to blame for a job that did not finish. One that only lost a peer, or was stopped for
@@ -34,10 +59,12 @@ Verdict verdict_on_stop(const Record& record, int rank, std::string_view where) 
   if (end.how == How::unsupported) {
     verdict.error = InputError(text("on rank {}, {}", rank, end.message));
   } else if (end.how == How::timed_out) {
-    verdict.error =
-        InputError(text("{}, rank {} {}, and no other rank is seen to hold it up; if it is only "
-                        "slow, raise `timeout`",
-                        where, rank, end.message));
+    const std::vector<int> stalled = ranks_that_stalled(record);
+    verdict.stopped_rank = stalled[0];
+    verdict.error = InputError(
+        text("{}, {} {}, and no other rank is seen to hold {} up; if the code is only "
+             "slow, raise `timeout`",
+             where, rank_ranges(stalled), end.message, stalled.size() == 1 ? "it" : "them"));
   } else {
     verdict.status = Status::error;
     verdict.error = InputError(text("{}, rank {} {}{}", where, rank,
@@ -81,11 +108,10 @@ bool explains_the_job(const Verdict& on_calls, const Record& record) {
 }
 
 // A pass needs both: calls that match, and some values that were compared.
-void require_whole_check(const Verdict& on_calls, Result& result) {
+void require_whole_check(const Verdict& on_calls, bool has_calls, Result& result) {
   Verdict& verdict = result.verdict;
-  if (on_calls.status == Status::pass) {
-    if (result.mesh.rank_count() > 1)
-      verdict.notes.insert(verdict.notes.end() - 1, "the ranks agree in their calls");
+  if (on_calls.status == Status::pass || !has_calls) {
+    if (has_calls) verdict.notes.insert(verdict.notes.end() - 1, "the ranks agree in their calls");
   } else if (const std::string why = text("the calls are not checked: {}", on_calls.error->what());
              verdict.status == Status::pass) {
     verdict.status = Status::inconclusive;
@@ -110,8 +136,9 @@ Result judge_against_reference(const LaunchedJob& job, CompareOptions options) {
     return result_of_stop(mesh, *rank, "on the mesh");
   options.compares_calls = mesh.record.mesh.rank_count() == 1;
   options.hint_for_gaps = "Name those in `rename`, `place` or `skip`.";
+  const bool has_calls = mesh.record.has_calls_between_ranks();
   Result result = compare_sides(std::move(reference), std::move(mesh), options);
-  require_whole_check(calls.verdict, result);
+  require_whole_check(calls.verdict, has_calls, result);
   return result;
 }
 

@@ -7,6 +7,7 @@
 #include "checker/calls/hang.hpp"
 #include "checker/calls/mismatches.hpp"
 #include "checker/calls/races.hpp"
+#include "checker/calls/record_wording.hpp"
 #include "checker/plan/record_classes.hpp"
 #include "core/comm/record/record_events.hpp"
 
@@ -20,11 +21,11 @@ constexpr const char* what_to_collect =
     "NCCL_DEBUG_FILE=nccl.%h.%p.log.";
 
 // After a mismatch, the ranks' waits only follow from it.
-std::vector<Finding> find_faults(Trace& trace, int64_t& compared) {
-  Matching matching = find_mismatches(trace);
+std::vector<Finding> find_faults(Trace& trace, const Wording& wording, int64_t& compared) {
+  Matching matching = find_mismatches(wording);
   compared += matching.compared;
   if (!matching.findings.empty()) return std::move(matching.findings);
-  HangVerdict hang = find_hang(Wording(trace));
+  HangVerdict hang = find_hang(wording);
   if (!hang.doubt.empty()) trace.doubts.push_back(std::move(hang.doubt));
   return hang.finding ? std::vector{std::move(*hang.finding)} : std::vector<Finding>{};
 }
@@ -42,7 +43,8 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
   // From the most to the least exact. They tell of one job, so the first with a finding speaks.
   std::vector<Trace> traces;
   const std::optional<Record>& record = sources.record;
-  if (record) traces.push_back(play_record(*record, Ordering::nccl));
+  PlayedRecord played = record ? play_record(*record) : PlayedRecord{};
+  if (record) traces.push_back(std::move(played.trace));
   if (record) result.plan.recorded_classes = classes_of_record(*record);
   if (!sources.dumps.empty())
     traces.push_back(trace_of_dumps(std::move(sources.dumps), sources.least_ranks));
@@ -52,18 +54,17 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
 
   int64_t compared = 0;
   for (Trace& trace : traces) {
-    std::vector<Finding> own = find_faults(trace, compared);
+    std::vector<Finding> own =
+        record && trace.source == TraceSource::record
+            ? find_faults(trace, RecordWording(trace, *record, played.origins), compared)
+            : find_faults(trace, Wording(trace), compared);
+    // A plan has only the calls themselves.
+    std::erase_if(trace.groups,
+                  [](const TracedGroup& group) { return group.role != GroupRole::calls; });
     const bool tells_more = !own.empty() && !result.verdict.findings.empty() &&
                             result.verdict.findings[0].kind == FindingKind::hang &&
                             own[0].kind == FindingKind::mismatch;
     if (result.verdict.findings.empty() || tells_more) result.verdict.findings = std::move(own);
-  }
-  if (record && !result.verdict.findings.empty() &&
-      result.verdict.findings[0].kind == FindingKind::hang &&
-      !find_hang(Wording(play_record(*record, Ordering::free))).finding) {
-    result.verdict.findings[0].details.emplace_back(
-        "This hangs under NCCL, which runs a communicator's calls one after another, even "
-        "non-blocking ones. gloo lets it pass.");
   }
   const bool has_fault_in_calls = !result.verdict.findings.empty();
   if (record) std::ranges::move(find_races(*record), std::back_inserter(result.verdict.findings));
@@ -107,11 +108,12 @@ void diagnose_job(Sources sources, const MeshProgram* plan, Result& result) {
     result.verdict.notes.insert(result.verdict.notes.begin(), doubts.begin(), doubts.end());
     return;
   }
-  // A record shows every call, so it says something even if it has none, or is held to a plan.
-  const bool may_lack_matches = record && (plan || !record->partial);
-  if (compared == 0 && doubts.empty() && !may_lack_matches) {
+  // A record shows every call, so even one rank's can be held to a plan.
+  if (compared == 0 && doubts.empty() && !(record && plan)) {
     doubts.emplace_back(traces.empty() ? "the files hold no dump, NCCL call or watchdog timeout"
-                                       : "no call is seen on two ranks");
+                        : record && !record->has_calls_between_ranks()
+                            ? "no rank makes a call with another, so there is nothing to check"
+                            : "no call is seen on two ranks");
   }
   if (doubts.empty()) {
     result.verdict.notes.insert(result.verdict.notes.begin(),

@@ -12,12 +12,21 @@
 // and their receives are a group of two, which is called a channel.
 namespace shardcheck {
 
+/// What a group's calls stand for. Only records have any but `calls`.
+enum class GroupRole : uint8_t {
+  calls,
+  connection,  ///< Each member's first use of a communicator, whatever call that is.
+  creation     ///< The making of process groups, in which all ranks take part.
+};
+
 /// Ranks whose calls match by their order.
 struct CallGroup {
   std::vector<int> ranks;  ///< In the group's order; for a channel, the sender and the receiver.
   bool is_channel = false;
   std::string name = {};
   std::string axis = {};  ///< What findings call the group.
+  GroupRole role = GroupRole::calls;
+  bool is_ordered = false;  ///< A rank's batches in all such groups run one after another.
 };
 
 /// A rank's place in a group. Groups are numbered from 0.

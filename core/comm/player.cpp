@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <deque>
+#include <map>
 
 namespace shardcheck {
 namespace {
@@ -29,12 +30,15 @@ class Player {
 
  private:
   static constexpr int left_out = -1;
+  static constexpr int no_call = -1;
 
   struct MadeCall {
     const Start* start;
     int64_t sequence = 0;
     int64_t moment = 0;
     int batch = 0;
+    int after =
+        no_call;  // The call of an ordered group that must finish first, as a Wait names it.
     bool is_finished = false;
   };
 
@@ -43,6 +47,13 @@ class Player {
     std::vector<int> calls;
     size_t first_unfinished = 0;
     size_t first_unstarted = 0;
+  };
+
+  // A cut-short rank leaves a group once none of its known calls could hold up its next one there.
+  struct Departure {
+    std::vector<Membership> places = {};  // Two, in a channel to itself.
+    int unstarted = 0;
+    bool is_done = false;
   };
 
   struct RankState {
@@ -55,9 +66,14 @@ class Player {
     int batches = 0;
     int unstarted = 0;
     int unfinished = 0;
+    int last_ordered = no_call;
     bool is_ready = false;
-    bool has_departed = false;
-    std::vector<Membership> groups_to_depart = {};  // With those in which it makes no call.
+    // If it is cut short, by group. That includes the groups in which it makes no call.
+    std::map<int, Departure> departures = {};
+
+    bool has_finished(int call) const {
+      return call < forgotten || calls[call - forgotten].is_finished;
+    }
   };
 
   RankState& state_of(int rank) { return ranks_[place_of_rank_[rank]]; }
@@ -70,7 +86,7 @@ class Player {
         pairing_.depart(member);
       } else if (RankState& rank = state_of(members[index]);
                  rank.history->ending == Ending::cut_short) {
-        rank.groups_to_depart.push_back(member);
+        rank.departures[group].places.push_back(member);
       }
     }
   }
@@ -92,8 +108,7 @@ class Player {
          ++rank.next_event) {
       const Wait* wait = std::get_if<Wait>(&events[rank.next_event]);
       if (!wait) break;
-      if (wait->call >= rank.forgotten && !rank.calls[wait->call - rank.forgotten].is_finished)
-        return false;
+      if (!rank.has_finished(wait->call)) return false;
     }
     return true;
   }
@@ -120,14 +135,20 @@ class Player {
 
   void make_batch(RankState& rank) {
     if (!rules_.keeps_finished_calls && rank.unfinished == 0) forget_calls(rank);
+    const int ordered_before = rank.last_ordered;
     for (bool has_more = true; has_more;) {
       const Start& start = std::get<Start>(rank.history->events.at(rank.next_event++));
       if (size_t(start.stream) >= rank.streams.size()) rank.streams.resize(start.stream + 1);
       rank.streams[start.stream].calls.push_back(int(rank.calls.size()));
+      const Membership& member = rank.own->memberships[start.group];
+      const bool is_ordered = histories_.groups[member.group].is_ordered;
+      if (is_ordered) rank.last_ordered = rank.forgotten + int(rank.calls.size());
+      if (!rank.departures.empty()) ++rank.departures[member.group].unstarted;
       rank.calls.push_back({.start = &start,
-                            .sequence = pairing_.next_sequence(rank.own->memberships[start.group]),
+                            .sequence = pairing_.next_sequence(member),
                             .moment = ++moments_,
-                            .batch = rank.batches});
+                            .batch = rank.batches,
+                            .after = is_ordered ? ordered_before : no_call});
       ++rank.unstarted;
       ++rank.unfinished;
       has_more = start.batched_with_next;
@@ -147,7 +168,8 @@ class Player {
       size_t& end = stream.first_unstarted;
       while (end < stream.calls.size() &&
              (rules_.ordering == Ordering::free ||
-              call_at(end).batch == call_at(stream.first_unfinished).batch))
+              (call_at(end).batch == call_at(stream.first_unfinished).batch &&
+               rank.has_finished(call_at(end).after))))
         ++end;
       rank.unstarted -= int(end - first);
       for (size_t place = first; place < end && !mismatch_; ++place)
@@ -155,9 +177,10 @@ class Player {
     }
   }
 
-  void start_call(const RankState& rank, int number) {
+  void start_call(RankState& rank, int number) {
     const MadeCall& call = rank.calls[number];
     const Membership& member = rank.own->memberships[call.start->group];
+    if (!rank.departures.empty()) --rank.departures[member.group].unstarted;
     const std::span<Arrival> matching =
         pairing_.arrive(member, call.sequence,
                         {.rank = rank.own->rank,
@@ -186,11 +209,19 @@ class Player {
   }
 
   void depart(RankState& rank) {
-    if (rank.history->ending != Ending::cut_short || rank.has_departed) return;
-    rank.has_departed = true;
-    for (const Membership& member : rank.groups_to_depart) {
-      for (const std::vector<Arrival>& matching : pairing_.depart(member)) finish(matching);
+    for (auto& [group, departure] : rank.departures) {
+      if (departure.is_done || departure.unstarted > 0) continue;
+      if (histories_.groups[group].is_ordered && !rank.has_finished(rank.last_ordered)) continue;
+      departure.is_done = true;
+      for (const Membership& member : departure.places) {
+        for (const std::vector<Arrival>& matching : pairing_.depart(member)) finish(matching);
+      }
     }
+  }
+
+  static bool has_departed(const RankState& rank, int group) {
+    const auto departure = rank.departures.find(group);
+    return departure != rank.departures.end() && departure->second.is_done;
   }
 
   Trace trace() const {
@@ -198,15 +229,17 @@ class Player {
     // For each group, where each member's calls go.
     std::vector<std::vector<size_t>> places;
     for (const CallGroup& from : histories_.groups) {
-      TracedGroup& group = trace.groups.emplace_back(
-          TracedGroup{.name = from.name, .axis = from.axis, .is_channel = from.is_channel});
+      const auto number = int(trace.groups.size());
+      TracedGroup& group = trace.groups.emplace_back(TracedGroup{
+          .name = from.name, .axis = from.axis, .is_channel = from.is_channel, .role = from.role});
       std::vector<size_t>& of_member = places.emplace_back();
       for (const int rank : from.ranks) {
         of_member.push_back(group.members.size());
         if (const int place = place_of_rank_[rank]; place == left_out) {
           group.absent.push_back(rank);
         } else {
-          group.members.push_back({.rank = rank, .ends_early = ranks_[place].has_departed});
+          group.members.push_back(
+              {.rank = rank, .ends_early = has_departed(ranks_[place], number)});
         }
       }
     }

@@ -13,6 +13,7 @@ struct SourceLine {
   std::string file = {};
   int64_t line = 0;
 
+  bool operator==(const SourceLine&) const = default;
   bool operator<(const SourceLine& other) const {
     return std::tie(line, file) < std::tie(other.line, other.file);
   }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "core/comm/numbering.hpp"
+#include "core/comm/pairing.hpp"
 #include "core/comm/source_line.hpp"
 #include "core/comm/terms.hpp"
 
@@ -62,6 +63,7 @@ struct TracedGroup {
   bool is_complete = true;                 ///< It has no members but these.
   bool is_channel = false;                 ///< It carries one rank's sends to one other.
   bool is_numbered_by_launch = false;  ///< A sequence is NCCL's opCount times `calls_per_launch`.
+  GroupRole role = GroupRole::calls;
 
   /// Members and absent ones, ascending.
   std::vector<int> ranks() const;

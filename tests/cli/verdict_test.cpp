@@ -72,6 +72,13 @@ BOOST_AUTO_TEST_CASE(a_rank_that_fails_by_itself_is_no_hang_and_comes_before_its
   BOOST_TEST(verdict(reduces(4) + lost_peer, finished).status == 1);
 }
 
+BOOST_AUTO_TEST_CASE(of_ranks_that_time_out_the_one_that_others_wait_for_is_named) {
+  const std::string idle = R"({"event": "stop", "how": "timed_out", "message": "made no call"})";
+  CHECK_CONTAINS(verdict(reduces(4) + idle, idle).out, "rank 1 made no call");
+  CHECK_CONTAINS(verdict(idle, reduces(4) + idle).out, "rank 0 made no call");
+  CHECK_CONTAINS(verdict(reduces(4) + idle, reduces(4) + idle).out, "ranks 0-1 made no call");
+}
+
 BOOST_AUTO_TEST_CASE(what_a_rank_could_not_record_rules_out_a_pass) {
   const std::string with_gap = R"({"event": "end", "unrecorded": ["the gradient of w"]})";
   const Outcome outcome = verdict(finished, with_gap);

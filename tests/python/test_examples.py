@@ -63,7 +63,7 @@ def test_hugging_faces_llama_passes_unchanged():
         (call_bugs.ring_exchange_not_grouped, "hang", [0, 1], "dist.isend(own"),
         (call_bugs.metric_reduced_on_rank_zero_only, "hang", [0], "all_reduce(accuracy)"),
         (call_bugs.empty_shard_skips_metric_sync, "hang", [3], "all_reduce(samples"),
-        (call_bugs.groups_entered_in_opposite_order, "hang", [0, 1, 2, 3], "all_to_all_single"),
+        (call_bugs.groups_entered_in_opposite_order, "hang", [0, 1, 2, 3], "reduce(gradient"),
         (call_bugs.idle_expert_rank_skips_backward_exchange, "hang", [1], ".backward()"),
         (call_bugs.metric_type_differs_between_ranks, "mismatch", [2], "all_reduce(total)"),
     ],

@@ -196,4 +196,5 @@ def test_calls_that_are_awaited_before_any_use_add_nothing_to_the_record(tmp_pat
 
     shardcheck.capture(train, 2, out=tmp_path)
     lines = (tmp_path / "rank-0.jsonl").read_text().splitlines()[1:]
-    assert {json.loads(line)["event"] for line in lines} == {"group", "step", "call", "wait", "end"}
+    events = {json.loads(line)["event"] for line in lines} - {"branch"}
+    assert events == {"group", "step", "call", "wait", "end"}

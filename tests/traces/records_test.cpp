@@ -1,4 +1,5 @@
 #include <boost/test/unit_test.hpp>
+#include <numeric>
 
 #include "checker/commands/trace.hpp"
 #include "tests/support/program.hpp"
@@ -50,6 +51,29 @@ Result trace_ring(int size, const Events& events) {
   for (int rank = 0; rank < size; ++rank)
     all.push_back(events((rank + 1) % size, (rank + size - 1) % size) + end);
   return trace_record(all);
+}
+
+// Names a group of the first `size` ranks.
+std::string group(const std::string& name, int size, const char* connects = "on_first_use") {
+  Shape ranks(size);
+  std::iota(ranks.begin(), ranks.end(), 0);
+  return text(R"({{"event": "group", "name": "{}", "ranks": {}, "connects": "{}"}})", name, ranks,
+              connects) +
+         "\n";
+}
+
+std::string reduce_in(const std::string& name, int id = 0) {
+  return call("all_reduce",
+              text(R"("group": "{}", "id": {})", name, id == 0 ? "null" : std::to_string(id)));
+}
+
+// In the group "a".
+std::string start(const std::string& op, int peer, int id) {
+  return call(op, text(R"("group": "a", "peer": {}, "id": {})", peer, id));
+}
+
+std::string new_group(const char* ranks, const char* awaits = "null") {
+  return text(R"({{"event": "new_group", "ranks": {}, "awaits": {}}})", ranks, awaits) + "\n";
 }
 
 }  // namespace
@@ -116,6 +140,113 @@ BOOST_AUTO_TEST_CASE(a_batch_that_is_cut_short_was_never_started) {
   const std::string begin = "{\"event\": \"begin_batch\"}\n";
   CHECK_VERDICT(trace_record({begin + transfer("send", 1), begin + transfer("send", 0)}),
                 "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(a_mismatch_shows_in_a_batch_that_is_cut_short) {
+  const std::string begin = "{\"event\": \"begin_batch\"}\n";
+  CHECK_VERDICT(
+      trace_record({begin + transfer("send", 1), begin + call("recv", R"("peer": 0)", 2)}),
+      "mismatch");
+}
+
+BOOST_AUTO_TEST_CASE(a_ring_of_lone_transfers_hangs_until_its_pairs_are_connected) {
+  const auto ring = [](const char* connects, bool warms_up) {
+    return trace_ring(3, [&](int to, int from) {
+      // Rank 0 receives first, which breaks the cycle.
+      const std::string send = start("send", to, 8) + wait(8);
+      const std::string recv = start("recv", from, 9) + wait(9);
+      const std::string warm_up = to == 1 ? recv + send : send + recv;
+      return group("a", 3, connects) + (warms_up ? warm_up : "") + start("send", to, 1) +
+             start("recv", from, 2) + wait(1) + wait(2);
+    });
+  };
+  CHECK_VERDICT(ring("on_first_use", false), "hang 0 1 2");
+  CHECK_CONTAINS(words_of(ring("on_first_use", false)), "first use blocks");
+  CHECK_VERDICT(ring("on_first_use", true), "pass");
+  CHECK_VERDICT(ring("eagerly", true), "hang 0 1 2");
+}
+
+BOOST_AUTO_TEST_CASE(a_batch_of_one_transfer_runs_on_the_groups_stream) {
+  CHECK_VERDICT(trace_ring(3,
+                           [](int to, int from) {
+                             return group("a", 3) + batch(start("send", to, 1)) +
+                                    batch(start("recv", from, 2));
+                           }),
+                "hang 0 1 2");
+}
+
+BOOST_AUTO_TEST_CASE(a_lone_transfer_meets_a_batched_one_only_in_an_eager_group) {
+  const auto job = [](const char* connects) {
+    const std::string first = group("a", 2, connects) + reduce_in("a");
+    return trace_record(
+        {first + start("send", 1, 1) + end, first + batch(start("recv", 0, 1)) + end});
+  };
+  CHECK_VERDICT(job("on_first_use"), "hang 0 1");
+  CHECK_CONTAINS(words_of(job("on_first_use")), "never meet");
+  CHECK_VERDICT(job("eagerly"), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(a_batch_needs_every_member_only_if_it_connects_the_group) {
+  const auto job = [](const std::string& first) {
+    return trace_record({first + batch(start("send", 1, 1)) + end,
+                         first + batch(start("recv", 0, 1)) + end, first + end});
+  };
+  CHECK_VERDICT(job(group("a", 3)), "hang 2");
+  CHECK_VERDICT(job(group("a", 3) + reduce_in("a")), "pass");
+  CHECK_VERDICT(job(group("a", 3, "eagerly")), "pass");
+}
+
+BOOST_AUTO_TEST_CASE(collectives_of_two_groups_need_one_order_also_after_their_first_use) {
+  for (const char* connects : {"on_first_use", "eagerly"}) {
+    const std::string first =
+        group("a", 2, connects) + group("b", 2, connects) + reduce_in("a") + reduce_in("b");
+    const std::string one_way = first + reduce_in("a", 1) + reduce_in("b", 2);
+    const std::string crossed = first + reduce_in("b", 1) + reduce_in("a", 2);
+    CHECK_VERDICT(trace_record({one_way + end, one_way + end}), "pass");
+    CHECK_VERDICT(trace_record({one_way + end, crossed + end}), "hang 0 1");
+    CHECK_CONTAINS(words_of(trace_record({one_way + end, crossed + end})), "fit one order");
+    // Whatever running ranks do next cannot mend it.
+    CHECK_VERDICT(trace_record({first + reduce_in("a", 1), first + reduce_in("b", 1)}), "hang 0 1");
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_queued_calls_of_a_running_rank_still_meet_their_matches) {
+  const std::string calls = group("a", 2, "eagerly") + reduce_in("a", 1) + reduce_in("a", 2);
+  CHECK_VERDICT(trace_record({calls, calls + end}), "inconclusive");
+  CHECK_VERDICT(trace_record({calls + end, calls}), "inconclusive");
+}
+
+BOOST_AUTO_TEST_CASE(every_rank_makes_every_group_in_one_order) {
+  const std::string last = call("barrier") + end;
+  const std::string both = new_group("[0, 1]") + new_group("[2]") + last;
+  CHECK_VERDICT(trace_record({both, both, both}), "pass");
+  CHECK_CONTAINS(words_of(trace_record({both, both, both})), "agree in 1 call");
+  CHECK_VERDICT(trace_record({both, both, new_group("[2]") + last}), "mismatch 2");
+  CHECK_VERDICT(trace_record({both, both, new_group("[0, 1]") + last}), "hang 2");
+}
+
+BOOST_AUTO_TEST_CASE(making_a_group_blocks_only_where_the_record_says_so) {
+  const auto job = [](const char* awaits) {
+    return trace_record({new_group("[0, 1]", awaits) + transfer("send", 1) + end,
+                         transfer("recv", 0) + new_group("[0, 1]", awaits) + end});
+  };
+  CHECK_VERDICT(job("null"), "pass");
+  CHECK_VERDICT(job(R"("members")"), "hang 0 1");
+  CHECK_VERDICT(job(R"("all")"), "hang 0 1");
+}
+
+BOOST_AUTO_TEST_CASE(a_transfer_to_oneself_needs_its_other_half_in_the_same_batch) {
+  const std::string last = call("barrier") + end;
+  const std::string both = transfer("send", 0) + transfer("recv", 0);
+  CHECK_VERDICT(trace_record({batch(both) + last, last}), "pass");
+  CHECK_VERDICT(trace_record({both + last, last}), "hang 0");
+  CHECK_CONTAINS(words_of(trace_record({transfer("recv", 0) + last, last})),
+                 "rank 0 receives from itself");
+}
+
+BOOST_AUTO_TEST_CASE(a_record_with_no_call_between_ranks_does_not_pass) {
+  CHECK_VERDICT(trace_record({end, end}), "inconclusive");
+  CHECK_VERDICT(trace_record({call("all_reduce") + end}), "inconclusive");
 }
 
 BOOST_AUTO_TEST_CASE(a_record_with_buckets_passes_against_its_own_plan_and_no_other) {

@@ -102,6 +102,15 @@ int Record::steps() const {
   return most;
 }
 
+bool Record::has_calls_between_ranks() const {
+  for (const auto& [rank, own] : ranks) {
+    for (const RecordedCall& call : own.calls) {
+      if (call.is_transfer() ? call.peer != rank : call.group->size() > 1) return true;
+    }
+  }
+  return false;
+}
+
 std::string rank_file(const std::string& folder, int rank, std::string_view ending) {
   return fs::path(folder) / text("rank-{}{}", rank, ending);
 }

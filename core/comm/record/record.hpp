@@ -23,6 +23,14 @@ using SharedRanks = std::shared_ptr<const std::vector<int>>;
 
 constexpr int set_up_step = -1;
 
+/// When NCCL makes a group's communicator. It is unknown for a spec's groups, and for gloo's.
+enum class Connects : uint8_t { unknown, on_first_use, eagerly };
+
+struct CoalescedTensor {
+  ElementType dtype;
+  int64_t count = 0;
+};
+
 /// A call as a rank made it.
 struct RecordedCall {
   CallTerms terms;  ///< Its kind and count are always known.
@@ -42,6 +50,13 @@ struct RecordedCall {
   std::string phase = {};
   int instruction = -1;  ///< Its number in the rank's program, if there is one. Files lack it.
 
+  // Only a framework's recorder gives these.
+  Connects connects = Connects::unknown;
+  bool is_in_batch = false;      ///< Even if it is the batch's only call.
+  bool is_wait_implied = false;  ///< The framework waits for it, where the recorder cannot see.
+  std::vector<CoalescedTensor> coalesced = {};  ///< If it has several, which add up to `terms`.
+  std::shared_ptr<const std::vector<SourceLine>> callers = {};  ///< Outwards from `source`.
+
   bool is_transfer() const { return terms.is_transfer(); }
 
   /// The ranks with whose calls `rank`'s is matched: the group, or the sender and the receiver.
@@ -56,6 +71,29 @@ std::string to_string(const RecordedCall& call);
 
 /// The same, and then ", for h (train.py:40)" as far as that is known.
 std::string with_origin(const RecordedCall& call);
+
+/// A `new_group`, which every rank of the job must make, whether or not it is a member.
+struct GroupCreation {
+  enum class Awaits : uint8_t { nobody, members, all };
+
+  RecordedCall call;  ///< Its `group` is the new one, and its terms name that.
+  Awaits awaits = Awaits::nobody;
+  size_t calls_before = 0;
+};
+
+/// The first time that a rank came to an `if`, a loop or the like, or took one of its arms.
+struct Branch {
+  /// What an arm does that may change which calls come after it.
+  enum class Effect : uint8_t { none, changes_values, leaves_iteration };
+
+  SourceLine test;
+  int64_t first_line = 0;  ///< Of the arm; 0 if the rank has only come to the test.
+  int64_t last_line = 0;
+  Effect effect = Effect::none;
+  int64_t effect_line = 0;
+  int step = 0;
+  size_t calls_before = 0;
+};
 
 struct RecordedPiece {
   TensorId id;
@@ -81,6 +119,10 @@ struct RankRecord {
   int steps = 0;     ///< Those that began.
   RankEnd end = {};  ///< Unless it finished, the rank's record is cut short, and has no pieces.
   Timeline timeline = {};
+  bool begins_late = false;                      ///< It may have made calls before these.
+  std::vector<RecordedCall> unended_batch = {};  ///< What it had of the batch in which it was cut.
+  std::vector<GroupCreation> creations = {};
+  std::vector<Branch> branches = {};
 };
 
 struct Record {
@@ -93,6 +135,7 @@ struct Record {
   std::vector<int> ranks_cut_short() const;
   std::vector<int> ranks_held() const;
   int steps() const;
+  bool has_calls_between_ranks() const;
 };
 
 /// Throws InputError for a damaged record, and Unavailable if not even a header is left.

@@ -9,6 +9,7 @@
 #include "core/base/error.hpp"
 #include "core/base/files.hpp"
 #include "core/base/platform/host_memory.hpp"
+#include "core/comm/record/code_lines.hpp"
 #include "core/comm/record/field.hpp"
 #include "core/comm/record/record.hpp"
 #include "core/tensor/tensor_file.hpp"
@@ -20,7 +21,6 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 
 constexpr int64_t most_steps = 1 << 20;
-constexpr int64_t most_lines = 1 << 22;
 constexpr int64_t most_elements = int64_t{1} << 56;
 
 bool is_one_of(std::string_view word, std::initializer_list<std::string_view> words) {
@@ -100,8 +100,26 @@ Placement read_placement(const Field& line, int ndim, const Mesh& mesh, Axes& un
   return placement;
 }
 
-SourceLine read_source(const Field& line) {
-  return {line["file"].word_or(""), line["line"] ? int(line["line"].integer(0, most_lines)) : 0};
+Connects read_connects(const Field& field) {
+  if (!field) return Connects::unknown;
+  if (field.word() == "on_first_use") return Connects::on_first_use;
+  if (field.word() == "eagerly") return Connects::eagerly;
+  throw InputError("`connects` must be on_first_use or eagerly");
+}
+
+GroupCreation::Awaits read_awaits(const Field& field) {
+  if (!field) return GroupCreation::Awaits::nobody;
+  if (field.word() == "members") return GroupCreation::Awaits::members;
+  if (field.word() == "all") return GroupCreation::Awaits::all;
+  throw InputError("`awaits` must be members or all");
+}
+
+std::vector<CoalescedTensor> read_coalesced(const Field& list) {
+  std::vector<CoalescedTensor> tensors;
+  for (const Field& tensor : list.items())
+    tensors.push_back(
+        {type_named(tensor["dtype"].word()), tensor["count"].integer(0, most_elements)});
+  return tensors;
 }
 
 // Whether a file is missing, or ends before its header says that it does.
@@ -161,11 +179,12 @@ class RankReader {
       });
     }
     if (!has_header_) return;
-    // A batch starts only when it ends, so the calls of one that is cut were never made.
-    if (batch_start_) own_.calls.resize(*batch_start_);
+    if (batch_start_) set_aside_unended_batch(*batch_start_);
     if (own_.steps == 0) {
       own_.steps = 1;
       for (RecordedCall& call : own_.calls) call.step = 0;
+      for (GroupCreation& creation : own_.creations) creation.call.step = 0;
+      for (Branch& branch : own_.branches) branch.step = 0;
     }
     if (own_.end.finished() && !tensor_lines.empty()) read_pieces(tensor_lines);
     record_.ranks[rank_] = std::move(own_);
@@ -174,8 +193,18 @@ class RankReader {
  private:
   int world() const { return record_.mesh.rank_count(); }
 
+  int step() const { return own_.steps == 0 ? set_up_step : own_.steps - 1; }
+
+  // More calls may belong to the batch, so the rank is not known to wait in these. But gloo starts
+  // each at once, and may have crashed on one that does not match.
+  void set_aside_unended_batch(size_t start) {
+    own_.unended_batch.assign(own_.calls.begin() + ptrdiff_t(start), own_.calls.end());
+    own_.calls.resize(start);
+  }
+
   void read_header(const Field& line) {
     has_header_ = true;
+    own_.begins_late = line["begins_late"].flag_or(false);
     if (line["format"].word_or("") != record_format)
       throw InputError(text("the first line must have \"format\": \"{}\"", record_format));
     if (const int64_t version = line["version"].integer(0, INT32_MAX); version != record_version) {
@@ -199,7 +228,7 @@ class RankReader {
   void read_event(const Field& line) {
     const std::string event = line["event"].word();
     if (event == "call") return read_call(line);
-    if (batch_start_ && is_one_of(event, {"step", "wait", "end", "begin_batch"}))
+    if (batch_start_ && is_one_of(event, {"step", "wait", "end", "begin_batch", "new_group"}))
       throw InputError(text("`{}` cannot stand inside a batch", event));
     if (event == "step") {
       if (line["step"].integer(0, most_steps) != own_.steps)
@@ -209,6 +238,13 @@ class RankReader {
       const std::string name = line["name"].word();
       named_groups_[name] = read_ranks(line["ranks"]);
       axis_of_group_[name] = line["axis"].word_or(name.c_str());
+      connects_of_group_[name] = read_connects(line["connects"]);
+    } else if (event == "new_group") {
+      read_creation(line);
+    } else if (event == "branch") {
+      Branch& branch = own_.branches.emplace_back(read_branch(line));
+      branch.step = step();
+      branch.calls_before = own_.calls.size();
     } else if (event == "begin_batch") {
       batch_start_ = own_.calls.size();
     } else if (event == "end_batch") {
@@ -219,15 +255,17 @@ class RankReader {
     } else if (event == "wait") {
       const auto found = call_of_id_.find(line["id"].integer(INT64_MIN, INT64_MAX));
       if (found == call_of_id_.end()) throw InputError("no earlier call has this `id`");
-      std::optional<int>& wait = own_.calls[found->second].calls_before_wait;
-      if (!wait) wait = int(own_.calls.size() - found->second - 1);
+      RecordedCall& call = own_.calls[found->second];
+      if (call.calls_before_wait && !call.is_wait_implied) return;
+      call.calls_before_wait = int(own_.calls.size() - found->second - 1);
+      call.is_wait_implied = line["implied"].flag_or(false);
     } else if (event == "end" || event == "stop") {
       own_.end = read_rank_end(line);
     } else if (!own_.timeline.read(line, std::max(own_.steps - 1, 0))) {
       throw InputError(
           text("there is no event `{}`", event.substr(0, 40)),
-          "events are step, group, call, begin_batch, end_batch, wait, tensor, end, stop, access, "
-          "record_event, wait_event, free and reuse");
+          "events are step, group, new_group, call, begin_batch, end_batch, wait, branch, tensor, "
+          "end, stop, access, record_event, wait_event, free and reuse");
     }
   }
 
@@ -263,7 +301,10 @@ class RankReader {
     const KindInfo& info = kind_info(*kind);
     RecordedCall call{.terms = {.kind = *kind, .count = 0}};
     call.group = read_group(line["group"], call.communicator);
-    if (!call.communicator.empty()) call.axis = axis_of_group_.at(call.communicator);
+    if (!call.communicator.empty()) {
+      call.axis = axis_of_group_.at(call.communicator);
+      call.connects = connects_of_group_.at(call.communicator);
+    }
     if (!contains(*call.group, rank_))
       throw InputError(text("rank {} is not in the group of its own call", rank_));
     if (info.has_data) {
@@ -290,11 +331,33 @@ class RankReader {
     call.terms.drop_equal_parts();
     call.blocking = !line["id"];
     if (!call.blocking) call_of_id_[line["id"].integer(INT64_MIN, INT64_MAX)] = own_.calls.size();
-    call.step = own_.steps == 0 ? set_up_step : own_.steps - 1;
-    call.source = read_source(line);
+    call.is_in_batch = batch_start_.has_value();
+    if (line["coalesced"]) call.coalesced = read_coalesced(line["coalesced"]);
+    read_origin(line, call);
     call.serves = line["for"].word_or("");
     call.phase = line["phase"].word_or("");
     own_.calls.push_back(std::move(call));
+  }
+
+  void read_creation(const Field& line) {
+    RecordedCall call{.terms = {}, .group = read_ranks(line["ranks"])};
+    std::vector<int> ascending = *call.group;
+    std::ranges::sort(ascending);
+    // The words cut a long list short, so the ranks are compared as the call's parts too.
+    call.terms = {.kind = OtherName{"new_group of " +
+                                    (ascending.empty() ? "no rank" : rank_ranges(ascending))},
+                  .sent = Shape(call.group->begin(), call.group->end())};
+    read_origin(line, call);
+    own_.creations.push_back({std::move(call), read_awaits(line["awaits"]), own_.calls.size()});
+  }
+
+  void read_origin(const Field& line, RecordedCall& call) {
+    call.step = step();
+    call.source = read_source(line);
+    if (!line["callers"]) return;
+    const auto [entry, is_new] = known_callers_.try_emplace(read_callers(line));
+    if (is_new) entry->second = std::make_shared<const std::vector<SourceLine>>(entry->first);
+    call.callers = entry->second;
   }
 
   RecordedPiece read_piece(const Field& line, const TensorFile& file) const {
@@ -354,6 +417,8 @@ class RankReader {
   std::optional<size_t> batch_start_;
   std::map<std::string, SharedRanks> named_groups_;
   std::map<std::string, std::string> axis_of_group_;
+  std::map<std::string, Connects> connects_of_group_;
+  std::map<std::vector<SourceLine>, std::shared_ptr<const std::vector<SourceLine>>> known_callers_;
   std::map<int64_t, size_t> call_of_id_;
 };
 

@@ -50,7 +50,7 @@ def recording(
     # Each rank looks at all ranks' files, so that all refuse together and none is left waiting.
     require_replaceable(Path(folder))
     tracker = StepTracker(
-        RankWriter(Path(folder), rank, layout),
+        RankWriter(Path(folder), rank, layout, begins_late=True),
         rank_module.make_adapter(layout, is_fake=False),
         RecordOptions(naming=naming, values=values, steps=steps),
     )

@@ -12,7 +12,7 @@ from paddle.base import core
 from paddle.distributed.communication.group import _GroupManager
 
 from shardcheck._paddle.patching import wrap_method
-from shardcheck._record.sites import frames, user_site
+from shardcheck._record.sites import call_site, frames
 from shardcheck._record.writer import Fields, Group, RankWriter
 
 # Each method's kind of call, and what its arguments are. Most have a twin `NAME_on_calc_stream`.
@@ -73,7 +73,7 @@ def _parts(argument: Any, splits: Sequence[int] | None) -> list[int] | None:
 
 
 def _fields(kind: str, named: dict[str, Any], group: Group) -> Fields:
-    fields: Fields = {"op": kind} | user_site()
+    fields: Fields = {"op": kind} | call_site()
     if kind == "barrier":
         return fields
     counted = _tensors(named["outputs" if kind == "scatter" else "inputs"])

@@ -16,6 +16,7 @@ from shardcheck._record.writer import Fields
 _STANDARD_LIBRARY = Path(os.__file__).parent
 _OWN_PACKAGE = Path(__file__).parents[1]
 _FRAMEWORKS = ("torch", "paddle")
+_MOST_FRAMES = 12
 
 Site = tuple[str, int]  # A file and a line.
 _Owner = Literal["user", "library", "platform"]  # The last is Python, the framework and us.
@@ -49,6 +50,14 @@ def user_site() -> Fields:
     return {"file": sites[0][0], "line": sites[0][1]} if sites else {}
 
 
+def call_site() -> Fields:
+    """The same, with the nearest of the others as `callers`."""
+    sites = user_frames()
+    if not sites:
+        return {}
+    return {"file": sites[0][0], "line": sites[0][1], "callers": sites[1:_MOST_FRAMES] or None}
+
+
 def _outwards_from(frame: FrameType | None) -> Iterator[FrameType]:
     while frame:
         yield frame
@@ -69,7 +78,7 @@ def _owner_of(file: str) -> _Owner:
         return "platform"
     path = Path(file).absolute()
     frameworks = [sys.modules[name].__path__[0] for name in _FRAMEWORKS if name in sys.modules]
-    if any(map(path.is_relative_to, [_OWN_PACKAGE, *frameworks])):
+    if any(path.is_relative_to(folder) for folder in (_OWN_PACKAGE, *frameworks)):
         return "platform"
     if {"site-packages", "dist-packages"} & set(path.parts):
         return "library"

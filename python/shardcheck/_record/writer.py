@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import uuid
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,6 +27,7 @@ class Group:
     name: str
     ranks: Sequence[int]
     axis: str | None = None
+    connects: str | None = None  # When NCCL makes its communicator, if it is NCCL's.
 
 
 class RankWriter:
@@ -35,10 +37,19 @@ class RankWriter:
     they are a record's.
     """
 
-    def __init__(self, folder: Path, rank: int, mesh: Mesh, *, is_partial: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        rank: int,
+        mesh: Mesh,
+        *,
+        is_partial: bool = False,
+        begins_late: bool = False,
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.rank = rank
         self.mesh = mesh
+        self.begins_late = begins_late
         self.records_calls = True
         self.why_abandoned: str | None = None
         self._tensors_path = tensors_path(folder, rank)
@@ -48,19 +59,20 @@ class RankWriter:
         self._tensors: dict[str, Array] = {}
         self._groups: set[Group] = set()
         self.call_count = 0
-        self._batch: list[Fields] = []
-        self._batch_key: object = None
+        self._open_batch: object = None
+        self._branches: deque[Fields] = deque()
         header = {"format": FORMAT, "version": 1, "rank": rank, "partial": is_partial}
+        header |= {"begins_late": True} if begins_late else {}
         self._write(header | {"world": mesh.rank_count, "mesh": list(mesh.sizes.items())})
 
-    def _write(self, *events: Fields) -> None:
-        # Half a batch would read as calls that start one by one, so it is written at once.
-        if self._batch:
-            events = ({"event": "begin_batch"}, *self._batch, {"event": "end_batch"}, *events)
-            self._batch = []
-        self._batch_key = None
+    def _write(self, *events: Fields, batch: object = None) -> None:
+        before = [self._branches.popleft() for _ in range(len(self._branches))]
+        if batch is not self._open_batch:
+            before += [{"event": "end_batch"}] if self._open_batch is not None else []
+            before += [{"event": "begin_batch"}] if batch is not None else []
+            self._open_batch = batch
         if not self._file.closed:
-            self._file.write("".join(json.dumps(event) + "\n" for event in events))
+            self._file.write("".join(json.dumps(event) + "\n" for event in (*before, *events)))
             self._file.flush()
 
     def step(self, number: int) -> None:
@@ -77,24 +89,28 @@ class RankWriter:
             axis = group.axis or "+".join(self.mesh.axes_of(group.ranks) or [])
             events.append(
                 {"event": "group", "name": group.name, "ranks": group.ranks, "axis": axis}
+                | ({"connects": group.connects} if group.connects else {})
             )
         number = None if blocks else self.call_count
         events.append({"event": "call", "group": group.name, "id": number, **fields})
-        if batch is None:
-            self._write(*events)
-        else:
-            if batch is not self._batch_key:
-                self._write()
-            self._batch += events
-            self._batch_key = batch
+        self._write(*events, batch=batch)
         return self.call_count
+
+    def new_group(self, ranks: Sequence[int], fields: Fields) -> None:
+        if self.records_calls:
+            self._write({"event": "new_group", "ranks": ranks, **fields})
+
+    def branch(self, fields: Fields) -> None:
+        """It goes out with the next event, since any thread or a forked loader may tell of it."""
+        if self.records_calls:
+            self._branches.append({"event": "branch", **fields})
 
     def end_batch(self) -> None:
         self._write()
 
-    def wait(self, number: int) -> None:
+    def wait(self, number: int, *, is_implied: bool = False) -> None:
         if self.records_calls and number:
-            self._write({"event": "wait", "id": number})
+            self._write({"event": "wait", "id": number} | ({"implied": True} if is_implied else {}))
 
     def add_to_timeline(self, events: Sequence[Fields]) -> None:
         """These may stand anywhere among the calls, so they end no batch."""

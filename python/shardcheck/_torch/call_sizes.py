@@ -32,13 +32,24 @@ class CallTensors:
             fields["send_counts"] = _counts(self.inputs, self.named.get("input_split_sizes"))
         if kind == "all_to_all" and not fields["recv_counts"]:
             fields["recv_counts"] = [self.outputs[0].numel() // members] * members
+        if "coalesced" in op:
+            fields["coalesced"] = self._each_coalesced()
         return fields
+
+    def _each_coalesced(self) -> list[Fields]:
+        """The type and the whole count of each tensor. NCCL matches them one by one."""
+        parts = self.members if self.kind == "all_gather" else 1
+        return [
+            {"dtype": str(tensor.dtype), "count": tensor.numel() * parts} for tensor in self.inputs
+        ]
 
     def require_fit(self, place: int) -> None:
         """Raise as a real backend does if the call's two sides disagree. A record holds only one.
 
         `place` is this rank's index in the group.
         """
+        if self.kind == "all_to_all":
+            self._require_one_type()
         if self.op == "alltoall_base_":
             self._require_splits_fit("input", self.inputs[0])
             self._require_splits_fit("output", self.outputs[0])
@@ -71,6 +82,11 @@ class CallTensors:
                 raise RuntimeError(
                     f"{self.kind}: this rank's piece is {_words(piece)}, but {room} {_words(other)}"
                 )
+
+    def _require_one_type(self) -> None:
+        types = sorted({str(tensor.dtype) for tensor in (*self.inputs, *self.outputs)})
+        if len(types) > 1:
+            raise RuntimeError(f"{self.kind}: the tensors are of {' and '.join(types)}")
 
     def _require_one_each(self, tensors: Sequence[torch.Tensor]) -> None:
         if len(tensors) != self.members:

@@ -17,11 +17,13 @@ from torch.utils._pytree import tree_leaves
 
 from shardcheck._core.errors import Inconclusive
 from shardcheck._record.adapter import Listener
-from shardcheck._record.sites import frames, user_site
-from shardcheck._record.writer import Fields, Group
+from shardcheck._record.sites import call_site, frames
+from shardcheck._record.writer import Fields
 from shardcheck._torch import fake_results
+from shardcheck._torch.autograd import is_in_backward
 from shardcheck._torch.call_sizes import CallTensors
 from shardcheck._torch.call_streams import CallStreams, Launch
+from shardcheck._torch.groups import GroupRecorder
 from shardcheck._torch.threads import CallOrder
 
 # The ops of the `c10d` namespace. Those with two tensor arguments take the output first.
@@ -65,6 +67,7 @@ class _Work(dist.Work):
         self._inner = inner
         self._tensors = tensors
         self._on_wait = on_wait
+        self.on_implied_wait: Callable[[], None] | None = None
         self.is_waited_for = False
         self.launch: Launch | None = None
 
@@ -88,6 +91,9 @@ class _Work(dist.Work):
     def get_future(self) -> Any:
         if self.launch:  # C++ waits for a future unseen, as DDP's reducer does.
             self.launch.on_wait()
+        # DDP waits for its futures in C++, as the backward pass ends.
+        if self.on_implied_wait and is_in_backward():
+            torch.autograd.Variable._execution_engine.queue_callback(self.on_implied_wait)
         if self._inner:
             return self._inner.get_future()
         # DDP reads the reduced bucket from the future.
@@ -113,7 +119,7 @@ class CallRecorder:
         self._listener = listener
         self._streams = streams
         self._is_fake = is_fake
-        self._groups: dict[str, Group] = {}
+        self.groups = GroupRecorder(listener.writer, is_fake=is_fake)
         self._batch = _Batch()
         # C++ may hold the only reference to a work, which would not keep its Python half alive.
         self._works: list[_Work] = []
@@ -149,17 +155,6 @@ class CallRecorder:
             for number in batch.numbers:
                 self._listener.writer.wait(number)
 
-    def _group(self, boxed: Any) -> Group:
-        group = dist.ProcessGroup.unbox(boxed)
-        if group.group_name not in self._groups:
-            description = group.group_desc
-            self._groups[group.group_name] = Group(
-                group.group_name,
-                tuple(dist.get_process_group_ranks(group)),
-                description.removeprefix("mesh_") if description.startswith("mesh_") else None,
-            )
-        return self._groups[group.group_name]
-
     def communicate(
         self, func: Any, args: Sequence[Any], kwargs: dict[str, Any], thread: threading.Thread
     ) -> Any:
@@ -167,14 +162,14 @@ class CallRecorder:
         arguments = func._schema.arguments
         named = {a.name: a.default_value for a in arguments}
         named |= dict(zip((a.name for a in arguments), args, strict=False)) | kwargs
-        group = self._group(named["process_group"])
+        group = self.groups.describe(dist.ProcessGroup.unbox(named["process_group"]))
         outputs = tree_leaves(args[0])
         inputs = outputs if arguments[1].name == "process_group" else tree_leaves(args[1])
         fields = {"op": kind, "dtype": type_name((inputs or outputs)[0].dtype)}
         tensors = CallTensors(op, kind, named, outputs, inputs, len(group.ranks))
         if self._is_fake:
             tensors.require_fit(group.ranks.index(self._listener.writer.rank))
-        fields |= tensors.sizes() | user_site()
+        fields |= tensors.sizes() | call_site()
         if "reduce_op" in named:
             fields["reduce"] = dist.ReduceOp.RedOpType(named["reduce_op"].op()).name.lower()
         for key, role in (("root_rank", "root"), ("src", "peer"), ("dst", "peer")):
@@ -210,6 +205,8 @@ class CallRecorder:
             inner = dist.Work.unbox(result[1] if returns == 2 else result)
         work = _Work(inner, [] if blocks else args[0], lambda: writer.wait(0 if blocks else number))
         work.launch = launch
+        if not blocks:
+            work.on_implied_wait = lambda: writer.wait(number, is_implied=True)
         self._keep(work)
         return (None, work.boxed(), (args[0], work.boxed()))[returns]
 

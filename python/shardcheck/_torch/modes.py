@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from shardcheck._record.adapter import Listener
+from shardcheck._record.branches import watch_branches
 from shardcheck._torch.accesses import AccessWatcher
 from shardcheck._torch.autograd import tell_of_zeroing
 from shardcheck._torch.call_streams import CallStreams
@@ -31,6 +32,8 @@ def watch_ops(listener: Listener, patches: ExitStack, *, is_fake: bool) -> None:
         accesses.install(patches)
     calls = CallRecorder(listener, CallStreams(accesses, listener.writer.rank), is_fake=is_fake)
     calls.watch_batches(patches)
+    calls.groups.watch(patches)
+    watch_branches(listener.writer, patches)
     follow_threads(lambda: _OpMode(listener, calls, accesses), calls.order, patches)
     patches.enter_context(_OpMode(listener, calls, accesses))
 

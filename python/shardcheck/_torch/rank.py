@@ -22,6 +22,7 @@ from shardcheck._torch.adapter import TorchAdapter
 from shardcheck._torch.fake_results import LoneStore
 from shardcheck._torch.gpu.groups import Groups
 from shardcheck._torch.gpu.patching import replace, returning
+from shardcheck._torch.groups import watch_default_group
 
 _GPUS_ON_A_NODE = 8
 
@@ -55,6 +56,7 @@ def join_job(job: Job, rank: int, patches: ExitStack) -> None:
             replace(patches, device_mesh, get_backend=returning("nccl"))
     if not job.is_script:
         _keep_process_group(patches)
+    watch_default_group(patches)
     if job.dtype:
         torch.set_default_dtype(getattr(torch, job.dtype))
 
