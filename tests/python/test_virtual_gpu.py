@@ -98,6 +98,7 @@ def saved_and_loaded(tensor, **options):
         (lambda: in_thread(lambda: torch.ones(2, device="cuda:1") + 1), SECOND),
         (under_default_device, SECOND),
         (on_second, SECOND),
+        (lambda: nn.GRU(2, 2).cuda()(torch.ones(3, 2).cuda())[0], FIRST),
         (lambda: torch.rand(2, device=11), torch.device("cuda", 11)),
     ],
 )

@@ -133,6 +133,8 @@ def install(gpu_count: int, patches: ExitStack) -> None:
         _accelerator_exchangeDevice=_exchange,
         _accelerator_maybeExchangeDevice=_exchange,
     )
+    # Recurrent layers would pack their weights for cuDNN, in the builds that have it.
+    replace(patches, torch.backends.cudnn, is_acceptable=returning(False))
     replace(patches, torch.cuda.nccl, version=returning(_NCCL_VERSION))
     replace(patches, torch.backends.cuda, is_built=returning(True))
     # These only speak to a profiler or a monitor, and none is attached.

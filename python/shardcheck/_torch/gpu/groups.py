@@ -7,7 +7,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
@@ -21,6 +21,10 @@ from torch.nn.parallel import DistributedDataParallel
 from shardcheck._torch.gpu.patching import replace, returning, wrap
 from shardcheck._torch.gpu.refusals import refuse
 
+# Groups last as long as the process. Freeing one closes connections from which slower ranks may
+# still be reading, and holds the GIL while it joins threads that need it to free their tensors.
+_kept: list[dist.ProcessGroup] = []
+
 
 @dataclass(kw_only=True)
 class Groups:
@@ -32,8 +36,6 @@ class Groups:
     store: Store
     timeout: datetime.timedelta  # It replaces the script's, which was chosen for quicker ranks.
     _starts: int = 0
-    # A group that is freed closes connections from which slower ranks may still be reading.
-    _kept: list[object] = field(default_factory=list)
 
     def install(self, patches: ExitStack) -> None:
         wrap(patches, dist, "init_process_group", self._start)
@@ -71,7 +73,7 @@ class Groups:
         kwargs.update(backend_options=None, device_id=None, timeout=self.timeout)
         group, store = make(size, rank, ranks, dist.Backend(self.carrier), *args, **kwargs)
         if isinstance(group, dist.ProcessGroup):
-            self._kept.append(group)
+            _kept.append(group)
             c10d._world.pg_map[group] = asked, store
             c10d._world.pg_backend_config[group] = str(c10d.BackendConfig(dist.Backend(asked)))
         return group, store

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import logging
 import re
 import traceback
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from types import TracebackType
 from typing import Any, NoReturn
+from unittest import mock
 
 import torch
-from torch.utils import cpp_extension
 
 from shardcheck._core.errors import Inconclusive
 from shardcheck._record.sites import Site, is_users_file, user_frames
@@ -26,6 +27,10 @@ _MISSING_CUDA = re.compile(
     r"|_cpu\w*\" not implemented for",
     re.IGNORECASE,
 )
+
+# As it is imported, it warns of a CUDA toolkit with no GPU, which is just what we expect.
+with mock.patch.object(logging.getLogger("torch.utils.cpp_extension"), "disabled", True):
+    from torch.utils import cpp_extension
 
 _TURN_OFF = "Turn it off for the check"
 
