@@ -167,7 +167,8 @@ class HangExplainer {
     std::vector<RankWait> cycle = find_cycle(graph_);
     if (cycle.empty()) return std::nullopt;
     const auto rank_of = [](const RankWait& link) { return link.own.rank; };
-    if (!is_plan()) std::ranges::rotate(cycle, std::ranges::min_element(cycle, {}, rank_of));
+    if (!is_plan())
+      std::rotate(cycle.begin(), std::ranges::min_element(cycle, {}, rank_of), cycle.end());
     std::vector<MemberCall> calls;
     std::vector<std::string> steps;
     std::set<int> ranks;

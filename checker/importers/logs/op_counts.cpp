@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
 #include <set>
 
 namespace shardcheck::traces {
@@ -38,13 +37,17 @@ bool some_rise_alone(const Collectives& members) {
   });
 }
 
-// Whether all members agree, as far as each goes, when their calls are taken in this direction.
-template <class Direction>
-bool agree_in_order(const Collectives& members, const Direction& direction) {
+enum class CountedFrom : uint8_t { start, end };
+
+// Whether all members agree, as far as each goes, when their calls are counted from there.
+bool agree_in_order(const Collectives& members, CountedFrom from) {
   const auto& longest = *std::ranges::max_element(members, {}, std::ranges::size);
   return std::ranges::all_of(members, [&](const std::vector<const LoggedCall*>& own) {
-    return std::ranges::equal(direction(own), direction(longest) | std::views::take(own.size()), {},
-                              &LoggedCall::terms, &LoggedCall::terms);
+    const auto first =
+        from == CountedFrom::start ? longest.begin() : longest.end() - std::ssize(own);
+    return std::equal(own.begin(), own.end(), first, [](const LoggedCall* a, const LoggedCall* b) {
+      return a->terms == b->terms;
+    });
   });
 }
 
@@ -75,8 +78,8 @@ OpCounts judge_op_counts(const Communicator& communicator, const Log& log) {
   if (std::ranges::any_of(communicator.handles, &Handle::may_go_on)) return OpCounts::perhaps_apart;
   // They may have drifted apart before the log begins.
   const bool are_apart = firsts.size() > 1 && lasts.size() > 1 &&
-                         (is_new || agree_in_order(members, std::views::all) ||
-                          agree_in_order(members, std::views::reverse));
+                         (is_new || agree_in_order(members, CountedFrom::start) ||
+                          agree_in_order(members, CountedFrom::end));
   return are_apart ? OpCounts::perhaps_apart : OpCounts::alike;
 }
 
