@@ -1,5 +1,5 @@
 shardcheck_folders(checker
-  FOLDERS result values calls importers plan diagnosis commands report
+  FOLDERS result values calls importers plan diagnosis scripts commands report
   USES shardcheck_compiler)
 shardcheck_optimise_lightly(shardcheck_checker_diagnosis shardcheck_checker_commands)
 shardcheck_compile_with("-O3;-fno-trapping-math" values/distance.cpp values/pieces.cpp)

@@ -25,6 +25,7 @@ std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> conform_command();
 std::unique_ptr<Command> trace_command();
 std::unique_ptr<Command> verdict_command();
+std::unique_ptr<Command> script_verdict_command();
 std::unique_ptr<Command> init_command();
 std::unique_ptr<Command> schema_command();
 

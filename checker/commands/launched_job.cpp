@@ -144,6 +144,14 @@ Result judge_against_reference(const LaunchedJob& job, CompareOptions options) {
 
 }  // namespace
 
+Result judge_run(const std::string& record, std::string_view where) {
+  Result calls = trace_paths({record}, {}, {});
+  const Side side{record, read_record(record)};
+  const std::optional<int> rank = first_to_stop(side.record);
+  return rank && !explains_the_job(calls.verdict, side.record) ? result_of_stop(side, *rank, where)
+                                                               : calls;
+}
+
 Result judge_launched_job(const LaunchedJob& job, const CompareOptions& options) {
   const Stopwatch stopwatch;
   Result result{job.label};

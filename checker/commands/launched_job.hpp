@@ -18,4 +18,8 @@ struct LaunchedJob {
 /// itself and rank 0 then waited for it, the result is its error. It never throws.
 Result judge_launched_job(const LaunchedJob& job, const CompareOptions& options);
 
+/// The same for one run that is held against nothing: its early end, or else the verdict on its
+/// calls. `where` begins the sentence about an early end.
+Result judge_run(const std::string& record, std::string_view where);
+
 }  // namespace shardcheck

@@ -4,22 +4,13 @@
 #include <cmath>
 
 #include "checker/diagnosis/heat_map.hpp"
+#include "checker/diagnosis/ratio.hpp"
 #include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
 
 bool near(double a, double b) { return std::fabs(a - b) <= 1e-3 * std::fabs(b); }
-
-// "4", "1/4", "1.25". Near 1 it goes on to the digits that differ: "0.99999997".
-std::string as_ratio(double factor) {
-  const double inverse = 1 / factor;
-  const double whole = std::round(inverse);
-  if (std::fabs(whole) > 1 && std::fabs(inverse - whole) < 1e-6) return text("1/{:.0f}", inverse);
-  const double off = std::fabs(std::fabs(factor) - 1);
-  const int digits = off > 0 ? std::clamp(2 - int(std::floor(std::log10(off))), 6, 17) : 6;
-  return text("{:.{}g}", factor, digits);
-}
 
 // Any two numbers have a ratio, so for a scalar only a simple one says something.
 std::optional<double> simple_ratio(double factor, int largest_term) {

@@ -28,7 +28,11 @@ std::string first_line(const std::string& words) { return words.substr(0, words.
 std::string test_case(const Result& result) {
   std::string out = text(R"(    <testcase classname="shardcheck" name="{}" time="{:.3f}")",
                          in_xml(title_of(result)), result.seconds.total);
-  if (result.verdict.status == Status::pass) return out + "/>\n";
+  if (result.verdict.status == Status::pass && result.verdict.warnings.empty()) return out + "/>\n";
+  if (result.verdict.status == Status::pass) {
+    return out + text(">\n      <system-out>{}</system-out>\n    </testcase>\n",
+                      in_xml(verdict_text(result)));
+  }
   const bool failed = result.verdict.status == Status::fail;
   const std::string kind(failed ? to_string(result.verdict.findings.at(0).kind)
                                 : to_string(result.verdict.status));
@@ -51,11 +55,12 @@ std::string annotated_path(const std::string& path) {
       .generic_string();
 }
 
-std::string annotation(const Result& result, const Location& location, const std::string& words) {
+std::string annotation(const Result& result, const Location& location, const std::string& words,
+                       std::string_view level = "error") {
   const auto property = [](std::string_view value) {
     return escaped(value, {{'%', "%25"}, {'\n', "%0A"}, {':', "%3A"}, {',', "%2C"}});
   };
-  return text("::error file={}{},title={}::{}\n",
+  return text("::{} file={}{},title={}::{}\n", level,
               property(location ? annotated_path(location.file->path) : result.spec),
               location ? text(",line={},col={}", location.line(), location.column()) : "",
               property("shardcheck: " + title_of(result)),
@@ -102,15 +107,19 @@ std::string without_workflow_commands(std::string_view words) {
 }
 
 std::string github_annotations(const Result& result) {
-  if (result.verdict.status == Status::pass) return "";
-  if (const auto& error = result.verdict.error; error && result.verdict.status != Status::fail)
-    return annotation(result, error->location,
-                      error->what() + (error->hint.empty() ? "" : "\n" + error->hint));
+  const auto words_of = [](const Finding& finding) {
+    return finding.message() + (finding.fix.empty() ? "" : "\nFix: " + finding.fix);
+  };
   std::string out;
+  for (const Finding& warning : result.verdict.warnings)
+    out += annotation(result, warning.location, words_of(warning), "warning");
+  if (result.verdict.status == Status::pass) return out;
+  if (const auto& error = result.verdict.error; error && result.verdict.status != Status::fail)
+    return out + annotation(result, error->location,
+                            error->what() + (error->hint.empty() ? "" : "\n" + error->hint));
   for (size_t i = 0; i < std::min(result.verdict.findings.size(), most_listed_findings); ++i) {
     const Finding& finding = result.verdict.findings[i];
-    out += annotation(result, finding.location,
-                      finding.message() + (finding.fix.empty() ? "" : "\nFix: " + finding.fix));
+    out += annotation(result, finding.location, words_of(finding));
   }
   return out;
 }

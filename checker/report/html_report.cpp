@@ -88,8 +88,9 @@ Json drawn_result(const Result& result) {
     entry["sizes"].push_back(result.mesh.size(axis));
   for (size_t i = 0; i < std::min(result.verdict.findings.size(), most_listed_findings); ++i)
     entry["findings"].push_back(evidence_json(result.verdict.findings[i]));
-  for (const TensorSummary& tensor : result.plan.tensors)
-    entry["tensors"].push_back(drawn_tensor(tensor, result));
+  for (const TensorSummary& tensor : result.plan.tensors) {
+    if (tensor.has_placement) entry["tensors"].push_back(drawn_tensor(tensor, result));
+  }
   add_programs(result, entry);
   if (const auto& pipeline = result.plan.pipeline) {
     Json passes = Json::array();

@@ -28,6 +28,7 @@ void add_location(Json& entry, const Location& location) {
 
 Json finding_json(const Finding& finding) {
   Json entry{{"kind", to_string(finding.kind)},
+             {"cause", cause_of(finding)},
              {"tensor", or_null(to_string(finding.tensor))},
              {"step", finding.step ? Json(*finding.step) : Json()},
              {"axis", or_null(finding.axis)},
@@ -44,7 +45,7 @@ Json tensor_json(const TensorSummary& tensor, const Result& result) {
   const Mesh& mesh = result.mesh;
   const Margin* margin = result.values.find(tensor.id);
   Json placement = Json::object();
-  for (int axis = 0; axis < mesh.axis_count(); ++axis)
+  for (int axis = 0; tensor.has_placement && axis < mesh.axis_count(); ++axis)
     placement[mesh.name(axis)] = describe_axis(tensor.placement, axis);
   return {{"shape", tensor.type.shape},
           {"dtype", to_string(tensor.type.dtype)},
@@ -96,6 +97,7 @@ Json result_json(const Result& result) {
              {"status", to_string(result.verdict.status)},
              {"mesh", Json::array()},
              {"findings", Json::array()},
+             {"warnings", Json::array()},
              {"notes", result.verdict.notes},
              {"tensors", Json::object()},
              {"groups", Json::object()},
@@ -120,6 +122,8 @@ Json result_json(const Result& result) {
   }
   for (const Finding& finding : result.verdict.findings)
     entry["findings"].push_back(finding_json(finding));
+  for (const Finding& warning : result.verdict.warnings)
+    entry["warnings"].push_back(finding_json(warning));
   for (const TensorSummary& tensor : result.plan.tensors)
     entry["tensors"][to_string(tensor.id)] = tensor_json(tensor, result);
   for (const ProgramSummary& program : result.plan.programs)

@@ -23,12 +23,14 @@ std::string paragraph(const std::string& words) {
   return out;
 }
 
-std::string finding_text(const Finding& finding) {
+std::string finding_text(const Finding& finding, std::string_view prefix = {}) {
   std::vector<std::string> context;
   if (finding.step && (finding.kind == FindingKind::value || finding.kind == FindingKind::replica))
     context.push_back(text("step {}", *finding.step));
   if (!finding.axis.empty() && !context.empty()) context.push_back("axis " + finding.axis);
-  std::string words = finding.headline + (context.empty() ? "" : " (" + join(context, ", ") + ")");
+  if (!finding.cause.empty()) context.push_back(finding.cause);
+  std::string words = std::string(prefix) + finding.headline +
+                      (context.empty() ? "" : " (" + join(context, ", ") + ")");
   if (finding.location) words += shown(finding.location);
   for (const std::string& detail : finding.details) words += "\n" + detail;
   if (!finding.fix.empty()) words += "\nFix: " + finding.fix;
@@ -69,7 +71,8 @@ std::string verdict_text(const Result& result) {
     out += "\n" +
            paragraph(text("The JSON report has {} more.", result.verdict.findings.size() - shown));
   }
-  return result.verdict.findings.empty() ? out : out + "\n";
+  for (const Finding& warning : result.verdict.warnings) out += finding_text(warning, "warning: ");
+  return result.verdict.findings.empty() && result.verdict.warnings.empty() ? out : out + "\n";
 }
 
 std::string summary_text(const std::vector<Result>& results) {

@@ -81,6 +81,7 @@ struct TensorSummary {
   TensorType type;
   Placement placement;
   std::vector<int> stages = {};  ///< Empty if every stage holds it.
+  bool has_placement = true;     ///< A script's pieces have positions instead.
 };
 
 struct PipelineSummary {

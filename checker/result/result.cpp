@@ -9,6 +9,10 @@ std::string_view to_string(Status status) {
   return std::array{"pass", "fail", "error", "inconclusive"}.at(size_t(status));
 }
 
+const std::string& cause_of(const Finding& finding) {
+  return finding.cause.empty() ? to_string(finding.kind) : finding.cause;
+}
+
 Status overall_status(const std::vector<Result>& results) {
   for (const Status status : {Status::error, Status::fail, Status::inconclusive}) {
     if (std::ranges::count(results, status, status_of) > 0) return status;

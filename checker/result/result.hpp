@@ -25,6 +25,7 @@ struct Verdict {
   std::vector<std::string> notes = {};
   /// The rank of a recorded job whose early end the error tells of.
   std::optional<int> stopped_rank = {};
+  std::vector<Finding> warnings = {};  ///< They are shown, and leave the status as it is.
 };
 
 struct Seconds {
@@ -47,6 +48,9 @@ struct Result {
 };
 
 inline Status status_of(const Result& result) { return result.verdict.status; }
+
+/// Its own cause, or else its kind.
+const std::string& cause_of(const Finding& finding);
 
 /// The first of error, fail, inconclusive and pass that any result has.
 Status overall_status(const std::vector<Result>& results);

@@ -11,11 +11,11 @@
 
 namespace shardcheck {
 
-enum class FindingKind : uint8_t { value, replica, hang, mismatch, sequence, budget, race };
+enum class FindingKind : uint8_t { value, replica, hang, mismatch, sequence, budget, race, data };
 
 inline const std::vector<std::string>& finding_kind_names() {
   static const std::vector<std::string> names{"value",    "replica", "hang", "mismatch",
-                                              "sequence", "budget",  "race"};
+                                              "sequence", "budget",  "race", "data"};
   return names;
 }
 

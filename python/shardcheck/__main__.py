@@ -1,11 +1,11 @@
-"""The `shardcheck` command: `capture` is handled here, and every other by the program."""
+"""The `shardcheck` command: `verify` and `capture` start here, and all others are the program's."""
 
 from __future__ import annotations
 
 import os
 import sys
 
-from shardcheck._cli import capture
+from shardcheck._cli import capture, verify
 from shardcheck._cli.status import refuse
 from shardcheck._core.program import find_program
 
@@ -13,8 +13,10 @@ from shardcheck._core.program import find_program
 def main() -> int:
     if sys.argv[1:2] == ["capture"]:
         return capture.main(sys.argv[2:])
+    if sys.argv[1:2] == ["verify"]:
+        return verify.main(sys.argv[2:])
     if sys.argv[1:] in (["-h"], ["--help"]):
-        print("For PyTorch scripts, see also: shardcheck capture --help\n", flush=True)
+        print("For PyTorch scripts, see: shardcheck verify --help, or capture --help\n", flush=True)
     try:
         os.execv(find_program(), ["shardcheck", *sys.argv[1:]])
     except OSError as error:

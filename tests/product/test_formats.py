@@ -60,7 +60,7 @@ def test_the_spec_schema_takes_every_shipped_spec_and_refuses_a_misspelt_key(sha
 
 def test_the_spec_schema_has_every_key_that_the_reader_takes(shardcheck, root):
     schema = shardcheck("schema", "spec")
-    sources = "".join(path.read_text() for path in (root / "compiler/spec").glob("read_*.cpp"))
+    sources = "".join(path.read_text() for path in (root / "compiler/read").glob("read_*.cpp"))
     keys = re.findall(r'"(\w+)"', "".join(re.findall(r"check_keys\(.*?\);", sources, re.DOTALL)))
     assert len(keys) > 60
     assert {key for key in keys if f'"{key}":' not in schema} <= {"min", "max"}

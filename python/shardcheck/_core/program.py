@@ -40,17 +40,27 @@ def _run(*arguments: PathLike) -> Report:
     __tracebackhide__ = True
     command = [find_program(), arguments[0], "--json", "-", *arguments[1:]]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
-    if not done.stdout:
-        raise RuntimeError(f"shardcheck ended with status {done.returncode}: {done.stderr}")
-    result = json.loads(done.stdout)["results"][0]
+    return report_of(done.stdout, done.stderr, done.returncode)
+
+
+def report_of(body: str, text: str, status: int) -> Report:
+    """From the program's JSON report, its words for people, and its exit status."""
+    __tracebackhide__ = True
+    if not body:
+        raise RuntimeError(f"shardcheck ended with status {status}: {text}")
+    result = json.loads(body)["results"][0]
     if "rank" in (error := result["error"] or {}):
         raise (RankError if result["status"] == "error" else Inconclusive)(error["message"])
     keys = [field.name for field in dataclasses.fields(Finding)]
+
+    def findings(field: str) -> tuple[Finding, ...]:
+        return tuple(
+            Finding(**{key: one.get(key) for key in keys}) for one in result.get(field, [])
+        )
+
+    compared = tuple(name for name, one in result["tensors"].items() if one["error"] is not None)
     return Report(
-        result["status"],
-        done.stderr.rstrip(),
-        tuple(Finding(**{key: found[key] for key in keys}) for found in result["findings"]),
-        tuple(name for name, tensor in result["tensors"].items() if tensor["error"] is not None),
+        result["status"], text.rstrip(), findings("findings"), compared, findings("warnings")
     )
 
 

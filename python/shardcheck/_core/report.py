@@ -27,6 +27,7 @@ class Finding:
     file: str | None = None
     line: int | None = None
     fix: str | None = None
+    cause: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,7 @@ class Report:
     text: str
     findings: tuple[Finding, ...] = ()
     compared: tuple[str, ...] = ()
+    warnings: tuple[Finding, ...] = ()
 
     def __str__(self) -> str:
         return self.text

@@ -66,6 +66,7 @@ class Job:
     port: int = 0
     # The ranks' writes are seen by these ranks alone, but for those to `record` and `scratch`.
     isolates_files: bool = False
+    store: Path | None = None  # A folder of tensors, which several runs share and write for real.
     # A forked rank would otherwise have the environment with which the fork server began.
     environment: dict[str, str] = field(default_factory=lambda: dict(os.environ))
 

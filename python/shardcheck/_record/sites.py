@@ -78,7 +78,7 @@ def _owner_of(file: str) -> _Owner:
         return "platform"
     path = Path(file).absolute()
     frameworks = [sys.modules[name].__path__[0] for name in _FRAMEWORKS if name in sys.modules]
-    if any(path.is_relative_to(folder) for folder in (_OWN_PACKAGE, *frameworks)):
+    if any(path.is_relative_to(folder) for folder in [str(_OWN_PACKAGE), *frameworks]):
         return "platform"
     if {"site-packages", "dist-packages"} & set(path.parts):
         return "library"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from shardcheck._core.placement import Placement, check_placement
 from shardcheck._record.adapter import Adapter, Module, Tensor
@@ -157,8 +157,13 @@ class StepTracker:
             # All ranks stop here, and not at their next forward pass, which some reach by a call.
             self.writer.records_calls = False
             if self._options.ends_script:
-                self.is_cut_short = True
-                raise _EnoughSteps
+                self.cut_short()
+
+    def cut_short(self) -> NoReturn:
+        """End the user's code here. Its record is whole."""
+        self.writer.records_calls = False
+        self.is_cut_short = True
+        raise _EnoughSteps
 
     def before_transfer(self) -> None:
         # A later stage of a pipeline begins its step by receiving. But the transfer may also be

@@ -68,9 +68,8 @@ def confine_rank(job: Job, rank: int) -> None:
     own = job.run_folder / f"rank-{rank}"
     own.mkdir()
     # Every launched process has this folder from its launcher, for sockets.
-    folders = [
-        os.path.realpath(path) for path in (job.scratch, multiprocessing.util.get_temp_dir())
-    ]
+    ours = job.scratch, job.store, multiprocessing.util.get_temp_dir()
+    folders = [os.path.realpath(path) for path in ours if path]
     record = os.path.realpath(job.record)
     real = [f"{folder}/" for folder in folders]
     # A record may be kept among the user's files, even in the current folder.
