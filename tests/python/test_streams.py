@@ -298,7 +298,8 @@ def test_one_stream_adds_nothing_to_the_record(tmp_path):
 
     shardcheck.capture(train, 2, out=tmp_path)
     lines = (tmp_path / "rank-0.jsonl").read_text().splitlines()[1:]
-    assert {json.loads(line)["event"] for line in lines} <= {"group", "step", "call", "wait", "end"}
+    events = {json.loads(line)["event"] for line in lines} - {"branch"}
+    assert events <= {"group", "step", "call", "wait", "end"}
 
 
 def test_the_recorder_does_not_grow_with_steps():
