@@ -13,7 +13,7 @@ Tensor merged(Members members, Device& device) {
   if (members.size() == 1) return members[0]->operand;
   const Tensor first = merged(members.first(members.size() / 2), device);
   const Tensor second = merged(members.subspan(members.size() / 2), device);
-  return device.combine(merging_function(members[0]->call().op), first,
+  return device.combine(collective_function(members[0]->call().op), first,
                         device.reshape(second, first.shape()));
 }
 

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "core/base/platform/portable.hpp"
+#include "core/ops/power.hpp"
 #include "core/tensor/reduction.hpp"
 
 // Here and in every file that includes this one, a switch with no `default` must name every
@@ -48,6 +49,8 @@ enum class Function : uint8_t {
   pow,
   maximum,
   minimum,
+  fmax,
+  fmin,
   eq,
   ne,
   lt,
@@ -130,6 +133,8 @@ constexpr FunctionInfo function_info(Function function) {
     case pow: return {.name = "pow", .arity = 2, .rounds = true, .needs_positive = true};
     case maximum: return {.name = "maximum", .arity = 2, .is_cheap = true};
     case minimum: return {.name = "minimum", .arity = 2, .is_cheap = true};
+    case fmax: return {.name = "fmax", .arity = 2, .is_cheap = true};
+    case fmin: return {.name = "fmin", .arity = 2, .is_cheap = true};
     case eq: return {.name = "eq", .arity = 2, .compares = true, .is_cheap = true};
     case ne: return {.name = "ne", .arity = 2, .compares = true, .is_cheap = true};
     case lt: return {.name = "lt", .arity = 2, .compares = true, .is_cheap = true};
@@ -188,8 +193,10 @@ SHARDCHECK_SHARED int64_t integer_function(Function function, int64_t a, int64_t
       }
       return int64_t(result);
     }
-    case maximum: return a > b ? a : b;
-    case minimum: return a < b ? a : b;
+    case maximum:
+    case fmax: return a > b ? a : b;
+    case minimum:
+    case fmin: return a < b ? a : b;
     case eq: return a == b ? 1 : 0;
     case ne: return a != b ? 1 : 0;
     case lt: return a < b ? 1 : 0;
@@ -260,9 +267,11 @@ SHARDCHECK_SHARED T real_function(Function function, T a, T b, T c) {
     case div: return a / b;
     case floor_div: return b == 0 ? a / b : std::round((a - floored_remainder(a, b)) / b);
     case mod: return floored_remainder(a, b);
-    case pow: return std::pow(a, b);
+    case pow: return settled_power<T>(std::pow(a, b), a, b);
     case maximum: return a > b || a != a ? a : b;
     case minimum: return a < b || a != a ? a : b;
+    case fmax: return a > b || b != b ? a : b;
+    case fmin: return a < b || b != b ? a : b;
     case eq: return a == b ? T(1) : T(0);
     case ne: return a != b ? T(1) : T(0);
     case lt: return a < b ? T(1) : T(0);
@@ -279,7 +288,7 @@ SHARDCHECK_SHARED T real_function(Function function, T a, T b, T c) {
 }  // namespace scalar
 
 /// One element of `function`, for T of double, float or int64_t. Unused operands are ignored.
-/// `relu`, `maximum` and `minimum` pass a NaN on, as in torch.
+/// `relu`, `maximum` and `minimum` pass a NaN on, as in torch. `fmax` and `fmin` skip it.
 template <class T>
 SHARDCHECK_SHARED T apply(Function function, T a, T b, T c) {
   if constexpr (std::is_integral_v<T>) {
@@ -293,6 +302,12 @@ SHARDCHECK_SHARED T apply(Function function, T a, T b, T c) {
 SHARDCHECK_SHARED Function merging_function(Reduction reduction) {
   if (reduction == Reduction::max) return Function::maximum;
   return reduction == Reduction::min ? Function::minimum : Function::add;
+}
+
+/// The same for the buffers of two ranks. NCCL's maximum and minimum skip a NaN, so ours do.
+SHARDCHECK_SHARED Function collective_function(Reduction reduction) {
+  if (reduction == Reduction::max) return Function::fmax;
+  return reduction == Reduction::min ? Function::fmin : Function::add;
 }
 
 /// The order of op::TopIndices: whether `a`, at index `i`, comes before `b`, at index `j`.

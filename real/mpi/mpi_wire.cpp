@@ -21,8 +21,8 @@ void check(int code, const char* what) {
   throw std::runtime_error(text("{} returned {}", what, words.data()));
 }
 
-// MPI has no two-byte floats, and its maximum drops a NaN.
-template <class Stored, Function merge>
+// MPI has no two-byte floats, and does not say what its maximum makes of a NaN.
+template <class Stored, Reduction op>
 // NOLINTNEXTLINE(readability-non-const-parameter): the signature is MPI's.
 void merge_elements(void* from, void* into, int* count, MPI_Datatype* /*type*/) {
   using Wide = std::conditional_t<std::is_integral_v<Stored>, int64_t,
@@ -30,8 +30,8 @@ void merge_elements(void* from, void* into, int* count, MPI_Datatype* /*type*/) 
   const auto* terms = static_cast<const Stored*>(from);
   auto* totals = static_cast<Stored*>(into);
   for (int i = 0; i < *count; ++i) {
-    totals[i] = convert<Stored>(
-        apply<Wide>(merge, convert<Wide>(terms[i]), convert<Wide>(totals[i]), Wide{0}));
+    totals[i] = convert<Stored>(apply<Wide>(collective_function(op), convert<Wide>(terms[i]),
+                                            convert<Wide>(totals[i]), Wide{0}));
   }
 }
 
@@ -45,6 +45,14 @@ MPI_Datatype mpi_type(DType type) {
   }
 }
 
+std::string mpi_library() {
+  std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
+  int length = 0;
+  MPI_Get_library_version(version.data(), &length);
+  const std::string words = version.data();
+  return words.substr(0, words.find_first_of(",\n"));
+}
+
 class MpiWire final : public Wire {
  public:
   explicit MpiWire(const WireOptions& options) : options_(options) {
@@ -56,18 +64,13 @@ class MpiWire final : public Wire {
     check(MPI_Comm_rank(MPI_COMM_WORLD, &rank), "MPI_Comm_rank");
     check(MPI_Comm_size(MPI_COMM_WORLD, &size), "MPI_Comm_size");
     if (rank != options.rank || size != options.size) {
-      throw Unavailable(text("MPI sees {}, and the launcher {}: with srun, add --mpi=pmix",
-                             counted(size, "rank"), options.size));
+      throw Unavailable(
+          text("MPI sees {}, and the launcher {}: use the launcher of {}, or srun --mpi=pmix",
+               counted(size, "rank"), options.size, mpi_library()));
     }
   }
 
-  Hardware hardware() const override {
-    std::array<char, MPI_MAX_LIBRARY_VERSION_STRING> version{};
-    int length = 0;
-    MPI_Get_library_version(version.data(), &length);
-    const std::string_view words = version.data();
-    return {text("CPUs, over {}", words.substr(0, words.find_first_of(",\n")))};
-  }
+  Hardware hardware() const override { return {"CPUs, over " + mpi_library()}; }
 
   void connect(const GroupRanks& group, const std::string& /*ticket*/) override {
     MPI_Group everyone = MPI_GROUP_NULL;
@@ -112,9 +115,9 @@ class MpiWire final : public Wire {
     if (!is_new) return entry->second;
     MPI_User_function* merge = with_stored_type(type, [op](auto zero) -> MPI_User_function* {
       using Stored = decltype(zero);
-      if (op == Reduction::sum) return merge_elements<Stored, Function::add>;
-      return op == Reduction::max ? merge_elements<Stored, Function::maximum>
-                                  : merge_elements<Stored, Function::minimum>;
+      if (op == Reduction::sum) return merge_elements<Stored, Reduction::sum>;
+      return op == Reduction::max ? merge_elements<Stored, Reduction::max>
+                                  : merge_elements<Stored, Reduction::min>;
     });
     check(MPI_Op_create(merge, 1, &entry->second), "MPI_Op_create");
     return entry->second;

@@ -47,6 +47,22 @@ BOOST_AUTO_TEST_CASE(all_reduce_in_each_type_and_op) {
   }
 }
 
+// As NCCL's do, which use fmax and fmin. Row r is NaN on rank r, and 99 stands for a NaN.
+BOOST_AUTO_TEST_CASE(a_maximum_or_minimum_skips_a_nan_unless_every_rank_has_one) {
+  const auto shown = [](const std::string& call) {
+    return text("where({0} == {0}, {0}, 99)", call);
+  };
+  const std::string some = "where(arange(3)[:, None] == rank(a), log(-x), x)";
+  for (const char* type : {"float64", "float32", "bfloat16", "float16"}) {
+    BOOST_TEST(results_of(shown(text("all_reduce({}, a, op=max)", some)), type) ==
+               thrice({21, 22, 23, 24, 15, 16}));
+    BOOST_TEST(results_of(shown(text("reduce_scatter({}, a, op=min)", some)), type) ==
+               Values({11, 12, 3, 4, 5, 6}));
+    BOOST_TEST(results_of(shown(text("all_reduce({}, a)", some)), type) == Values(18, 99));
+    BOOST_TEST(results_of(shown("all_reduce(log(-x), a, op=max)"), type) == Values(18, 99));
+  }
+}
+
 BOOST_AUTO_TEST_CASE(an_average_of_integers_rounds_toward_zero) {
   BOOST_TEST(results_of("all_reduce(tensor([1, -1]) * rank(a) ** 2, a, op=avg)") ==
              thrice({1, -1}));

@@ -81,7 +81,9 @@ Value broadcast_gradient(Function function, const Backward& backward, int index)
     case F::bit_not:
     case F::bit_and:
     case F::bit_or: return {};
-    // Only gradients use these, and nothing is differentiated twice.
+    // Only collectives and gradients use these, and nothing is differentiated twice.
+    case F::fmax:
+    case F::fmin:
     case F::gelu_slope:
     case F::gelu_tanh_slope:
     case F::silu_slope: break;

@@ -17,6 +17,13 @@
 #define SHARDCHECK_SHARED SHARDCHECK_ALWAYS_INLINE inline
 #endif
 
+/// The same for a function that is too long to inline. Each file has a copy of its own.
+#ifdef __CUDACC__
+#define SHARDCHECK_SHARED_OUT_OF_LINE [[maybe_unused]] static __host__ __device__ __noinline__
+#else
+#define SHARDCHECK_SHARED_OUT_OF_LINE [[maybe_unused]] SHARDCHECK_NEVER_INLINE static
+#endif
+
 namespace shardcheck {
 
 SHARDCHECK_ALWAYS_INLINE inline void prefetch_to_read(const void* address) {
