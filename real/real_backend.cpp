@@ -125,7 +125,7 @@ std::string RealBackend::host_of(int rank) const { return job_->host_of(rank); }
 void RealBackend::require_job(int ranks) {
   if (why_unavailable_) throw Unavailable(*why_unavailable_);
   if (launch_) {
-    if (options_.name == "host" && launch_->launcher != "mpirun" && launch_->launcher != "srun") {
+    if (options_.name == "host" && !launch_->has_mpi) {
       throw InputError(
           text("--backend host runs over MPI, which {} does not set up", launch_->launcher),
           "use mpirun or srun, or no launcher");
@@ -152,8 +152,6 @@ void RealBackend::require_job(int ranks) {
 void RealBackend::open() {
   std::map<std::string, int> ranks_on;
   for (int rank = 0; rank < job_->size(); ++rank) ++ranks_on[job_->host_of(rank)];
-  // Ranks that share go over TCP, which would leave the GPUs' own links untested.
-  const bool may_share = options_.shares_gpus && (launch_ || job_->size() > gpu_count_);
   std::vector<Hardware> hardware(job_->size());
   try {
     job_->command(
@@ -164,7 +162,6 @@ void RealBackend::open() {
               options_.threads > 0 ? options_.threads : std::max(1, thread_count() / neighbours);
           return command::Open{.backend = options_.name,
                                .on_one_machine = ranks_on.size() == 1,
-                               .shares_gpus = may_share,
                                .neighbours = neighbours,
                                .threads = threads};
         },
@@ -178,22 +175,36 @@ void RealBackend::open() {
   }
   hardware_ = std::move(hardware);
   gpu_count_ = hardware_[0].gpu_count;
+  // Ranks that share go over TCP, which would leave the GPUs' own links untested.
+  has_shared_gpus_ = options_.shares_gpus && first_to_share(job_->size()).has_value();
 }
 
-void RealBackend::require_own_gpus(int ranks) {
+std::optional<std::pair<int, int>> RealBackend::first_to_share(int ranks) const {
   std::map<std::pair<std::string, std::string>, int> users;
-  has_shared_gpus_ = false;
   for (int rank = 0; rank < ranks && !hardware_[rank].gpu.empty(); ++rank) {
     const auto [first, is_new] = users.try_emplace({host_of(rank), hardware_[rank].gpu}, rank);
-    if (is_new) continue;
-    has_shared_gpus_ = true;
-    if (options_.shares_gpus) continue;
-    throw too_few_gpus(
-        ranks, text("{} shows {}, so ranks {} and {} would have the same one", host_of(rank),
-                    counted(hardware_[rank].gpu_count, "GPU"), first->second, rank));
+    if (!is_new) return std::pair(first->second, rank);
   }
+  return std::nullopt;
+}
+
+void RealBackend::require_own_gpus(int ranks) const {
+  const std::optional<std::pair<int, int>> sharers = first_to_share(ranks);
+  if (!sharers || options_.shares_gpus) return;
+  const auto [first, second] = *sharers;
+  throw too_few_gpus(
+      ranks, text("{} shows {}, so ranks {} and {} would have the same one", host_of(second),
+                  counted(hardware_[second].gpu_count, "GPU"), first, second));
+}
+
+void RealBackend::describe(int ranks) {
   description_ = text("ran as {} on {}", counted(ranks, "rank"), hardware_[0].description);
-  if (has_shared_gpus_) description_ += text(", sharing {}", counted(int64_t(users.size()), "GPU"));
+  if (has_shared_gpus_) {
+    std::set<std::pair<std::string, std::string>> gpus;
+    for (int rank = 0; rank < job_->size(); ++rank)
+      gpus.emplace(host_of(rank), hardware_[rank].gpu);
+    description_ += text(", sharing {}, so by TCP", counted(int64_t(gpus.size()), "GPU"));
+  }
   if (ranks < job_->size() && launch_) description_ += text("; {} were idle", job_->size() - ranks);
 }
 
@@ -205,7 +216,7 @@ int RealBackend::natural_size() {
   return gpu_count_ == 1 && options_.shares_gpus ? usual : gpu_count_;
 }
 
-std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_place) {
+std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, CallManner manner) {
   const int ranks = program.mesh.rank_count();
   // One rank finds out whether there are GPUs at all, before many are started.
   if (!job_ && options_.name == "cuda") require_job(1);
@@ -213,8 +224,9 @@ std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_p
     throw too_few_gpus(ranks, text("this machine shows {}", counted(gpu_count_, "GPU")));
   require_job(ranks);
   require_own_gpus(ranks);
+  describe(ranks);
   const Traffic traffic = traffic_of(program);
-  command::Prepare prepare;
+  command::Prepare prepare{.shares_gpus = has_shared_gpus_};
   for (const GroupRanks& group : traffic.groups) {
     if (std::ranges::count(groups_, group) == 0) prepare.new_groups.push_back(group);
   }
@@ -242,7 +254,7 @@ std::unique_ptr<RealRun> RealBackend::load(const MeshProgram& program, bool in_p
                              .transfers = {traffic.transfers.begin(), traffic.transfers.end()},
                              .mesh = program.mesh,
                              .program = program.program(rank),
-                             .in_place = in_place};
+                             .manner = manner};
       },
       [](int /*rank*/, Report& /*report*/) {});
   return std::make_unique<JobRun>(*job_, program);

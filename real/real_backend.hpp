@@ -17,7 +17,7 @@ struct BackendOptions {
 
 class RealRun : public Run {
  public:
-  /// How long each blocking batch of the last step took on `rank`.
+  /// The time of each blocking batch of the last step on `rank`, if the calls were timed.
   virtual const std::vector<double>& call_seconds(int rank) const = 0;
 };
 
@@ -31,10 +31,8 @@ class RealBackend final : public Backend {
 
   std::string_view name() const override { return options_.name; }
   std::string description() const override { return description_; }
-  std::unique_ptr<Run> start(const MeshProgram& program) override { return load(program, false); }
-
-  /// With `in_place`, each call that has an in-place form uses it.
-  std::unique_ptr<RealRun> load(const MeshProgram& program, bool in_place);
+  std::unique_ptr<Run> start(const MeshProgram& program) override { return load(program, {}); }
+  std::unique_ptr<RealRun> load(const MeshProgram& program, CallManner manner);
 
   /// The launcher's ranks, or else one for each GPU, or else four.
   int natural_size();
@@ -51,7 +49,10 @@ class RealBackend final : public Backend {
  private:
   void require_job(int ranks);
   void open();
-  void require_own_gpus(int ranks);
+  /// Two of the first `ranks` that have the same GPU.
+  std::optional<std::pair<int, int>> first_to_share(int ranks) const;
+  void require_own_gpus(int ranks) const;
+  void describe(int ranks);
 
   BackendOptions options_;
   std::optional<Launch> launch_;
@@ -60,8 +61,8 @@ class RealBackend final : public Backend {
   std::vector<Hardware> hardware_;  // Of each rank, once the job is open.
   std::vector<GroupRanks> groups_;
   std::string description_;
-  int gpu_count_ = 0;  // Those that rank 0 sees, once a job has been open.
-  bool has_shared_gpus_ = false;
+  int gpu_count_ = 0;             // Those that rank 0 sees, once a job has been open.
+  bool has_shared_gpus_ = false;  // By any ranks of the job, even idle ones.
 };
 
 }  // namespace shardcheck::real

@@ -1,11 +1,11 @@
 #include "real/transport.hpp"
 
+#include <cmath>
 #include <deque>
 #include <numeric>
 #include <stdexcept>
 
 #include "core/base/error.hpp"
-#include "core/base/stopwatch.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -138,7 +138,7 @@ class WireTransport::Batch {
     const bool receives = kind != Collective::reduce || own_ == root;
     const Tensor receive = receives ? buffer(count) : Tensor();
     Tensor send = sends ? flat(message_->operand) : Tensor();
-    if (owner_.in_place_ && sends && receives) send = copied_into(receive, send);
+    if (owner_.manner_.in_place && sends && receives) send = copied_into(receive, send);
     post(wire_kind, send, receive, count, root);
     write_down(kind, sends ? send : receive, count, root);
     set_result(receives ? receive : message_->operand, receives && reduces(kind));
@@ -197,7 +197,7 @@ class WireTransport::Batch {
     if (!all_equal(counts)) {
       transfer_parts(std::vector(members(), own), parts);
     } else {
-      if (owner_.in_place_) own = copied_into(flat(parts[own_]), own);
+      if (owner_.manner_.in_place) own = copied_into(flat(parts[own_]), own);
       post(WireKind::all_gather, own, whole, own.count());
     }
     CallTerms& terms = write_down(Collective::all_gather, whole, total(counts)).terms;
@@ -216,7 +216,7 @@ class WireTransport::Batch {
           copied_into(packed.view(part.shape(), dense_strides(part.shape()), start), part));
       start += part.count();
     }
-    const Tensor own = owner_.in_place_ ? blocks[own_] : buffer(counts[own_]);
+    const Tensor own = owner_.manner_.in_place ? blocks[own_] : buffer(counts[own_]);
     if (all_equal(counts)) {
       post(WireKind::reduce_scatter, packed, own, own.count());
     } else {
@@ -301,6 +301,19 @@ class WireTransport::Batch {
   Reduction op_ = Reduction::sum;
 };
 
+// On buffers of its own, since a call in place changes them each time. The best round counts, so
+// that a moment's delay does not pass for a slow link.
+double WireTransport::time(std::span<Message> messages) {
+  constexpr int rounds = 3;
+  constexpr int repeats = 4;
+  Batch spare(*this);
+  for (Message& message : messages) spare.add(message);
+  double best = HUGE_VAL;
+  for (int round = 0; round < rounds; ++round)
+    best = std::min(best, wire_.time(spare.calls, repeats));
+  return best;
+}
+
 void WireTransport::communicate(std::span<Message> messages) {
   const bool overlaps = messages[0].call().stream != 0;
   if (overlaps) wire_.begin_overlap();
@@ -310,11 +323,10 @@ void WireTransport::communicate(std::span<Message> messages) {
     for (Message& message : messages) batch.add(message);
     if (!overlaps) wire_.finish_work();
     listener_.entered(batch.issued);
-    const Stopwatch stopwatch;
     wire_.exchange(batch.calls);
     if (!overlaps) {
       wire_.finish_work();
-      listener_.left(stopwatch.seconds());
+      listener_.left(manner_.is_timed ? time(messages) : 0);
     }
     batch.give_results();
   }

@@ -15,7 +15,7 @@ class CallListener {
 
   virtual void entered(std::vector<RecordedCall> batch) = 0;
 
-  /// A blocking batch has ended, and so has every call before it.
+  /// A blocking batch has ended, and so has every call before it. `seconds` is 0 unless timed.
   virtual void left(double seconds) = 0;
 };
 
@@ -27,27 +27,28 @@ GroupRanks carrying_group(const Call& call, const Mesh& mesh, int rank);
 /// ones as transfers. All copying and arithmetic is the device's.
 class WireTransport final : public Transport {
  public:
-  /// With `in_place`, each call that can be made in place is, on a copy of its operand.
   WireTransport(const MeshProgram& programs, int rank, Wire& wire, Device& device,
-                CallListener& listener, bool in_place)
+                CallListener& listener, CallManner manner)
       : programs_(programs),
         rank_(rank),
         wire_(wire),
         device_(device),
         listener_(listener),
-        in_place_(in_place) {}
+        manner_(manner) {}
 
   void communicate(std::span<Message> messages) override;
 
  private:
   class Batch;
 
+  double time(std::span<Message> messages);
+
   const MeshProgram& programs_;
   int rank_;
   Wire& wire_;
   Device& device_;
   CallListener& listener_;
-  bool in_place_;
+  CallManner manner_;
 };
 
 }  // namespace shardcheck::real

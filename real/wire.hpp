@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "core/base/stopwatch.hpp"
 #include "core/mesh/mesh.hpp"
 #include "core/ops/device.hpp"
 #include "core/ops/scalar.hpp"
@@ -58,6 +59,12 @@ class Cancelled : public std::runtime_error {
   Cancelled() : std::runtime_error("the job is being ended") {}
 };
 
+/// What `conform` may ask of the calls of a program.
+struct CallManner {
+  bool in_place = false;  ///< Each that has an in-place form uses it, on a copy of its operand.
+  bool is_timed = false;  ///< Each blocking batch is then repeated on spare buffers, to time it.
+};
+
 /// How a rank waits.
 struct Waiter {
   const std::atomic<bool>* cancelled = nullptr;  ///< Set when the job is being ended.
@@ -86,7 +93,6 @@ struct WireOptions {
   int size = 1;
   int local_rank = 0;
   bool on_one_machine = true;
-  bool shares_gpus = false;
   Waiter waiter = {};
 };
 
@@ -107,6 +113,9 @@ class Wire {
   /// Where the buffers live; null for the host's memory.
   virtual Device* device() { return nullptr; }
 
+  /// Says that some ranks of the job have the same GPU. It comes before the first ticket or group.
+  virtual void share_gpus() {}
+
   // A group's first member makes its ticket. Then all members connect, and in the end disconnect,
   // in an order of groups that is the same on every rank.
   virtual std::string make_ticket() { return {}; }
@@ -115,6 +124,15 @@ class Wire {
 
   /// Starts the calls together. Later work on the device sees their results.
   virtual void exchange(std::span<const WireCall> calls) = 0;
+
+  /// The mean seconds of `repeats` exchanges in a row. One more comes first, and lines the ranks
+  /// up.
+  virtual double time(std::span<const WireCall> calls, int repeats) {
+    exchange(calls);
+    const Stopwatch stopwatch;
+    for (int repeat = 0; repeat < repeats; ++repeat) exchange(calls);
+    return stopwatch.seconds() / repeats;
+  }
 
   /// Returns when all the work that has been started is done.
   virtual void finish_work() {}

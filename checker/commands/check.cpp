@@ -128,7 +128,7 @@ class SpecCheck {
       if (recorder_) recorder_->finish();
     } catch (const RankFailure& failure) {
       // If bad input has stopped the rank, this throws the error with its line.
-      passes_on_simulator(spec_, compiled_, true);
+      if (failure.refused_values) passes_on_simulator(first_steps(steps_reached_), compiled_, true);
       result_.verdict.findings.push_back(failure.finding);
       is_backend_at_fault_ = true;
       saver_.reset();
@@ -136,6 +136,13 @@ class SpecCheck {
     if (recorder_) write_record(options_.record_path, recorder_->record());
     if (std::string machine = backend_.description(); !machine.empty())
       result_.verdict.notes.push_back(std::move(machine));
+  }
+
+  // What real ranks did is explained by the steps that they reached. The rest could take hours.
+  Spec first_steps(int64_t steps) const {
+    Spec shorter = spec_;
+    if (shorter.train) shorter.train->steps = int(std::min<int64_t>(steps, shorter.train->steps));
+    return shorter;
   }
 
   bool passes_on_simulator(const Spec& spec, const Compiled& compiled, bool in_own_types) const {
@@ -178,14 +185,22 @@ class SpecCheck {
       check.on_progress = [&](double share) {
         options_.on_progress((share + (in_own_types ? runs - 1 : 0)) / runs);
       };
+    steps_reached_ = 1;
     check.check_calls = [&](const Run& run, int step) {
+      steps_reached_ = step + 2;
       return find_stray_call(compiled.mesh, run, step);
     };
-    std::optional<bool> is_plan_right;
+    bool is_plan_right = true;
+    int64_t steps_simulated = 0;
     if (&backend_ != &options_.simulator) {
       check.passes_on_simulator = [&] {
-        if (!is_plan_right) is_plan_right = passes_on_simulator(spec_, compiled, in_own_types);
-        return *is_plan_right;
+        if (is_plan_right &&
+            steps_simulated < std::min<int64_t>(steps_reached_, spec_.training_steps())) {
+          // It may be asked in every step, so it looks ahead.
+          steps_simulated = 4 * steps_reached_;
+          is_plan_right = passes_on_simulator(first_steps(steps_simulated), compiled, in_own_types);
+        }
+        return is_plan_right;
       };
     }
     const ValueOutcome outcome = check.run();
@@ -265,6 +280,7 @@ class SpecCheck {
   Compiled compiled_;
   std::optional<Saver> saver_;
   std::optional<Recorder> recorder_;
+  int64_t steps_reached_ = 1;  // By the mesh: those that it has ended, and the next.
   bool is_backend_at_fault_ = false;
   bool has_tried_fixes_ = false;
 };

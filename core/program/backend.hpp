@@ -56,10 +56,13 @@ class Run {
 /// A real rank has died, stalled or returned an error, and the job has been ended.
 class RankFailure : public std::runtime_error {
  public:
-  explicit RankFailure(Finding finding)
-      : std::runtime_error(finding.message()), finding(std::move(finding)) {}
+  explicit RankFailure(Finding finding, bool refused_values = false)
+      : std::runtime_error(finding.message()),
+        finding(std::move(finding)),
+        refused_values(refused_values) {}
 
   Finding finding;
+  bool refused_values;  ///< It met a bad id or divisor, which the spec or the machines gave it.
 };
 
 class Backend {

@@ -1,9 +1,11 @@
 #include "real/conform/call_trials.hpp"
 
+#include <cmath>
 #include <set>
 
 #include "core/base/hash.hpp"
 #include "core/base/text.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck::real {
 namespace {
@@ -27,6 +29,15 @@ std::set<std::vector<GroupRanks>> groupings(int ranks) {
           grouped_by(ranks, [](int rank) { return std::min(rank, 1); })};
 }
 
+// Of each three elements, one is NaN on a single member, one on all members, and one on none.
+Tensor with_nans(const Tensor& tensor, int index, int members) {
+  std::vector<double> values = values_of<double>(tensor);
+  for (size_t i = 0; i < values.size(); ++i) {
+    if (i % 3 == 1 || (i % 3 == 0 && int(i / 3 % members) == index)) values[i] = NAN;
+  }
+  return tensor_of(tensor.type(), values);
+}
+
 // bfloat16 holds every whole number up to 256, so every partial sum is exact in any order. In a
 // larger group than that, the members take turns to give anything.
 Tensor operand_values(const CallTrial& trial, const TensorType& type, int number, int rank,
@@ -34,11 +45,13 @@ Tensor operand_values(const CallTrial& trial, const TensorType& type, int number
   constexpr int exact = 256;
   const bool sits_out = reduces(trial.kind) && (index + number) % members >= exact;
   const int limit = reduces(trial.kind) ? std::max(exact / members, 1) : exact;
-  return patterned(type, mix_hash(uint64_t(number), uint64_t(rank) << 20), sits_out ? 0 : limit);
+  Tensor values =
+      patterned(type, mix_hash(uint64_t(number), uint64_t(rank) << 20), sits_out ? 0 : limit);
+  return trial.has_nans ? with_nans(values, index, members) : values;
 }
 
 void add_member(Script& script, const CallTrial& trial, const GroupRanks& group, int index,
-                int number, int timed_repeats) {
+                int number) {
   using enum Collective;
   const int rank = group[index];
   const auto members = int(group.size());
@@ -59,23 +72,7 @@ void add_member(Script& script, const CallTrial& trial, const GroupRanks& group,
   std::vector<int> operands;
   if (call.kind != recv && call.kind != barrier)
     operands = {script.feed(rank, operand_values(trial, operand, number, rank, index, members))};
-  int made = no_register;
-  for (int repeat = 0; repeat < std::max(timed_repeats, 1); ++repeat) {
-    if (timed_repeats > 0 && trial.kind == send) {
-      // A transfer the other way lines the two up, and needs no communicator of their own.
-      const TensorType token{DType::float32, {}};
-      Call back = call;
-      back.kind = call.kind == send ? recv : send;
-      script.add(rank, back,
-                 back.kind == send ? std::vector{script.add(rank, op::Full{}, {}, token)}
-                                   : std::vector<int>{},
-                 token);
-    } else if (timed_repeats > 0) {
-      script.add(rank, Call{barrier, {0}, group}, {}, {DType::float32, {}});
-    }
-    made = script.add(rank, call, operands, result);
-  }
-  script.check(rank, made, number);
+  script.check(rank, script.add(rank, call, operands, result), number);
 }
 
 }  // namespace
@@ -86,7 +83,8 @@ const GroupRanks& CallTrial::group_of(int rank) const {
 }
 
 std::string to_string(const CallTrial& trial) {
-  return text("{} of {} {}{}", trial.kind, trial.count * trial.rows, trial.dtype,
+  return text("{} of {} {}{}{}", trial.kind, trial.count * trial.rows, trial.dtype,
+              trial.has_nans ? " with NaNs" : "",
               reduces(trial.kind) ? text(", op={}", trial.op) : "");
 }
 
@@ -109,6 +107,14 @@ std::vector<CallTrial> small_trials(Collective kind, int ranks) {
     for (const DType dtype : {float64, float32, bfloat16, float16, int64, boolean}) {
       for (const Reduction op :
            reduces(kind) ? std::vector{sum, avg, max, min} : std::vector{sum}) {
+        if (!adds(op) && is_floating(dtype)) {
+          trials.push_back({.kind = kind,
+                            .dtype = dtype,
+                            .op = op,
+                            .count = 3 * even,
+                            .has_nans = true,
+                            .groups = groups});
+        }
         for (const int64_t count : {int64_t{0}, int64_t{1}, int64_t{37}, 2 * even}) {
           const int64_t rows =
               kind == Collective::all_to_all ? std::min(count, even + count % 2) : 1;
@@ -156,10 +162,10 @@ std::vector<CallTrial> pair_trials(int ranks, int64_t bytes) {
   return trials;
 }
 
-void add_trial(Script& script, const CallTrial& trial, int number, int timed_repeats) {
+void add_trial(Script& script, const CallTrial& trial, int number) {
   for (const GroupRanks& group : trial.groups) {
     for (int index = 0; index < int(group.size()); ++index)
-      add_member(script, trial, group, index, number, timed_repeats);
+      add_member(script, trial, group, index, number);
   }
 }
 

@@ -12,6 +12,7 @@ struct CallTrial {
   int64_t count = 0;  ///< Of the whole buffer; for `all_to_all`, its two dims are `rows` and this.
   int64_t rows = 1;
   bool from_last = false;  ///< The root is the last member and not the first; a shift goes back.
+  bool has_nans = false;
   std::vector<GroupRanks> groups =
       {};  ///< Ascending, but for a transfer: its sender and its receiver.
 
@@ -30,8 +31,7 @@ CallTrial large_trial(Collective kind, DType dtype, int ranks, int64_t bytes);
 /// Each ordered pair of ranks, or for many ranks those at each power of two's distance.
 std::vector<CallTrial> pair_trials(int ranks, int64_t bytes);
 
-/// Adds the trial under `number`. With `timed_repeats`, the call is made that many times, each
-/// after a barrier in its group.
-void add_trial(Script& script, const CallTrial& trial, int number, int timed_repeats = 0);
+/// Adds the trial under `number`.
+void add_trial(Script& script, const CallTrial& trial, int number);
 
 }  // namespace shardcheck::real

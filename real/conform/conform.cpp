@@ -1,6 +1,5 @@
 #include "real/conform/conform.hpp"
 
-#include <cmath>
 #include <utility>
 
 #include "core/base/error.hpp"
@@ -12,8 +11,6 @@
 namespace shardcheck::real {
 namespace {
 
-constexpr int timed_repeats = 5;
-
 bool has_in_place_form(Collective kind) {
   return reduces(kind) || kind == Collective::all_gather || kind == Collective::broadcast;
 }
@@ -24,23 +21,15 @@ int64_t wrong_elements(const ScriptOutcome& outcome) {
   return wrong;
 }
 
-// Of each timed trial: the best of its repeats, each as long as its slowest member took.
-std::vector<double> best_seconds(const std::vector<CallTrial>& trials,
-                                 const ScriptOutcome& outcome) {
+// Of each timed trial, as its slowest member saw it.
+std::vector<double> seconds_of(const std::vector<CallTrial>& trials, const ScriptOutcome& outcome) {
   std::vector<size_t> next(outcome.seconds.size());
-  std::vector<double> best(trials.size(), HUGE_VAL);
+  std::vector<double> slowest(trials.size());
   for (size_t i = 0; i < trials.size(); ++i) {
-    for (int repeat = 0; repeat < timed_repeats; ++repeat) {
-      double slowest = 0;
-      for (const int rank : trials[i].groups[0]) {
-        slowest =
-            std::max(slowest, outcome.seconds[rank].at(next[rank] + 1));  // After its barrier.
-        next[rank] += 2;
-      }
-      best[i] = std::min(best[i], slowest);
-    }
+    for (const int rank : trials[i].groups[0])
+      slowest[i] = std::max(slowest[i], outcome.seconds[rank].at(next[rank]++));
   }
-  return best;
+  return slowest;
 }
 
 class Sweep {
@@ -80,9 +69,9 @@ class Sweep {
 
   ScriptOutcome run_calls(const std::vector<CallTrial>& trials, bool in_place, bool is_timed) {
     Script script(options_.ranks);
-    for (size_t i = 0; i < trials.size(); ++i)
-      add_trial(script, trials[i], int(i), is_timed && is_timing() ? timed_repeats : 0);
-    ScriptOutcome outcome = script.run(backend_, simulator_, in_place);
+    for (size_t i = 0; i < trials.size(); ++i) add_trial(script, trials[i], int(i));
+    ScriptOutcome outcome = script.run(backend_, simulator_,
+                                       {.in_place = in_place, .is_timed = is_timed && is_timing()});
     for (const Discrepancy& one : outcome.discrepancies) {
       const CallTrial& trial = trials[one.trial];
       wrong_calls_.push_back(
@@ -123,7 +112,7 @@ class Sweep {
     for (const bool in_place : {false, true}) {
       if (in_place && !has_in_place_form(kind)) continue;
       const ScriptOutcome outcome = run_calls(trial, in_place, true);
-      const double seconds = is_timing() ? best_seconds(trial, outcome)[0] : 0;
+      const double seconds = is_timing() ? seconds_of(trial, outcome)[0] : 0;
       columns += !is_timing() ? untimed(wrong_elements(outcome))
                               : text("{:>10.1f}{:>9.2f}{:>9.2f}{:>8}", seconds * 1e6,
                                      double(bytes) / seconds / 1e9, sent / seconds / 1e9,
@@ -142,7 +131,7 @@ class Sweep {
       const ScriptOutcome outcome = run_calls(trials, false, true);
       wrong += wrong_elements(outcome);
       if (!is_timing()) continue;
-      const std::vector<double> seconds = best_seconds(trials, outcome);
+      const std::vector<double> seconds = seconds_of(trials, outcome);
       for (size_t i = 0; i < trials.size(); ++i) {
         const GroupRanks& ends = trials[i].groups[0];
         speeds.push_back(
@@ -166,7 +155,7 @@ class Sweep {
   void sweep_primitives() {
     Script script(options_.ranks);
     const std::vector<std::string> names = add_primitive_trials(script);
-    const ScriptOutcome outcome = script.run(backend_, simulator_, false);
+    const ScriptOutcome outcome = script.run(backend_, simulator_, {});
     print_row("primitives", counted(int64_t(names.size()), "case"),
               untimed(wrong_elements(outcome)));
     if (outcome.discrepancies.empty()) return;

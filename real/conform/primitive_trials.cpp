@@ -21,6 +21,7 @@ class Trials {
     add_reductions();
     if (dtype_ == DType::boolean) return;
     add_maps();
+    if (is_floating(dtype_)) add_whole_powers();
     add_products();
     add_sums_into_places();
     add_orderings();
@@ -83,6 +84,19 @@ class Trials {
     }
     trial("an empty sum", op::Map{add, arithmetic_type(dtype_)}, {values({0, 3}), values({3})},
           {0, 3});
+  }
+
+  // These must be exact, since a cast to int64 would turn a last place into a whole one.
+  void add_whole_powers() {
+    const auto given = [&](const Shape& shape, const std::vector<double>& numbers) {
+      return script_.feed(rank_, tensor_of({dtype_, shape}, numbers));
+    };
+    const op::Map pow{Function::pow, arithmetic_type(dtype_)};
+    trial("whole powers", pow,
+          {given({8, 1}, {-7, -3, 2, 3, 5, 6, 10, 11}), given({5}, {0, 1, 2, 3, 4})}, {8, 5});
+    trial("whole roots", pow,
+          {given({6}, {9, 49, 81, 25, 0.25, 0.125}), given({6}, {0.5, 0.5, 0.25, 1.5, -0.5, -2})},
+          {6});
   }
 
   void add_reductions() {

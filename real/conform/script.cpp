@@ -71,13 +71,13 @@ void Script::check(int rank, int reg, int trial, double tolerance) {
   tolerances_[trial] = tolerance;
 }
 
-ScriptOutcome Script::run(RealBackend& backend, Simulator& simulator, bool in_place) {
+ScriptOutcome Script::run(RealBackend& backend, Simulator& simulator, CallManner manner) {
   for (Program& program : programs_.distinct) program.plan_slots(1);
   Data data(sources_);
   Results expected;
   simulator.start(programs_)->step(data, expected);
   Results got;
-  const std::unique_ptr<RealRun> run = backend.load(programs_, in_place);
+  const std::unique_ptr<RealRun> run = backend.load(programs_, manner);
   run->step(data, got);
   ensure(got.tensors.size() == expected.tensors.size(), "a rank did not report a result");
   ScriptOutcome outcome;

@@ -33,7 +33,7 @@ class Script {
   void check(int rank, int reg, int trial, double tolerance = 0);
 
   /// Runs it on both, once.
-  ScriptOutcome run(RealBackend& backend, Simulator& simulator, bool in_place);
+  ScriptOutcome run(RealBackend& backend, Simulator& simulator, CallManner manner);
 
  private:
   void append(int rank, Instruction instruction);

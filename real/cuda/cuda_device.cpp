@@ -1,6 +1,7 @@
 #include "real/cuda/cuda_device.hpp"
 
 #include <climits>
+#include <future>
 
 #include "core/base/error.hpp"
 #include "core/tensor/elements.hpp"
@@ -57,6 +58,13 @@ std::byte* matrix_at(const Tensor& stack, int64_t index) {
   return stack.data() + offset * size_of(stack.dtype());
 }
 
+// Holds a stream until a promise is kept or broken. It gives up in time, in case the host's next
+// call waits for the stream, as under CUDA_LAUNCH_BLOCKING.
+void CUDART_CB hold_stream(void* release) {
+  const std::unique_ptr<std::future<void>> owned(static_cast<std::future<void>*>(release));
+  owned->wait_for(std::chrono::milliseconds(100));
+}
+
 }  // namespace
 
 void check_cuda(cudaError_t code, const char* what) {
@@ -74,6 +82,8 @@ CudaDevice::CudaDevice(Waiter waiter, std::function<void()> check_health)
     check_cuda(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "making a stream");
   current_ = main_;
   check_cuda(cudaEventCreateWithFlags(&fork_, cudaEventDisableTiming), "making an event");
+  for (cudaEvent_t* event : {&timing_start_, &timing_end_})
+    check_cuda(cudaEventCreateWithFlags(event, cudaEventDefault), "making an event");
   check_blas(cublasCreate(&blas_), "cublasCreate");
   check_blas(cublasSetStream(blas_, main_), "cublasSetStream");
 }
@@ -81,7 +91,8 @@ CudaDevice::CudaDevice(Waiter waiter, std::function<void()> check_health)
 void CudaDevice::close() {
   finish_work();
   check_blas(cublasDestroy(blas_), "cublasDestroy");
-  check_cuda(cudaEventDestroy(fork_), "destroying an event");
+  for (cudaEvent_t event : {fork_, timing_start_, timing_end_})
+    check_cuda(cudaEventDestroy(event), "destroying an event");
   for (cudaStream_t stream : {main_, side_})
     check_cuda(cudaStreamDestroy(stream), "destroying a stream");
 }
@@ -173,6 +184,22 @@ void CudaDevice::join_overlap_if_needed(std::span<const Tensor> operands) {
 void CudaDevice::finish_work() {
   join_overlap();
   await(main_);
+}
+
+double CudaDevice::time(const std::function<void()>& queue_first,
+                        const std::function<void()>& queue_timed) {
+  std::promise<void> all_queued;
+  check_cuda(cudaLaunchHostFunc(main_, hold_stream, new std::future(all_queued.get_future())),
+             "holding a stream");
+  queue_first();
+  check_cuda(cudaEventRecord(timing_start_, main_), "recording an event");
+  queue_timed();
+  check_cuda(cudaEventRecord(timing_end_, main_), "recording an event");
+  all_queued.set_value();
+  await(main_);
+  float milliseconds = 0;
+  check_cuda(cudaEventElapsedTime(&milliseconds, timing_start_, timing_end_), "reading a time");
+  return milliseconds / 1e3;
 }
 
 void CudaDevice::multiply(const MatrixStack& c, const MatrixStack& a, const MatrixStack& b) {

@@ -34,6 +34,10 @@ class CudaDevice final : public Device {
   void finish_work();
   void close();
 
+  /// The seconds that the GPU spends on what `queue_timed` queues, after what `queue_first` does.
+  /// The stream is held until all of it is queued, so the host's own time does not count.
+  double time(const std::function<void()>& queue_first, const std::function<void()>& queue_timed);
+
   void run_kernel(int64_t count, const gpu::Kernel& kernel, const gpu::Buffers& buffers);
   void multiply(const MatrixStack& c, const MatrixStack& a, const MatrixStack& b);
 
@@ -48,6 +52,8 @@ class CudaDevice final : public Device {
   cudaStream_t side_ = nullptr;
   cudaStream_t current_ = nullptr;
   cudaEvent_t fork_ = nullptr;
+  cudaEvent_t timing_start_ = nullptr;
+  cudaEvent_t timing_end_ = nullptr;
   cublasHandle_t blas_ = nullptr;
   std::vector<Tensor> overlap_inputs_;
   std::vector<Tensor> overlap_results_;

@@ -12,13 +12,26 @@
 namespace shardcheck::real {
 namespace {
 
+// NCCL has no result for this, and keeps only its last warning. That may be CUDA's own, or an
+// allocator's, or a later one that does not name the cause: so a full GPU counts too.
+bool lacks_memory(ncclResult_t result, std::string_view warning) {
+  for (const char* words : {"out of memory", "Failed to CUDA malloc", "Failed to CUDA calloc",
+                            "Failed to CUDA host alloc", "Failed to malloc"}) {
+    if (warning.find(words) != std::string_view::npos) return true;
+  }
+  constexpr size_t room_for_buffers = size_t{64} << 20;
+  size_t free = 0;
+  size_t total = 0;
+  return result == ncclUnhandledCudaError && cudaMemGetInfo(&free, &total) == cudaSuccess &&
+         free < room_for_buffers;
+}
+
 void check(ncclResult_t result, const char* what) {
   if (result == ncclSuccess || result == ncclInProgress) return;
   const std::string detail = ncclGetLastError(nullptr);
   const std::string words = text("{}: {}{}", what, ncclGetErrorString(result),
                                  detail.empty() ? "" : " (" + std::string(trimmed(detail)) + ")");
-  if (detail.find("out of memory") != std::string::npos)
-    throw Unavailable("too little device memory: " + words);
+  if (lacks_memory(result, detail)) throw Unavailable("too little memory for NCCL: " + words);
   throw std::runtime_error(words);
 }
 
@@ -32,17 +45,12 @@ ncclRedOp_t nccl_op(Reduction op) {
   return op == Reduction::sum ? ncclSum : op == Reduction::max ? ncclMax : ncclMin;
 }
 
-// The libraries read these at their first call.
+// The libraries read these when they start, which NCCL does at its first ticket or group.
 void set_variables(const WireOptions& options) {
   setenv("NVIDIA_TF32_OVERRIDE", "0", 1);
   unsetenv("NCCL_COMM_BLOCKING");
   unsetenv("NCCL_COMM_ID");  // It would give every group the same ticket.
   if (options.on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", 1);
-  if (!options.shares_gpus) return;
-  // NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.
-  setenv("NCCL_HOSTID", text("shardcheck-rank-{}", options.rank).c_str(), 1);
-  setenv("NCCL_NET", "Socket", 1);
-  setenv("NCCL_NVLS_ENABLE", "0", 1);
 }
 
 Hardware choose_gpu(const WireOptions& options) {
@@ -82,6 +90,13 @@ class NcclWire final : public Wire {
 
   Hardware hardware() const override { return hardware_; }
   Device* device() override { return &device_; }
+
+  // NCCL refuses two ranks on one GPU of one host, so each poses as a host of its own.
+  void share_gpus() override {
+    setenv("NCCL_HOSTID", text("shardcheck-rank-{}", options_.rank).c_str(), 1);
+    setenv("NCCL_NET", "Socket", 1);
+    setenv("NCCL_NVLS_ENABLE", "0", 1);
+  }
 
   std::string make_ticket() override {
     ncclUniqueId id{};
@@ -124,6 +139,15 @@ class NcclWire final : public Wire {
     check(ncclGroupEnd(), "ncclGroupEnd");
     // Until then the calls may not be on the stream, and later work could overtake them.
     for (ncclComm_t communicator : used) settle(communicator);
+  }
+
+  // Each group of a non-blocking communicator starts a thread, which can take longer than its
+  // calls.
+  double time(std::span<const WireCall> calls, int repeats) override {
+    const auto repeated = [&] {
+      for (int repeat = 0; repeat < repeats; ++repeat) exchange(calls);
+    };
+    return device_.time([&] { exchange(calls); }, repeated) / repeats;
   }
 
   void finish_work() override { device_.finish_work(); }

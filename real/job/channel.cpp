@@ -33,9 +33,7 @@ struct Endpoint {
   const sockaddr* address() const { return reinterpret_cast<const sockaddr*>(&storage); }
 };
 
-// To listen for other machines, it is every interface: a host's own name often means loopback to
-// the host itself. Only a name that says loopback keeps to it.
-Endpoint endpoint_of(const std::string& address, bool listens) {
+Endpoint endpoint_of(const std::string& address) {
   Endpoint endpoint;
   if (address.starts_with('@')) {
     auto& local = reinterpret_cast<sockaddr_un&>(endpoint.storage);
@@ -47,10 +45,9 @@ Endpoint endpoint_of(const std::string& address, bool listens) {
   const size_t colon = address.rfind(':');
   std::string host = address.substr(0, colon);
   if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  const bool is_loopback = host == "localhost" || host.starts_with("127.") || host == "::1";
   addrinfo wanted{};
   wanted.ai_socktype = SOCK_STREAM;
-  wanted.ai_flags = AI_NUMERICSERV | AI_PASSIVE;
+  wanted.ai_flags = AI_NUMERICSERV;
   const std::string port = address.substr(colon + 1);
   addrinfo* found = nullptr;
   int failure = 0;
@@ -59,15 +56,28 @@ Endpoint endpoint_of(const std::string& address, bool listens) {
     failure = getaddrinfo(host.c_str(), port.c_str(), &wanted, &found);
     if (failure == 0) break;
   }
-  if (failure == 0 && listens && !is_loopback) {
-    freeaddrinfo(found);
-    failure = getaddrinfo(nullptr, port.c_str(), &wanted, &found);
-  }
   if (failure != 0) throw Unavailable(text("cannot find {}: {}", address, gai_strerror(failure)));
   endpoint.length = found->ai_addrlen;
   std::memcpy(&endpoint.storage, found->ai_addr, found->ai_addrlen);
   freeaddrinfo(found);
   return endpoint;
+}
+
+// -1 if it cannot be had, and `errno` says why.
+int listening_socket(const Endpoint& endpoint) {
+  const int socket =
+      ::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+  if (socket < 0) return -1;
+  const int on = 1;
+  const int off = 0;
+  setsockopt(socket, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);  // Other families refuse it.
+  if (setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+      bind(socket, endpoint.address(), endpoint.length) == 0 && listen(socket, SOMAXCONN) == 0)
+    return socket;
+  const int cause = errno;
+  close(socket);
+  errno = cause;
+  return -1;
 }
 
 std::string header_of(char mark, uint64_t length) {
@@ -174,10 +184,12 @@ bool Channel::discard() const {
 
 void Channel::shut_down() const { shutdown(socket_, SHUT_RDWR); }
 
-pid_t Channel::local_peer() const {
+pid_t Channel::local_peer() const { return process_behind(socket_); }
+
+pid_t process_behind(int socket) {
   ucred peer{};
   socklen_t length = sizeof peer;
-  const bool is_known = getsockopt(socket_, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
+  const bool is_known = getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &length) == 0;
   return is_known && peer.uid == geteuid() ? peer.pid : 0;
 }
 
@@ -188,17 +200,19 @@ void await_input(const std::vector<int>& sockets, double seconds) {
   poll(probed.data(), probed.size(), int(std::ceil(seconds * 1000)));
 }
 
-Listener::Listener(const std::string& address) : is_local_(address.starts_with('@')) {
-  const Endpoint endpoint = endpoint_of(address, true);
-  const int on = 1;
-  socket_ = ::socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (socket_ >= 0 && setsockopt(socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
-      bind(socket_, endpoint.address(), endpoint.length) == 0 && listen(socket_, SOMAXCONN) == 0)
-    return;
-  const std::string reason = std::strerror(errno);
-  if (socket_ >= 0) close(socket_);
-  throw Unavailable(
-      text("cannot listen on {}: {}; choose another address with --rendezvous", address, reason));
+Listener::Listener(const std::string& address, bool on_every_interface)
+    : is_local_(address.starts_with('@')) {
+  if (on_every_interface) {
+    // Other machines may know this one by either kind of address, and IPv6's socket takes both.
+    const std::string port = address.substr(address.rfind(':'));
+    socket_ = listening_socket(endpoint_of("[::]" + port));
+    if (socket_ < 0) socket_ = listening_socket(endpoint_of("0.0.0.0" + port));
+  } else {
+    socket_ = listening_socket(endpoint_of(address));
+  }
+  if (socket_ >= 0) return;
+  throw Unavailable(text("cannot listen on {}: {}; choose another address with --rendezvous",
+                         address, std::strerror(errno)));
 }
 
 Listener::~Listener() { close(socket_); }
@@ -213,7 +227,7 @@ std::unique_ptr<Channel> Listener::accept() const {
 }
 
 std::unique_ptr<Channel> connect_to(const std::string& address, double seconds) {
-  const Endpoint endpoint = endpoint_of(address, false);
+  const Endpoint endpoint = endpoint_of(address);
   for (const Stopwatch start;;) {
     auto channel = std::make_unique<Channel>(
         socket(endpoint.storage.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0));

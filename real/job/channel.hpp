@@ -41,7 +41,7 @@ class Channel {
   /// Wakes a thread that is blocked in `send`.
   void shut_down() const;
 
-  /// The process at the other end, if it is on this machine and this user's; else 0.
+  /// As `process_behind`.
   pid_t local_peer() const;
 
  private:
@@ -55,14 +55,17 @@ class Channel {
   Stopwatch last_heard_;
 };
 
+/// The process at a socket's other end, if it is on this machine and this user's; else 0.
+pid_t process_behind(int socket);
+
 /// Waits for at most `seconds`, until one of the sockets can be read. Negative ones are skipped.
 void await_input(const std::vector<int>& sockets, double seconds);
 
 /// An address is `HOST:PORT`, or `@NAME` for a socket that only this machine can reach.
 class Listener {
  public:
-  /// Throws Unavailable.
-  explicit Listener(const std::string& address);
+  /// With `on_every_interface`, only the address's port counts. Throws Unavailable.
+  Listener(const std::string& address, bool on_every_interface);
   Listener(const Listener&) = delete;
   Listener& operator=(const Listener&) = delete;
   ~Listener();

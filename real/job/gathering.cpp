@@ -31,11 +31,13 @@ void start_under_mpirun(const Launch& launch, Children& children) {
     return text("{}={}{}{}", variable, so_far, so_far.empty() ? "" : ":", more);
   };
   children.start(
-      {"mpirun", "--quiet", "--oversubscribe", "--bind-to", "none", "--host",
+      {"mpirun", "--oversubscribe", "--bind-to", "none", "--host",
        text("localhost:{}", launch.size), "-n", std::to_string(launch.size), own_program()},
       {place_of(launch, "", ""), "OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
        extended("LD_PRELOAD", loopback.filename()),
        extended("LD_LIBRARY_PATH", loopback.parent_path()),
+       // The report says what went wrong. Open MPI 5 refuses --quiet, and ignores this.
+       "OMPI_MCA_orte_execute_quiet=1",
        // Shared memory only: no network is probed, and no ssh is needed.
        "OMPI_MCA_pml=ob1", "OMPI_MCA_btl=self,vader", "OMPI_MCA_osc=sm", "OMPI_MCA_plm=isolated",
        "OMPI_MCA_ras=^slurm", "OMPI_MCA_oob_tcp_if_include=lo",
@@ -82,7 +84,7 @@ std::vector<Member> gather_ranks(const Launch& launch, const std::string& backen
     files.rlim_cur = files.rlim_max;
     setrlimit(RLIMIT_NOFILE, &files);
   }
-  const Listener listener(launch.address);
+  const Listener listener(launch.address, launch.on_every_interface);
   start_ranks(launch, backend, children);
   std::vector<Member> members(launch.size);
   std::vector<std::unique_ptr<Channel>> strangers;
@@ -112,12 +114,14 @@ std::vector<Member> gather_ranks(const Launch& launch, const std::string& backen
     for (int rank = 0; rank < launch.size; ++rank) {
       if (!members[rank].channel) absent.push_back(rank);
     }
-    throw Unavailable(text(
-        "{} did not join the job: {}", rank_ranges(absent),
-        ending
-            ? text("{} {}", uses_mpirun(launch, backend) ? "mpirun" : "a rank's process", *ending)
-            : text("rank 0 has waited at {} for {:g} s", launch.address,
-                   start_up_seconds(timeout))));
+    throw Unavailable(
+        text("{} did not join the job: {}", rank_ranges(absent),
+             ending ? text("{} {}",
+                           uses_mpirun(launch, backend) ? "mpirun, which must be Open MPI's,"
+                                                        : "a rank's process",
+                           *ending)
+                    : text("rank 0 has waited at {} for {:g} s", launch.address,
+                           start_up_seconds(timeout))));
   }
   return members;
 }

@@ -50,7 +50,8 @@ void RealJob::hear(int rank) {
       report = report::Failed{report::Failed::Kind::error, error.what()};
     }
     if (const auto* failed = std::get_if<report::Failed>(&report)) {
-      constexpr std::array troubles{Trouble::error, Trouble::unavailable, Trouble::signalled};
+      constexpr std::array troubles{Trouble::error, Trouble::bad_input, Trouble::unavailable,
+                                    Trouble::signalled};
       note_casualty({troubles.at(size_t(failed->kind)), rank, failed->message});
       continue;
     }
@@ -137,7 +138,7 @@ void RealJob::raise_trouble(std::unique_lock<std::mutex>& lock) {
   Finding finding = progress_.blame(ranks, text("{} (on {})", what, host_of(ranks[0])));
   if (lines.size() > 1)
     finding.details.insert(finding.details.begin(), lines.begin() + 1, lines.end());
-  throw RankFailure(std::move(finding));
+  throw RankFailure(std::move(finding), cause.trouble == Trouble::bad_input);
 }
 
 void RealJob::raise_stall(double seconds) {

@@ -42,7 +42,7 @@ class RealJob {
 
  private:
   // From the likeliest cause to the likeliest consequence.
-  enum class Trouble : uint8_t { died, silent, unavailable, error, signalled };
+  enum class Trouble : uint8_t { died, silent, unavailable, bad_input, error, signalled };
 
   struct Casualty {
     Trouble trouble;

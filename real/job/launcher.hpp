@@ -8,22 +8,22 @@ namespace shardcheck::real {
 
 /// This process's place in a job.
 struct Launch {
-  std::string launcher;  ///< "torchrun", "paddle", "mpirun" or "srun"; empty if self-started.
+  std::string launcher;  ///< Such as "torchrun" or "srun"; empty if self-started.
   int rank = 0;
   int size = 1;
   int local_rank = 0;
-  std::string address = {};  ///< Where rank 0 listens.
-  std::string job = {};      ///< The same on all its ranks, and on no other job's.
+  bool has_mpi = false;      ///< The launcher sets it up.
+  std::string address = {};  ///< Where rank 0 is reached.
+  bool on_every_interface =
+      false;             ///< Rank 0 listens so, since its own name may mean loopback to it.
+  std::string job = {};  ///< The same on all its ranks, and on no other job's.
 };
 
 /// The value of an environment variable; empty if it is not set.
 using Environment = std::function<std::string(const char*)>;
 
 /// What a launcher's variables say, if there are any. `rendezvous` is the user's choice of address,
-/// or empty. Throws InputError if they make no sense.
+/// or empty. Throws InputError if they make no sense, or are those of a job that cannot be joined.
 std::optional<Launch> find_launch(const Environment& environment, const std::string& rendezvous);
-
-/// The first name of a Slurm host list such as `gpu[07-09,12],big1`.
-std::string first_slurm_host(const std::string& hosts);
 
 }  // namespace shardcheck::real

@@ -19,15 +19,15 @@ struct Welcome {
 struct Open {
   std::string backend;
   bool on_one_machine = true;
-  bool shares_gpus = false;
   int neighbours = 1;  ///< The ranks on this one's machine, with itself.
   int threads = 0;
 };
 
 /// Leaves `old_groups`, and makes a ticket for each of `new_groups` that this rank leads.
 struct Prepare {
-  std::vector<GroupRanks> old_groups;
-  std::vector<GroupRanks> new_groups;
+  std::vector<GroupRanks> old_groups = {};
+  std::vector<GroupRanks> new_groups = {};
+  bool shares_gpus = false;  ///< It is known only once every rank has said which GPU it has.
 };
 
 struct Load {
@@ -36,7 +36,7 @@ struct Load {
   std::vector<GroupRanks> transfers = {};  ///< Each sender and receiver, in one order for all.
   Mesh mesh;
   Program program;
-  bool in_place = false;
+  CallManner manner = {};
 };
 
 struct FedPiece {
@@ -89,7 +89,7 @@ struct Done {
 };
 
 struct Failed {
-  enum class Kind : uint8_t { error, unavailable, signalled };
+  enum class Kind : uint8_t { error, bad_input, unavailable, signalled };
 
   Kind kind = Kind::error;
   std::string message;

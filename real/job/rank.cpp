@@ -44,6 +44,8 @@ class RankProcess {
       work();
     } catch (const Cancelled&) {
       return;
+    } catch (const InputError& error) {
+      channel_->send(encode(report::Failed{Kind::bad_input, error.what()}));
     } catch (const Unavailable& error) {
       channel_->send(encode(report::Failed{Kind::unavailable, error.what()}));
     } catch (const std::bad_alloc&) {

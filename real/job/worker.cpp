@@ -62,7 +62,6 @@ report::Done Worker::open(const command::Open& open) {
                                    .size = launch_.size,
                                    .local_rank = launch_.local_rank,
                                    .on_one_machine = open.on_one_machine,
-                                   .shares_gpus = open.shares_gpus,
                                    .waiter = waiter});
   report::Done done{wire_->hardware()};
   done.hardware.has_own_core = waiter.has_own_core;
@@ -71,6 +70,7 @@ report::Done Worker::open(const command::Open& open) {
 
 report::Done Worker::prepare(const command::Prepare& prepare) {
   executor_.reset();
+  if (prepare.shares_gpus && !std::exchange(shares_gpus_, true)) wire_->share_gpus();
   for (const GroupRanks& group : prepare.old_groups) {
     if (std::erase(groups_, group) > 0) wire_->disconnect(group);
   }
@@ -90,7 +90,7 @@ void Worker::load(command::Load& load) {
   programs_.mesh = load.mesh;
   programs_.distinct.push_back(std::move(load.program));
   programs_.program_of_rank.assign(load.mesh.rank_count(), 0);
-  in_place_ = load.in_place;
+  manner_ = load.manner;
   greet_peers(load.transfers);
   if (!wire_->device()) require_host_memory();
   executor_.emplace(programs_, launch_.rank);
@@ -129,7 +129,7 @@ void Worker::require_host_memory() const {
 
 void Worker::step(const command::Step& step) {
   FedData data(step.pieces);
-  WireTransport transport(programs_, launch_.rank, *wire_, device(), *this, in_place_);
+  WireTransport transport(programs_, launch_.rank, *wire_, device(), *this, manner_);
   executor_.value().run_step(device(), transport, data, *this);
   wire_->finish_work();
 }

@@ -36,12 +36,13 @@ class Worker final : private Sink, private CallListener {
   Channel& channel_;
   const std::atomic<bool>& cancelled_;
   int neighbours_ = 1;
+  bool shares_gpus_ = false;
   EigenDevice host_device_;
   std::unique_ptr<Wire> wire_;
   std::vector<GroupRanks> groups_;  // In the order in which they were joined.
 
   MeshProgram programs_;
-  bool in_place_ = false;
+  CallManner manner_;
   std::optional<Executor> executor_;  // Its tensors must go before the device does.
 };
 

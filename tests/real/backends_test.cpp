@@ -57,6 +57,15 @@ place: {{table: {{tp: shard(0)}}}}
   }
 }
 
+// A stand-in for the Hydra of MPICH or Intel MPI, which starts four ranks on this machine.
+Words hydra_launcher() {
+  return {"sh", "-c", R"(
+    export PMI_SIZE=4 MPI_LOCALNRANKS=4 I_MPI_HYDRA_UUID=$$
+    for rank in 1 2 3; do PMI_RANK=$rank MPI_LOCALRANKID=$rank "$@" & done
+    PMI_RANK=0 MPI_LOCALRANKID=0 "$@"; status=$?; wait; exit $status)",
+          "sh"};
+}
+
 }  // namespace
 
 BOOST_FIXTURE_TEST_SUITE(host, Host)
@@ -65,6 +74,7 @@ BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
 BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
 BOOST_AUTO_TEST_CASE(a_bad_id_or_divisor_is_bad_input) { check_bad_values_in_a_block(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
+BOOST_AUTO_TEST_CASE(a_fault_of_a_long_run_is_reported_at_once) { check_faults_of_a_long_run(); }
 BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
 
@@ -73,6 +83,18 @@ BOOST_AUTO_TEST_CASE(it_joins_mpirun) {
                   build_path("libshardcheck_loopback.so"), "mpirun", "--allow-run-as-root",
                   "--oversubscribe", "--mca", "plm", "isolated", "--mca", "btl", "self,vader",
                   "--mca", "oob_tcp_if_include", "lo", "-n", "4"});
+}
+
+BOOST_AUTO_TEST_CASE(it_gives_mpirun_only_options_that_open_mpi_4_and_5_both_have) {
+  const std::string strict = folder.write("bin/mpirun", R"(#!/bin/sh
+for word; do
+  case $word in --oversubscribe | --bind-to | --host | -n) ;; -*) exit 213 ;; esac
+done
+PATH=${PATH#*:} exec mpirun "$@")");
+  std::filesystem::permissions(strict, std::filesystem::perms::owner_all);
+  const JobOutcome outcome =
+      run({"run", mlp}, {text("PATH={}:{}", folder.path("bin"), std::getenv("PATH"))});
+  BOOST_TEST(outcome.status == 0, outcome.words());
 }
 
 BOOST_AUTO_TEST_CASE(its_ranks_listen_on_loopback_only_and_do_not_outlive_the_program) {
@@ -95,6 +117,7 @@ BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
 BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
 BOOST_AUTO_TEST_CASE(a_bad_id_or_divisor_is_bad_input) { check_bad_values_in_a_block(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
+BOOST_AUTO_TEST_CASE(a_fault_of_a_long_run_is_reported_at_once) { check_faults_of_a_long_run(); }
 BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
 
@@ -178,6 +201,57 @@ BOOST_AUTO_TEST_CASE(no_driver_too_few_gpus_or_too_little_memory_is_status_3) {
   CHECK_CONTAINS(shared.out, "sharing 1 GPU");
 }
 
+BOOST_AUTO_TEST_CASE(nccl_out_of_memory_is_status_3_in_any_of_its_words) {
+  const auto status_after = [&](const std::string& warning, int64_t memory) {
+    return run({"run", mlp},
+               plant("cuda_error@1") + Words{"SHARDCHECK_DOUBLE_WARNING=" + warning,
+                                             text("SHARDCHECK_DOUBLE_MEMORY={}", memory)})
+        .status;
+  };
+  for (const char* warning :
+       {"Cuda failure 2 'out of memory'", "Failed to CUDA calloc async 608 bytes",
+        "Failed to CUDA host alloc 4 bytes"})
+    BOOST_TEST(status_after(warning, 1 << 30) == 3, warning);
+  BOOST_TEST(status_after("a warning that names no cause", 1 << 20) == 3);
+  BOOST_TEST(status_after("a warning that names no cause", 1 << 30) == 1);
+}
+
+BOOST_AUTO_TEST_CASE(a_launchers_ranks_go_over_tcp_only_if_they_must_share) {
+  const Words sharing{"run", mlp, "--share-gpus"};
+  const JobOutcome own = run(sharing, plant("no_tcp"), hydra_launcher());
+  BOOST_TEST(own.status == 0, own.words());
+  // The two ranks that run have a GPU each, but the job as a whole has too few.
+  const JobOutcome shared = run({"conform", "--share-gpus", "--ranks", "2", "--bytes", "1KiB"},
+                                {"SHARDCHECK_DOUBLE_GPUS=2"}, hydra_launcher());
+  BOOST_TEST(shared.status == 0, shared.words());
+  CHECK_CONTAINS(shared.out, "sharing 2 GPUs, so by TCP");
+  CHECK_CONTAINS(shared.out, "nothing is timed");
+}
+
+// On the double's clock, a call takes the GPU 8 microseconds, and the host 70 to start.
+BOOST_AUTO_TEST_CASE(conform_times_the_gpu_and_shows_a_maximum_that_keeps_a_nan) {
+  const JobOutcome outcome =
+      run({"conform", "--ranks", "2", "--bytes", "8000"}, plant("keeps_nan"));
+  CHECK_CONTAINS(outcome.out,
+                 "all_reduce             8000       2000   float32       8.0     1.00     1.00");
+  BOOST_TEST(outcome.status == 1);
+  CHECK_CONTAINS(outcome.out, "with NaNs, op=max");
+}
+
+BOOST_AUTO_TEST_CASE(a_whole_power_is_cast_as_on_the_simulator) {
+  check_passes({folder.write("powers.yaml", R"yaml(
+mesh: [dp: 2]
+inputs: {b: "tensor([3.0, 9, 5, 10])", e: "tensor([1.0, 0.5, 3, 2])"}
+model:
+  - y: sum(cast(b ** e, int64))
+place: {b: {dp: shard(0)}, e: {dp: shard(0)}}
+sweep: {dtype: [float64, float32]}
+expect: {values: {y: 231}}
+)yaml")});
+}
+
+BOOST_AUTO_TEST_CASE(it_joins_hydra) { check_launcher(hydra_launcher()); }
+
 BOOST_AUTO_TEST_CASE(no_rank_outlives_the_program) {
   const JobOutcome outcome = interrupt("INT");
   BOOST_TEST(outcome.status == 130);
@@ -192,6 +266,24 @@ BOOST_AUTO_TEST_CASE(it_joins_slurm_over_tcp) {
     export SLURM_NTASKS=4 SLURM_JOB_ID=$$ SLURM_STEP_ID=0 SLURM_STEP_NODELIST=localhost
     for rank in 1 2 3; do SLURM_PROCID=$rank SLURM_LOCALID=$rank "$@" & done
     SLURM_PROCID=0 SLURM_LOCALID=0 "$@"; status=$?; wait; exit $status)",
+                  "sh"});
+}
+
+BOOST_AUTO_TEST_SUITE_END()
+
+BOOST_FIXTURE_TEST_SUITE(machines, Cuda)
+
+// Rank 0 listens on every interface here, so the job gets a network with only loopback.
+BOOST_AUTO_TEST_CASE(two_of_torchrun_meet_though_the_first_calls_itself_localhost) {
+  check_launcher({"unshare", "--net", "--map-root-user", "sh", "-c", R"(
+    ip link set lo up
+    export WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_PORT=29500 TORCHELASTIC_RUN_ID=none
+    for rank in 2 3; do
+      MASTER_ADDR=127.0.0.2 TORCHELASTIC_RESTART_COUNT=1 RANK=$rank LOCAL_RANK=$rank "$@" &
+    done
+    export MASTER_ADDR=localhost TORCHELASTIC_RESTART_COUNT=0
+    RANK=1 LOCAL_RANK=1 "$@" &
+    RANK=0 LOCAL_RANK=0 "$@"; status=$?; wait; exit $status)",
                   "sh"});
 }
 
@@ -229,9 +321,10 @@ BOOST_AUTO_TEST_CASE(it_is_small_and_needs_only_the_runtimes_cuda_and_nccl) {
     }
     allowed = allowed + Words{"libcublas", "libnccl"};
   }
-  // The module loads against the real libraries, and finds no GPU.
-  const Outcome real = run_command({"env", "CUDA_VISIBLE_DEVICES=", bundle + "/build/shardcheck",
-                                    "run", mlp, "--backend", "cuda"});
+  // The module loads against the real libraries, never the current folder's, and finds no GPU.
+  folder.write("libnccl.so.2", "not a library");
+  const Outcome real = run_command({"env", "-C", folder.path(""), "CUDA_VISIBLE_DEVICES=",
+                                    bundle + "/build/shardcheck", "run", mlp, "--backend", "cuda"});
   BOOST_TEST(real.status == 3);
   CHECK_CONTAINS(real.out, "there is no");
 }

@@ -143,6 +143,19 @@ void Ranks::check_kill_stop_and_corruption() const {
   CHECK_CONTAINS(corrupt.out, "The plan passes on the simulator");
 }
 
+// The simulator would take minutes over these steps, so a verdict shows that it was not asked to.
+void Ranks::check_faults_of_a_long_run() const {
+  const Words endless{
+      "run", mlp, "--set", "train.steps=1000000", "--set", "train.optimizer=sgd(lr=0)"};
+  for (const auto& [fault, says] : {std::pair("kill@2", "rank 2 died"),
+                                    {"error@2", "rank 2 failed"},
+                                    {"corrupt_received@2", "The plan passes on the simulator"}}) {
+    const JobOutcome outcome = run(endless, plant(fault), {"timeout", "60"});
+    BOOST_TEST(outcome.status == 1, outcome.words());
+    CHECK_CONTAINS(outcome.out, says);
+  }
+}
+
 void Ranks::check_conform() const {
   const JobOutcome right = run({"conform", "--ranks", "3", "--bytes", "64KiB"});
   BOOST_TEST(right.status == 0, right.words());

@@ -47,6 +47,7 @@ class Ranks {
 
   void check_passes(const Words& arguments) const;
   void check_kill_stop_and_corruption() const;
+  void check_faults_of_a_long_run() const;
   void check_conform() const;
   void check_record() const;
 

@@ -1,10 +1,8 @@
 #include <filesystem>
-#include <map>
 
 #include "checker/commands/check.hpp"
 #include "core/program/call_log.hpp"
 #include "real/conform/suspects.hpp"
-#include "real/job/launcher.hpp"
 #include "real/job/progress.hpp"
 #include "real/job/protocol.hpp"
 #include "sim/simulator.hpp"
@@ -14,22 +12,6 @@ namespace shardcheck::testing {
 namespace {
 
 using namespace real;
-using Variables = std::map<std::string, std::string>;
-
-std::optional<Launch> launch_of(Variables variables, const std::string& rendezvous = "") {
-  return find_launch([&](const char* name) { return variables[name]; }, rendezvous);
-}
-
-Variables slurm() {
-  return {{"SLURM_PROCID", "9"},  {"SLURM_NTASKS", "16"},
-          {"SLURM_LOCALID", "1"}, {"SLURM_JOB_ID", "77"},
-          {"SLURM_STEP_ID", "0"}, {"SLURM_STEP_NODELIST", "gpu[07-08,12],big1"}};
-}
-
-Variables with(Variables variables, const Variables& changes) {
-  for (const auto& [name, value] : changes) variables[name] = value;
-  return variables;
-}
 
 // The simulator, but that rank 1 says that it made its last call twice.
 class Stutterer final : public Backend {
@@ -60,45 +42,6 @@ class Stutterer final : public Backend {
 }  // namespace
 
 BOOST_AUTO_TEST_SUITE(parts)
-
-BOOST_AUTO_TEST_CASE(the_innermost_launcher_gives_the_rank_and_the_address) {
-  const Launch srun = launch_of(slurm()).value();
-  BOOST_TEST(text("{} {} {} {}", srun.launcher, srun.rank, srun.size, srun.local_rank) ==
-             "srun 9 16 1");
-  BOOST_TEST(srun.address.starts_with("gpu07:2"));
-  BOOST_TEST(launch_of(with(slurm(), {{"SLURM_STEP_ID", "1"}})).value().address != srun.address);
-  BOOST_TEST(launch_of(slurm(), "head:4000").value().address == "head:4000");
-
-  const Variables torch = with(slurm(), {{"RANK", "3"},
-                                         {"WORLD_SIZE", "8"},
-                                         {"LOCAL_RANK", "3"},
-                                         {"LOCAL_WORLD_SIZE", "4"},
-                                         {"MASTER_ADDR", "head"},
-                                         {"MASTER_PORT", "29500"}});
-  BOOST_TEST(launch_of(torch).value().rank == 3);
-  BOOST_TEST(launch_of(torch).value().address.starts_with("head:"));
-  BOOST_TEST(launch_of(torch).value().address != "head:29500");
-  BOOST_TEST(launch_of(with(torch, {{"LOCAL_WORLD_SIZE", "8"}})).value().address.starts_with('@'));
-
-  const Launch paddle = launch_of({{"PADDLE_TRAINER_ID", "1"},
-                                   {"PADDLE_TRAINERS_NUM", "2"},
-                                   {"PADDLE_RANK_IN_NODE", "0"},
-                                   {"FLAGS_selected_gpus", "5"},
-                                   {"PADDLE_TRAINER_ENDPOINTS", "first:6170,second:6170"}})
-                            .value();
-  BOOST_TEST(paddle.local_rank == 5);
-  BOOST_TEST(paddle.address.starts_with("first:"));
-}
-
-BOOST_AUTO_TEST_CASE(a_batch_script_is_no_launcher_and_nonsense_is_refused) {
-  BOOST_TEST(!launch_of({}));
-  BOOST_TEST(!launch_of(with(slurm(), {{"SLURM_STEP_ID", ""}})));
-  BOOST_TEST(!launch_of(with(slurm(), {{"SLURM_STEP_ID", "4294967290"}})));
-  BOOST_CHECK_THROW(launch_of(with(slurm(), {{"SLURM_PROCID", "16"}})), InputError);
-  BOOST_CHECK_THROW(launch_of(with(slurm(), {{"SLURM_NTASKS", "many"}})), InputError);
-  BOOST_CHECK_THROW(launch_of(slurm(), "head"), InputError);
-  BOOST_TEST(first_slurm_host("rack[2,4]-n[010-020],login") == "rack2-n010");
-}
 
 BOOST_AUTO_TEST_CASE(a_program_survives_the_journey_to_its_rank_and_a_torn_message_is_refused) {
   const Compiled compiled =

@@ -12,6 +12,7 @@
 //
 //   SHARDCHECK_DOUBLE_GPUS    how many it shows (128); with 0 there is no driver
 //   SHARDCHECK_DOUBLE_MEMORY  the bytes of each
+//   SHARDCHECK_DOUBLE_WARNING what NCCL says last, when the fault `cuda_error` is planted
 //   SHARDCHECK_PLANT          FAULT, or FAULT@RANK: see the uses of `planted`
 namespace shardcheck::test_double {
 
@@ -27,8 +28,12 @@ bool planted(std::string_view fault);
 int global_rank();
 int chosen_gpu();
 
-/// `work` is called until it says that it is done; only then may device memory be touched.
-void enqueue(cudaStream_t stream, std::function<bool()> work);
+/// `work` is called until it says that it is done; only then may device memory be touched. On the
+/// double's own clock it takes `seconds`, and starts no sooner than the host has queued it.
+void enqueue(cudaStream_t stream, std::function<bool()> work, double seconds = 0);
+
+/// Moves the host on, by the double's own clock.
+void spend_host_time(double seconds);
 
 /// For queued work: throws a Violation unless the bytes lie in one live allocation.
 void require_device_memory(const void* start, int64_t bytes, const char* user);

@@ -90,22 +90,31 @@ bool overlaps_wrongly(const Operation& call) {
   return to != from + (call.kind == Collective::reduce_scatter ? own : 0);
 }
 
+// NCCL's kernels use fmax and fmin, and their like for two-byte types.
+template <class T>
+T merged(ncclRedOp_t op, T a, T b) {
+  if (op == ncclSum) return apply<T>(Function::add, a, b, 0);
+  if constexpr (std::is_integral_v<T>) {
+    return op == ncclMax ? std::max(a, b) : std::min(a, b);
+  } else {
+    if ((std::isnan(a) || std::isnan(b)) && planted("keeps_nan")) return NAN;
+    return op == ncclMax ? std::fmax(a, b) : std::fmin(a, b);
+  }
+}
+
 // Round the ring, rounding to the buffer's type at each hop.
 template <class Stored>
 void reduce_parts(const Operation& call, const std::vector<std::string_view>& parts, size_t first) {
   using Wide = std::conditional_t<std::is_integral_v<Stored>, int64_t,
                                   std::conditional_t<is_half_type<Stored>, float, Stored>>;
-  const Function merge = call.op == ncclSum   ? Function::add
-                         : call.op == ncclMax ? Function::maximum
-                                              : Function::minimum;
   for (size_t i = 0; i < call.count; ++i) {
     Stored total{};
     for (size_t hop = 0; hop < parts.size(); ++hop) {
       Stored term{};
       std::memcpy(&term, &parts[(i + hop) % parts.size()][(first + i) * sizeof term], sizeof term);
-      total = hop == 0 ? term
-                       : convert<Stored>(apply<Wide>(merge, convert<Wide>(total),
-                                                     convert<Wide>(term), Wide{0}));
+      total = hop == 0
+                  ? term
+                  : convert<Stored>(merged(call.op, convert<Wide>(total), convert<Wide>(term)));
     }
     static_cast<Stored*>(call.to)[i] = total;
   }
@@ -197,6 +206,10 @@ ncclResult_t plant_faults(Operation& call) {
   }
   if (planted("kill")) std::raise(SIGKILL);
   if (planted("stop")) std::raise(SIGSTOP);
+  if (planted("cuda_error")) {
+    const char* warning = std::getenv("SHARDCHECK_DOUBLE_WARNING");
+    return refuse(ncclUnhandledCudaError, warning ? warning : "");
+  }
   return planted("error") ? refuse(ncclSystemError, "a link is down") : ncclSuccess;
 }
 
@@ -251,6 +264,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
                                     ncclConfig_t* config) {
   if (chosen_gpu() < 0 || config->blocking != 0 || rank < 0 || rank >= size || id.internal[0] == 0)
     return refuse(ncclInvalidArgument, "no device, a blocking communicator, or a bad rank or id");
+  if (std::getenv("NCCL_NET") && planted("no_tcp"))
+    return refuse(ncclSystemError, "the calls are sent over TCP");
   ncclComm* communicator = *made = new ncclComm{&id.internal[0], rank, size};
   const char* host = std::getenv("NCCL_HOSTID");
   const std::string place = text("{} {}", host ? host : "", chosen_gpu());
@@ -301,10 +316,14 @@ ncclResult_t ncclGroupStart() {
   return ncclSuccess;
 }
 
-// The work reaches the stream only after every communicator has been polled a few times.
+// The work reaches the stream only after every communicator has been polled a few times. It costs
+// the host more than the GPU, as a small group does with the thread that NCCL starts for it.
 ncclResult_t ncclGroupEnd() {
   if (group_depth == 0) return refuse(ncclInvalidUsage, "no group has started");
   if (--group_depth > 0 || grouped.empty()) return ncclSuccess;
+  constexpr double host_seconds = 70e-6;
+  constexpr double gpu_seconds = 8e-6;
+  spend_host_time(host_seconds);
   cudaStream_t stream = grouped[0].stream;
   std::set<ncclComm_t> used;
   for (const Operation& call : grouped) used.insert(call.communicator);
@@ -313,7 +332,9 @@ ncclResult_t ncclGroupEnd() {
   for (ncclComm_t communicator : used) {
     communicator->in_progress = [=, polls = 0]() mutable {
       if (++polls < 3) return false;
-      if (--*unsettled == 0) enqueue(stream, [exchange] { return exchange->advance(); });
+      if (--*unsettled == 0)
+        enqueue(
+            stream, [exchange] { return exchange->advance(); }, gpu_seconds);
       return true;
     };
   }

@@ -17,11 +17,14 @@ struct CUstream_st {
   std::deque<std::function<bool()>> work;
   int64_t queued = 0;
   bool has_been_asked = false;
+  double clock = 0;
 };
 
 struct CUevent_st {
   cudaStream_t stream = nullptr;
   int64_t place = 0;
+  bool keeps_time = false;
+  double time = -1;  ///< Once the stream has reached it.
 };
 
 namespace shardcheck::test_double {
@@ -57,6 +60,9 @@ class Memory {
     blocks.erase(start);
   }
 
+  size_t capacity() const { return capacity_; }
+  size_t in_use() const { return in_use_; }
+
   bool contains(const void* pointer) const {
     return pointer >= base_ && pointer < base_ + address_space;
   }
@@ -85,6 +91,7 @@ Memory& memory() {
 
 int device = -1;
 std::string violation;
+double host_clock = 0;
 
 int gpu_count() { return int(setting("SHARDCHECK_DOUBLE_GPUS", 128)); }
 
@@ -107,8 +114,15 @@ void require_view(const real::gpu::View& view) {
 
 int chosen_gpu() { return device; }
 
-void enqueue(cudaStream_t stream, std::function<bool()> work) {
-  stream->work.push_back(std::move(work));
+void spend_host_time(double seconds) { host_clock += seconds; }
+
+void enqueue(cudaStream_t stream, std::function<bool()> work, double seconds) {
+  stream->work.emplace_back([=, work = std::move(work), queued_at = host_clock] {
+    stream->clock = std::max(stream->clock, queued_at);
+    if (!work()) return false;
+    stream->clock += seconds;
+    return true;
+  });
   ++stream->queued;
   stream->has_been_asked = false;
 }
@@ -198,8 +212,8 @@ cudaError_t cudaStreamQuery(cudaStream_t stream) {
   return violation.empty() && !stream->work.empty() ? cudaErrorNotReady : health();
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int /*flags*/) {
-  *event = new CUevent_st;
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned int flags) {
+  *event = new CUevent_st{.keeps_time = (flags & cudaEventDisableTiming) == 0};
   return cudaSuccess;
 }
 
@@ -209,7 +223,34 @@ cudaError_t cudaEventDestroy(cudaEvent_t event) {
 }
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
-  *event = {stream, stream->queued};
+  *event = {.stream = stream, .place = stream->queued, .keeps_time = event->keeps_time};
+  if (!event->keeps_time) return health();
+  enqueue(stream, [=] {
+    event->time = stream->clock;
+    return true;
+  });
+  return health();
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  if (start->time < 0 || end->time < 0) return cudaErrorNotReady;
+  *milliseconds = float((end->time - start->time) * 1e3);
+  return health();
+}
+
+// It runs when the host asks about the stream, so that is when the stream goes on.
+cudaError_t cudaLaunchHostFunc(cudaStream_t stream, cudaHostFn_t function, void* argument) {
+  enqueue(stream, [=] {
+    function(argument);
+    stream->clock = std::max(stream->clock, host_clock);
+    return true;
+  });
+  return health();
+}
+
+cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
+  *total = memory().capacity();
+  *free = *total - memory().in_use();
   return health();
 }
 
