@@ -50,7 +50,11 @@ class Writer {
     parcel.fields += word;
   }
 
-  void operator()(const SharedRanks& ranks) { (*this)(*ranks); }
+  template <class T>
+  void operator()(const std::shared_ptr<const T>& shared) {
+    (*this)(shared != nullptr);
+    if (shared) (*this)(*shared);
+  }
 
   // An instruction's `reason`, which is for reports.
   void operator()(const char* const& /*words*/) {}
@@ -106,10 +110,12 @@ class Reader {
     if (!((index-- == 0 && ((*this)(one.template emplace<Kinds>()), true)) || ...)) refuse();
   }
 
-  void operator()(std::string& word) { word = take(read<size_t>()); }
-  void operator()(SharedRanks& ranks) {
-    ranks = std::make_shared<const GroupRanks>(read<GroupRanks>());
+  template <class T>
+  void operator()(std::shared_ptr<const T>& shared) {
+    if (read<bool>()) shared = std::make_shared<const T>(read<T>());
   }
+
+  void operator()(std::string& word) { word = take(read<size_t>()); }
   void operator()(const char*& /*words*/) {}
 
   void operator()(Mesh& mesh) {
