@@ -124,7 +124,8 @@ class SpecCheck {
     try {
       if (needs_float64_run(spec_, compiled_))
         check_values_of(compile(spec_, {.widens = true}), false);
-      if (result_.verdict.findings.empty() || saver_ || recorder_) check_values_of(compiled_, true);
+      if ((result_.verdict.findings.empty() && !doubt_) || saver_ || recorder_)
+        check_values_of(compiled_, true);
       if (recorder_) recorder_->finish();
     } catch (const RankFailure& failure) {
       // If bad input has stopped the rank, this throws the error with its line.
@@ -151,13 +152,15 @@ class SpecCheck {
     } catch (const Unavailable&) {
       return false;
     }
-    return compiled.misfits.empty() && ValueCheck{.spec = spec,
-                                                  .compiled = compiled,
-                                                  .simulator = options_.simulator,
-                                                  .backend = options_.simulator,
-                                                  .in_own_types = in_own_types}
-                                           .run()
-                                           .passed();
+    return compiled.misfits.empty() &&
+           ValueCheck{.spec = spec,
+                      .compiled = compiled,
+                      .simulator = options_.simulator,
+                      .backend = options_.simulator,
+                      .in_own_types = in_own_types,
+                      .decides = !in_own_types || !needs_float64_run(spec, compiled)}
+               .run()
+               .passed();
   }
 
   // A fault that the simulator does not show is not the plan's, so no change to the spec mends it.
@@ -178,6 +181,8 @@ class SpecCheck {
                      .simulator = options_.simulator,
                      .backend = backend_,
                      .in_own_types = in_own_types};
+    check.decides = !in_own_types || !needs_float64_run(spec_, compiled_) || doubt_ ||
+                    !result_.verdict.findings.empty();
     if (in_own_types && saver_) check.saver = &*saver_;
     if (in_own_types && recorder_) check.recorder = &*recorder_;
     const int runs = needs_float64_run(spec_, compiled_) ? 2 : 1;
@@ -213,7 +218,9 @@ class SpecCheck {
     result_.seconds.reference += outcome.seconds.reference;
     result_.seconds.mesh += outcome.seconds.mesh;
     result_.seconds.compare += outcome.seconds.compare;
-    if (!result_.verdict.findings.empty()) return;
+    if (!result_.verdict.findings.empty() || doubt_) return;
+    doubt_ = outcome.doubt;
+    if (outcome.parting) result_.verdict.notes.push_back(*outcome.parting);
     result_.verdict.findings = find_causes(check, outcome);
     if (!result_.verdict.findings.empty() && in_own_types && needs_float64_run(spec_, compiled_) &&
         !outcome.faults.empty()) {
@@ -251,6 +258,12 @@ class SpecCheck {
 
   void give_verdict() {
     result_.verdict.status = result_.verdict.findings.empty() ? Status::pass : Status::fail;
+    if (doubt_ && result_.verdict.findings.empty()) {
+      result_.verdict.status = Status::inconclusive;
+      result_.verdict.error = InputError(*doubt_);
+      return;
+    }
+    if (doubt_) result_.verdict.notes.push_back(*doubt_);
     const std::optional<ExpectedFailure>& fails = spec_.expect.fails;
     if (!fails || is_backend_at_fault_) return;
     result_.verdict.failed_as_expected = is_expected_failure(*fails, result_.verdict.findings);
@@ -281,6 +294,7 @@ class SpecCheck {
   std::optional<Saver> saver_;
   std::optional<Recorder> recorder_;
   int64_t steps_reached_ = 1;  // By the mesh: those that it has ended, and the next.
+  std::optional<std::string> doubt_;
   bool is_backend_at_fault_ = false;
   bool has_tried_fixes_ = false;
 };

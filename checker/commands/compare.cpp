@@ -128,6 +128,7 @@ void give_verdict(const std::vector<Side>& sides, const Coverage& coverage,
         .push_back(text("not compared, as {}: {}", why, listed(gap.names)));
   }
   std::string hint = obstacles.empty() || is_cut_short ? "" : options.hint_for_gaps;
+  if (coverage.doubt) obstacles.push_back(*coverage.doubt);
   obstacles.insert(obstacles.end(), unrecorded.begin(), unrecorded.end());
   if (coverage.tensors == 0 && coverage.calls == 0 && result.verdict.findings.empty()) {
     obstacles.emplace_back("no tensor and no call could be compared");

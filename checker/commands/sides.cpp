@@ -1,6 +1,9 @@
 #include "checker/commands/sides.hpp"
 
 #include <algorithm>
+#include <cmath>
+
+#include "checker/values/huge_elements.hpp"
 
 namespace shardcheck {
 
@@ -10,12 +13,24 @@ void Coverage::leave_out(const std::string& name, const std::string& why, bool m
   if (std::ranges::find(gap.names, name) == gap.names.end()) gap.names.push_back(name);
 }
 
-DType coarsest_type(const std::vector<RecordedTensor>& tensors, DType so_far) {
+void Coverage::note_doubt(const Ruling& ruling, int step) {
+  if (!doubt && ruling.is_in_doubt()) doubt = ruling.doubt(step);
+}
+
+std::map<int, double> largest_gradients(const std::vector<RecordedTensor>& tensors) {
+  std::map<int, double> by_step;
   for (const RecordedTensor& held : tensors) {
-    for (const DType type : {held.probe.type.dtype, held.precision}) {
-      if (epsilon(type) > epsilon(so_far)) so_far = type;
-    }
+    if (!held.probe.is_gradient() || !held.is_whole || !held.fits) continue;
+    double& largest = by_step[held.first->step];
+    if (const double size = ordinary_magnitude(held.assembled()); std::isfinite(size))
+      largest = std::max(largest, size);
   }
+  return by_step;
+}
+
+DType coarsest_type(const std::vector<RecordedTensor>& tensors, DType so_far) {
+  for (const RecordedTensor& held : tensors)
+    so_far = coarser(so_far, coarser(held.probe.type.dtype, held.precision));
   return so_far;
 }
 

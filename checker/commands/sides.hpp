@@ -24,12 +24,19 @@ struct Coverage {
 
   void leave_out(const std::string& name, const std::string& why, bool matters);
 
+  /// Keeps the first ruling that is in doubt.
+  void note_doubt(const Ruling& ruling, int step);
+
+  std::optional<std::string> doubt;
   std::map<std::string, Gap> gaps;  ///< By reason.
   int64_t tensors = 0;
   int64_t calls = 0;
 };
 
 DType coarsest_type(const std::vector<RecordedTensor>& tensors, DType so_far = DType::float64);
+
+/// Of each training step, huge elements aside.
+std::map<int, double> largest_gradients(const std::vector<RecordedTensor>& tensors);
 
 /// 0 if no tensor is of a microbatch.
 int microbatch_count(const std::vector<RecordedTensor>& tensors);

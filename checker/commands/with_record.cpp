@@ -12,17 +12,6 @@ bool is_complete(const Record& record) {
   return !record.partial && record.ranks_cut_short().empty();
 }
 
-std::map<int, double> largest_gradients(const std::vector<RecordedTensor>& tensors) {
-  std::map<int, double> by_step;
-  for (const RecordedTensor& held : tensors) {
-    if (!held.probe.is_gradient() || !held.is_whole || !held.fits) continue;
-    double& largest = by_step[held.first->step];
-    if (const double size = magnitude(held.assembled()); std::isfinite(size))
-      largest = std::max(largest, size);
-  }
-  return by_step;
-}
-
 class RecordMatching {
  public:
   RecordMatching(const Side& first, const Side& second, const CompareOptions& options,
@@ -36,11 +25,14 @@ class RecordMatching {
         has_same_microbatches_(first.record.mesh == second.record.mesh &&
                                microbatch_count(wanted_) == microbatch_count(got_)),
         largest_gradients_(largest_gradients(wanted_)),
-        judge_({.coarsest = coarsest_type(wanted_, coarsest_type(got_)),
+        coarsest_(coarsest_type(wanted_, coarsest_type(got_))),
+        judge_({.coarsest = coarsest_,
                 .largest_gradients = largest_gradients_,
                 .atol = options.atol,
                 .rtol = options.rtol}),
-        findings_(result, first.is_plain || second.is_plain) {}
+        findings_(result, first.is_plain || second.is_plain) {
+    for (const RecordedTensor& wanted : wanted_) wanted_keys_.insert(wanted.key());
+  }
 
   void compare_tensors() {
     std::map<std::pair<int, TensorId>, std::vector<const RecordedTensor*>> unmet;
@@ -50,7 +42,7 @@ class RecordMatching {
       const auto found = unmet.find(wanted.key());
       const bool pairs =
           found != unmet.end() && (!wanted.id().microbatch || has_same_microbatches_);
-      check_replicas(wanted, pairs ? found->second[0]->rounding : 0, first_.name);
+      check_replicas(wanted, pairs ? found->second[0] : nullptr, first_.name);
       if (pairs) {
         for (const RecordedTensor* got : found->second) compare(wanted, *got);
         met.insert(wanted.key());
@@ -60,7 +52,7 @@ class RecordMatching {
     }
     for (const RecordedTensor& got : got_) {
       if (met.contains(got.key())) continue;
-      check_replicas(got, 0, "");
+      check_replicas(got, nullptr, "");
       leave_out_lone(got, second_, first_);
     }
     if (verdict_.findings.empty()) {
@@ -73,22 +65,51 @@ class RecordMatching {
  private:
   // Each side may be off by the rounding that it stores. Whole numbers must be equal.
   std::optional<Ruling> rule(const RecordedTensor& held, const Tensor& expected,
-                             double other_rounding) const {
+                             const RecordedTensor* other) const {
     std::optional<Comparison> comparison = compare_recorded(held, expected);
     if (!comparison) return std::nullopt;
     comparison->stored_rounding =
-        is_floating(held.probe.type.dtype) ? held.rounding + other_rounding : 0;
+        is_floating(held.probe.type.dtype) ? held.rounding + (other ? other->rounding : 0) : 0;
+    set_precision(*comparison, held, other ? *other : held);
+    comparison->is_of_updated_param = expected && other && is_updated_param(*other);
     return judge_.rule(std::move(*comparison));
+  }
+
+  // Unless both records have followed the tensor's own history, any type in them may be part of it.
+  void set_precision(Comparison& comparison, const RecordedTensor& one,
+                     const RecordedTensor& other) const {
+    const DType own = one.known_precision();
+    const DType others = other.known_precision();
+    const DType both = one.own_precision && other.own_precision ? coarser(own, others) : coarsest_;
+    comparison.precision = both;
+    comparison.has_finer_side = own != both || others != both;
+  }
+
+  // A plain file does not say which tensors are params, but they have a gradient in the step
+  // before.
+  bool is_updated_param(const RecordedTensor& wanted) const {
+    return wanted.first->updated ||
+           (first_.is_plain && !wanted.probe.is_gradient() &&
+            wanted_keys_.contains({wanted.first->step - 1, gradient_of(wanted.id().name)}));
+  }
+
+  void add(const RecordedTensor& held, const Ruling& ruling, const std::string& whose = {}) {
+    if (ruling.is_noise)
+      return leave_out(held.id(), "the gradient is zero but for rounding", false);
+    coverage_.note_doubt(ruling, held.first->step);
+    findings_.add(held, ruling, nullptr, whose);
   }
 
   void leave_out(const TensorId& tensor, const std::string& why, bool matters) {
     coverage_.leave_out(to_string(tensor), why, matters);
   }
 
-  void check_replicas(const RecordedTensor& held, double other_rounding, const std::string& whose) {
-    const std::optional<Ruling> ruling = rule(held, {}, other_rounding);
-    if (ruling && (ruling->holds() || !judge_.is_noise(*ruling, held.first->step)))
-      findings_.add(held, *ruling, nullptr, whose);
+  void check_replicas(const RecordedTensor& held, const RecordedTensor* other,
+                      const std::string& whose) {
+    std::optional<Ruling> ruling = rule(held, {}, other);
+    if (!ruling) return;
+    judge_.weigh(*ruling, held.first->step);
+    add(held, *ruling, whose);
   }
 
   void compare(const RecordedTensor& wanted, const RecordedTensor& got) {
@@ -98,16 +119,15 @@ class RecordMatching {
       return leave_out(got.id(), first_.name + " gives them no placement", false);
     if (!expected) return leave_out(got.id(), why, is_complete(first_.record));
     if (got.is_open()) return compare_open(wanted, got, expected);
-    const std::optional<Ruling> ruling = rule(got, expected, wanted.rounding);
+    std::optional<Ruling> ruling = rule(got, expected, &wanted);
     if (!ruling || (!got.is_whole && is_complete(second_.record)))
       leave_out(got.id(), why, is_complete(second_.record));
     if (!ruling) return;
-    if (!ruling->holds() && judge_.is_noise(*ruling, got.first->step))
-      return leave_out(got.id(), "the gradient is zero but for rounding", false);
+    judge_.review(*ruling, got.step_of_use() - (ruling->comparison.is_update() ? 1 : 0));
     // A tensor that surely differs shows that the earlier one was not just placed oddly.
-    if (!ruling->holds() && verdict_.findings.empty() && unexplained_)
+    if (ruling->is_fault() && verdict_.findings.empty() && unexplained_)
       findings_.add(*likeliest_placing_, *unexplained_);
-    findings_.add(got, *ruling);
+    add(got, *ruling);
   }
 
   // A partial value is right only if something later sums it, which the gradients would show.
@@ -117,14 +137,18 @@ class RecordMatching {
     const bool may_be_partial = largest_gradients_.contains(wanted.first->step) &&
                                 (!got.first->is_final || expected.count() == 1);
     std::vector<RecordedTensor> placings = possible_placings(got, expected.shape(), may_be_partial);
+    std::optional<Ruling> doubtful;
     for (const RecordedTensor& placed : placings) {
-      const std::optional<Ruling> ruling = rule(placed, expected, wanted.rounding);
-      if (ruling && ruling->holds()) return findings_.add(placed, *ruling);
+      std::optional<Ruling> ruling = rule(placed, expected, &wanted);
+      if (!ruling) continue;
+      judge_.weigh(*ruling, got.first->step);
+      if (ruling->holds()) return add(placed, *ruling);
+      if (ruling->is_in_doubt() && !doubtful) doubtful = std::move(ruling);
     }
+    if (doubtful) return coverage_.note_doubt(*doubtful, got.first->step);
     if (!verdict_.findings.empty()) return;
     if (!unexplained_ && !placings.empty()) {
-      unexplained_ =
-          rule(likeliest_placing_.emplace(std::move(placings[0])), expected, wanted.rounding);
+      unexplained_ = rule(likeliest_placing_.emplace(std::move(placings[0])), expected, &wanted);
     }
     unplaced_.push_back(got.id());
   }
@@ -153,9 +177,11 @@ class RecordMatching {
   Coverage& coverage_;
   const Verdict& verdict_;
   std::vector<RecordedTensor> wanted_;
+  std::set<std::pair<int, TensorId>> wanted_keys_;
   std::vector<RecordedTensor> got_;
   bool has_same_microbatches_;
   std::map<int, double> largest_gradients_;
+  DType coarsest_;
   Judge judge_;
   RecordFindings findings_;
   std::vector<TensorId> unplaced_;  // Tensors of unknown placement that nothing has made right.

@@ -109,16 +109,19 @@ class SpecMatching {
     DataFeed feed(compiled_, simulator, simulator.device());
     feed.replace(given_data());
     NudgedRuns runs(compiled_, simulator, feed);
-    const Judge judge({.coarsest = coarsest,
-                       .nudged_runs = &runs,
-                       .expect = &spec_.expect,
-                       .atol = options_.atol,
-                       .rtol = options_.rtol});
+    Judge judge({.coarsest = coarsest,
+                 .nudged_runs = &runs,
+                 .largest_gradients = largest_gradients(held_),
+                 .expect = &spec_.expect,
+                 .atol = options_.atol,
+                 .rtol = options_.rtol});
     const std::unique_ptr<Run> reference = simulator.start(compiled_.reference);
     const std::unique_ptr<Run> mesh = simulates_mesh ? simulator.start(compiled_.mesh) : nullptr;
     for (int step = 0; step <= by_step.rbegin()->first && result_.verdict.findings.empty();
          ++step) {
       Data data(feed.next());
+      for (size_t i = 0; step == 0 && i < compiled_.sources.size(); ++i)
+        judge.note_initial(compiled_.sources[i].name, data.sources()[i]);
       Collector collector(compiled_.reference);
       reference->step(data, collector);
       const WholeTensors in_microbatches = mesh ? simulate_step(*mesh, data) : WholeTensors{};
@@ -131,14 +134,14 @@ class SpecMatching {
         }
       }
       judge.reconsider(rulings, step);
-      add_in_order(compared, rulings);
+      add_in_order(compared, rulings, judge, step);
     }
     coverage_.tensors = findings_.compared();
   }
 
   // What the job started from comes first, and then the rest as the spec computes them.
   void add_in_order(const std::vector<const RecordedTensor*>& compared,
-                    const std::vector<Ruling>& rulings) {
+                    std::vector<Ruling>& rulings, Judge& judge, int step) {
     std::vector<std::tuple<int64_t, size_t, const Probe*>> places;
     for (size_t i = 0; i < compared.size(); ++i) {
       const Probe* probe = probe_of(*compared[i]);
@@ -146,7 +149,11 @@ class SpecMatching {
                           probe);
     }
     std::ranges::sort(places);
-    for (const auto& [order, i, probe] : places) findings_.add(*compared[i], rulings[i], probe);
+    for (const auto& [order, i, probe] : places) {
+      judge.review(rulings[i], step);
+      coverage_.note_doubt(rulings[i], step);
+      findings_.add(*compared[i], rulings[i], probe);
+    }
   }
 
   // The step's tensors of single microbatches.
@@ -198,6 +205,10 @@ class SpecMatching {
                           !side_.record.partial && (expected || !held.is_optional()));
     }
     if (!comparison || !probe) return comparison;
+    if (held.own_precision)
+      comparison->precision = coarser(held.known_precision(), compiled_.coarsest_type);
+    comparison->has_finer_side = !is_half(compiled_.coarsest_type);
+    comparison->is_of_updated_param = expected && probe->role == Probe::Role::updated;
     comparison->reference_id = probe->reference_id(comparison->microbatch);
     if (const auto whole = reference.find(comparison->reference_id); whole != reference.end()) {
       comparison->whole_expected = whole->second;

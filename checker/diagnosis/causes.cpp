@@ -6,8 +6,8 @@
 
 #include "checker/diagnosis/inner_steps.hpp"
 #include "checker/diagnosis/misfits.hpp"
-#include "checker/diagnosis/not_finite.hpp"
 #include "checker/diagnosis/pieces_diagnosis.hpp"
+#include "checker/values/not_finite.hpp"
 
 namespace shardcheck {
 namespace {

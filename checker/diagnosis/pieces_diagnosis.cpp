@@ -52,6 +52,8 @@ class Diagnosis {
     } else {
       explain_value();
     }
+    if (fault_.change)
+      say(text("The step changes the reference's by up to {:.3g}.", *fault_.change));
     if (expected_ && !comparison_.has_wrong_shape()) add_heat_map();
     return std::move(finding_);
   }
@@ -90,7 +92,7 @@ class Diagnosis {
 
   bool is_right_as(const Placement& placement) const {
     return pieces_.fit(expected_.shape(), placement) &&
-           pieces_.distance_from(expected_, placement).error <= fault_.bound();
+           pieces_.distance_from(expected_, placement, comparison_.leeway).error <= fault_.bound();
   }
 
   Placement with_partial(const Axes& axes, Reduction op) const {
@@ -119,12 +121,8 @@ class Diagnosis {
     return holders_where([&](int rank) {
       signed char& wrong = verdicts[mesh_.member(rank, summed, 0)];
       if (wrong < 0) {
-        const Tensor part =
-            take_region(expected_, piece_region(expected_.shape(), claim_, mesh_, rank));
-        wrong = distance(pieces_.reduced(rank, claim_), part, 1 / double(claim_.divisor)).error <=
-                        fault_.bound()
-                    ? 0
-                    : 1;
+        const Distance own = pieces_.distance_on(rank, expected_, claim_, comparison_.leeway);
+        wrong = own.error <= fault_.bound() ? 0 : 1;
       }
       return wrong == 1;
     });
@@ -137,6 +135,8 @@ class Diagnosis {
     finding_.is_finite = false;
     finding_.ranks =
         holders_where([&](int rank) { return !std::isfinite(magnitude(pieces_.of_rank[rank])); });
+    if (!on_one_device && finding_.ranks.empty() && expected_ && std::isinf(magnitude(expected_)))
+      finding_.headline = text("{} is finite where the reference is infinite", subject());
     if (!on_one_device && !finding_.ranks.empty())
       finding_.headline += ", on " + rank_ranges(finding_.ranks);
   }
@@ -205,6 +205,7 @@ class Diagnosis {
     finding_.ranks = wrong_ranks();
     got_ = values_of<double>(pieces_.assembled({DType::float64, expected_.shape()}, claim_));
     wanted_ = values_of<double>(expected_);
+    clear_masks();
     if (explain_factor() || explain_order() || explain_other_claim() || explain_offset()) return;
     const std::vector<int> holders = holders_where([](int) { return true; });
     if (finding_.ranks.size() == holders.size()) return;
@@ -224,6 +225,20 @@ class Diagnosis {
                        "offset, or a shorter piece.");
   }
 
+  // How far the tensor may be from a pattern. Under a wide bound, any would fit.
+  double within(double bound) const { return std::min(bound, comparison_.distance.error / 4); }
+
+  // Huge elements that agree would fit no factor that the others do.
+  void clear_masks() {
+    const Leeway& leeway = comparison_.leeway;
+    for (size_t i = 0; i < got_.size(); ++i) {
+      const double size = std::fabs(wanted_[i]);
+      if (size >= leeway.huge_from &&
+          (got_[i] == wanted_[i] || std::fabs(got_[i] - wanted_[i]) <= leeway.huge_share * size))
+        got_[i] = wanted_[i] = 0;
+    }
+  }
+
   std::optional<double> fitted_factor() const {
     const double size = comparison_.distance.magnitude;
     double cross = 0;
@@ -237,7 +252,7 @@ class Diagnosis {
         got_.size() == 1 ? simple_ratio(cross / square, std::max(64, mesh_.rank_count()))
                          : std::stod(text("{:.9g}", cross / square));
     if (!factor) return factor;
-    const double slack = fault_.bound() * std::max(1.0, std::fabs(*factor)) +
+    const double slack = within(fault_.bound() * std::max(1.0, std::fabs(*factor))) +
                          (got_.size() == 1 ? 0 : 1e-8 * std::fabs(*factor) * size);
     for (size_t i = 0; i < got_.size(); ++i) {
       if (std::fabs(got_[i] - *factor * wanted_[i]) > slack) return std::nullopt;
@@ -309,8 +324,9 @@ class Diagnosis {
     std::vector<double> wanted = wanted_;
     std::ranges::sort(got);
     std::ranges::sort(wanted);
-    if (!std::ranges::equal(got, wanted,
-                            [&](double a, double b) { return std::fabs(a - b) <= fault_.bound(); }))
+    if (!std::ranges::equal(got, wanted, [&](double a, double b) {
+          return std::fabs(a - b) <= within(fault_.bound());
+        }))
       return false;
     for (const Placement& other : other_cuts()) {
       if (!is_right_as(other)) continue;
@@ -382,13 +398,15 @@ class Diagnosis {
 
   // Rows that are all off by the same vector: a bias or a constant that was counted too often.
   bool explain_offset() {
+    if (comparison_.is_update()) return false;
+    const double slack = within(2 * fault_.bound());
     const size_t row = expected_.ndim() == 0 ? 1 : size_t(expected_.shape().back());
     const double first = got_[0] - wanted_[0];
     if (got_.size() == row && (row > 1 || std::fabs(first - std::round(first)) > fault_.bound() ||
                                std::round(first) == 0))
       return false;
     for (size_t i = row; i < got_.size(); ++i) {
-      if (std::fabs(got_[i] - wanted_[i] - (got_[i % row] - wanted_[i % row])) > 2 * fault_.bound())
+      if (std::fabs(got_[i] - wanted_[i] - (got_[i % row] - wanted_[i % row])) > slack)
         return false;
     }
     say(got_.size() == 1 ? text("It is off by exactly {:g}.", first)

@@ -73,7 +73,7 @@ void RecordFindings::add(const RecordedTensor& held, const Ruling& ruling, const
       result_.plan.tensors.push_back({probe.tensor, probe.type, probe.placement});
     result_.values.note(probe.tensor, ruling.margin());
   }
-  if (ruling.holds() || !faulty_.insert(probe.tensor).second) return;
+  if (!ruling.is_fault() || !faulty_.insert(probe.tensor).second) return;
 
   // A record does not say what is computed from what, but gradients of one step seldom are.
   std::vector<Finding>& findings = result_.verdict.findings;

@@ -3,21 +3,19 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/tensor/elements.hpp"
-
 namespace shardcheck {
 
 void Comparison::measure() {
   const Placement& placement = probe->placement;
   replica_gaps.resize(pieces.mesh->axis_count());
   for (const int axis : pieces.mesh->long_axes()) {
-    if (placement.is_replicated_on(axis)) replica_gaps[axis] = pieces.replica_gap(axis, placement);
+    if (placement.is_replicated_on(axis))
+      replica_gaps[axis] = pieces.replica_gap(axis, placement, leeway);
   }
   if (!expected) {
-    distance.magnitude =
-        magnitude(pieces.assembled({DType::float64, probe->type.shape}, placement));
+    distance.magnitude = magnitude(assembled());
   } else if (!has_wrong_shape()) {
-    distance = pieces.distance_from(expected, placement);
+    distance = pieces.distance_from(expected, placement, leeway);
   }
 }
 
@@ -29,12 +27,24 @@ void Comparison::measure_each_rank(const Tensor& whole) {
     if (!holds_piece(rank) ||
         !std::ranges::all_of(mesh.group(rank, placement.partial_axes()), holds_piece))
       continue;
-    const Tensor part = take_region(whole, piece_region(whole.shape(), placement, mesh, rank));
-    errors_by_rank[rank] =
-        shardcheck::distance(pieces.reduced(rank, placement), part, 1 / double(placement.divisor))
-            .error;
+    errors_by_rank[rank] = pieces.distance_on(rank, whole, placement, leeway).error;
     distance.error = worse(distance.error, errors_by_rank[rank]);
   }
+}
+
+void Comparison::measure_again() {
+  const double size = distance.magnitude;
+  if (layout == Layout::regular) {
+    measure();
+  } else if (layout == Layout::irregular && expected && !has_wrong_shape()) {
+    distance.error = 0;
+    measure_each_rank(expected);
+  }
+  distance.magnitude = size;
+}
+
+Tensor Comparison::assembled() const {
+  return pieces.assembled({DType::float64, probe->type.shape}, probe->placement);
 }
 
 double Comparison::largest_gap() const {

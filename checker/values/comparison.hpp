@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 
 #include "checker/values/pieces.hpp"
 #include "core/program/probe.hpp"
@@ -25,7 +26,14 @@ struct Comparison {
   Tensor expected = {};  ///< What the pieces should make. Null if only replicas can be checked.
   Layout layout = Layout::regular;
   double stored_rounding = 0;  ///< How far a record says that rounding may have moved it.
+  /// The narrowest floating type that it was computed in on either side, if that is known.
+  std::optional<DType> precision = {};
+  bool has_finer_side = false;  ///< One side is not known to be computed in so narrow a type.
+  /// It only serves to locate a fault, as an inner module's output does, or is a running statistic.
+  bool is_inner = false;
+  bool is_of_updated_param = false;  ///< Even if its probe does not say so.
 
+  Leeway leeway = {};  ///< The Judge grants it. The figures below are what exceeds it.
   Distance distance = {};
   std::vector<double> replica_gaps = {};      ///< For each axis, if it is regular.
   std::map<int, double> errors_by_rank = {};  ///< If it is irregular.
@@ -34,7 +42,17 @@ struct Comparison {
   void measure();
   /// For irregular ones: holds each piece that is there against its part of `whole`.
   void measure_each_rank(const Tensor& whole);
+  /// After `leeway` has changed. The magnitude stays.
+  void measure_again();
 
+  /// The first copy that regular pieces make, in float64.
+  Tensor assembled() const;
+
+  bool is_update() const { return is_of_updated_param || probe->role == Probe::Role::updated; }
+  /// Whether `assembled` and `expected` can be held side by side.
+  bool has_whole_pair() const {
+    return layout == Layout::regular && expected && !has_wrong_shape();
+  }
   bool has_wrong_shape() const { return expected && expected.shape() != probe->type.shape; }
   double largest_gap() const;
   /// The largest of all differences; infinite if shapes differ.

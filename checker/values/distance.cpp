@@ -57,6 +57,30 @@ Distance measure_whole_numbers(const ElementCursor& got, const ElementCursor& ex
   return {double(error), double(size)};
 }
 
+Distance measure_beyond(const Leeway& leeway, const ElementCursor& got,
+                        const ElementCursor& expected, double scale, int64_t begin, int64_t end) {
+  Tile<double> spare_got;
+  Tile<double> spare_expected;
+  Tile<double> spare_slack = {};
+  Distance found;
+  for (int64_t first = begin; first < end; first += tile_size) {
+    const int64_t count = std::min(tile_size, end - first);
+    const double* a = got.read(first, count, spare_got.data());
+    const double* b = expected.read(first, count, spare_expected.data());
+    const double* slack = leeway.slack
+                              ? ElementCursor(leeway.slack).read(first, count, spare_slack.data())
+                              : spare_slack.data();
+    for (int64_t i = 0; i < count; ++i) {
+      const double size = std::fabs(b[i]);
+      double gap = a[i] * scale == b[i] ? 0 : std::fabs(a[i] * scale - b[i]);
+      if (gap > 0 && std::isfinite(gap))
+        gap -= slack[i] + (size >= leeway.huge_from ? leeway.huge_share * size : 0);
+      found.include({gap, size});
+    }
+  }
+  return found;
+}
+
 bool fits_float(const Tensor& tensor) { return arithmetic_type(tensor.dtype()) == DType::float32; }
 
 }  // namespace
@@ -68,13 +92,19 @@ void Distance::include(const Distance& other) {
   magnitude = worse(magnitude, other.magnitude);
 }
 
-Distance distance(const Tensor& got, const Tensor& expected, double scale) {
+Leeway Leeway::within(const Region& region) const {
+  return {huge_from, huge_share, slack ? take_region(slack, region) : slack};
+}
+
+Distance distance(const Tensor& got, const Tensor& expected, double scale, const Leeway& leeway) {
   const ElementCursor a(got);
   const ElementCursor b(expected);
   const bool in_float = fits_float(got) && fits_float(expected);
   const bool are_whole = !is_floating(got.dtype()) && !is_floating(expected.dtype()) && scale == 1;
   const auto part = [&](int64_t begin, int64_t end) {
     if (are_whole) return measure_whole_numbers(a, b, begin, end);
+    if (leeway.slack || std::isfinite(leeway.huge_from))
+      return measure_beyond(leeway, a, b, scale, begin, end);
     return in_float ? measure<float, int32_t>(a, b, float(scale), begin, end)
                     : measure<double, int64_t>(a, b, scale, begin, end);
   };

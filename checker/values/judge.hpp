@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <set>
 #include <span>
 
-#include "checker/result/value_summary.hpp"
-#include "checker/values/comparison.hpp"
 #include "checker/values/nudged_runs.hpp"
-#include "compiler/spec/expectations.hpp"
+#include "checker/values/ruling.hpp"
+#include "checker/values/updates.hpp"
 
 namespace shardcheck {
 
@@ -17,10 +17,14 @@ double rounding_floor(DType coarsest);
 /// Where a Judge learns how much difference to allow. This is all that tells a spec's run, a record
 /// against a spec, and two records apart.
 struct Bounds {
-  DType coarsest = DType::float64;  ///< The narrowest floating type in use, which sets the floor.
+  /// The narrowest floating type in use. It sets the floor of a tensor with no precision of its
+  /// own.
+  DType coarsest = DType::float64;
 
   /// Measured: a reference that can be run again with its rounding changed.
   NudgedRuns* nudged_runs = nullptr;
+  /// False if another run has shown the plan to be right, so that a wide bound hides nothing.
+  bool has_ceiling = true;
 
   /// Stored: a record's own bounds come with each Comparison. Where nothing can be run again, the
   /// largest gradient of each training step tells which others are zero but for rounding.
@@ -30,51 +34,52 @@ struct Bounds {
   const Expectations* expect = nullptr;
   std::optional<double> atol = {};
   std::optional<double> rtol = {};
-};
 
-/// A comparison, and the bounds that it is held to.
-struct Ruling {
-  Comparison comparison;
-  double rounding = 0;  ///< What rounding can explain; infinite if the user's bound replaces it.
-  double given = HUGE_VAL;               ///< What the user allows.
-  const Tolerance* tolerance = nullptr;  ///< The spec's entry that gives it, if one does.
-
-  double bound() const { return std::min(rounding, given); }
-  bool holds() const { return comparison.is_finite() && comparison.error() <= bound(); }
-  Margin margin() const { return {comparison.error(), bound()}; }
-  /// Whether the bound is the spec's own, being tighter than rounding's.
-  bool is_by_tolerance() const { return tolerance && given < rounding; }
-  /// Whether it fails now, and might hold if rounding were found to explain more.
-  bool may_be_rounding() const {
-    return comparison.whole_expected && comparison.is_finite() && comparison.error() > rounding;
-  }
+  /// Asked of an infinity that both sides have. Without it, they are simply equal.
+  std::function<bool()> has_overflowed = {};
 };
 
 /// Decides which differences are more than rounding, for every command.
 ///
 /// A float32 tensor whose largest element is 2 may at first differ by 2 * 256 * 2^-23 = 6.1e-5. If
 /// it differs by 1e-4, `reconsider` runs the reference with other rounding. If that moves the
-/// tensor by 1e-5, its bound becomes 16 times as much, and it holds.
+/// tensor by 1e-5, its bound becomes 16 times as much, and it holds. If it differs by 1 and the
+/// other rounding moves it as far, it is in doubt.
 class Judge {
  public:
   explicit Judge(Bounds bounds) : bounds_(std::move(bounds)) {}
 
-  /// By the bounds that are known without running anything.
+  /// By the bounds that are known without running anything. A huge element is held to its own size,
+  /// and the rest to theirs.
   Ruling rule(Comparison comparison) const;
 
   /// Widens the bounds of one training step's rulings by nudged runs, while any might then hold.
-  /// Steps must not go back.
-  void reconsider(std::span<Ruling> rulings, int step) const;
+  /// Steps must not go back, and gradients come before updates.
+  void reconsider(std::span<Ruling> rulings, int step);
 
-  /// Whether a ruling that fails is about a gradient that is zero but for rounding, or about the
-  /// update that an optimizer has made of one. Gradients must be asked about before updates.
-  bool is_noise(const Ruling& ruling, int step);
+  /// For tensors that were recorded, where no float64 run can decide: looks again at a ruling in
+  /// the light of the training so far. Give it each tensor once, in the order in which they were
+  /// computed: initial params, then each step's gradients before its updated params.
+  void review(Ruling& ruling, int step);
+
+  /// The same for a ruling that is only a trial, and is not to be remembered.
+  void weigh(Ruling& ruling, int step) const;
+
+  /// A param's first value, if both sides were given it and `review` will not see it.
+  void note_initial(const std::string& name, const Tensor& whole) {
+    updates_.note_initial(name, whole);
+  }
 
  private:
   bool has_absolute_bounds() const { return bounds_.atol || bounds_.rtol; }
+  void set_ceilings(std::span<Ruling> rulings, const WholeTensors& nudged);
+  void weigh_noise(Ruling& ruling, int step) const;
+  void weigh_drift(Ruling& ruling, int step) const;
 
   Bounds bounds_;
-  std::set<TensorId> noisy_gradients_;
+  Updates updates_;
+  std::set<std::string> noisy_params_;  ///< Their gradients are zero but for rounding.
+  double drift_ = 0;  ///< The most that nudged runs have explained of an update in float64.
 };
 
 /// The least bound that `expect.tolerance` puts on a tensor, or infinity. Sets `which`.

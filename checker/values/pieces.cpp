@@ -73,15 +73,20 @@ Tensor Pieces::reduced(int rank, const Placement& placement) const {
   return reduced_from(*this, rank, placement.partials);
 }
 
-Distance Pieces::distance_from(const Tensor& expected, const Placement& placement) const {
+Distance Pieces::distance_on(int rank, const Tensor& expected, const Placement& placement,
+                             const Leeway& leeway) const {
+  const Region region = piece_region(expected.shape(), placement, *mesh, rank);
+  return distance(reduced(rank, placement), take_region(expected, region),
+                  1 / double(placement.divisor), leeway.within(region));
+}
+
+Distance Pieces::distance_from(const Tensor& expected, const Placement& placement,
+                               const Leeway& leeway) const {
   const std::vector<int> ranks = mesh->group(first_holder(), placement.cut_axes());
   std::vector<Distance> parts(ranks.size());
   const auto measure = [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const Tensor part =
-          take_region(expected, piece_region(expected.shape(), placement, *mesh, ranks[i]));
-      parts[i] = distance(reduced(ranks[i], placement), part, 1 / double(placement.divisor));
-    }
+    for (int64_t i = begin; i < end; ++i)
+      parts[i] = distance_on(ranks[i], expected, placement, leeway);
   };
   // Many small pieces are shared among the threads; a few large ones each use them all.
   constexpr int64_t pieces_in_a_task = 32;
@@ -100,7 +105,7 @@ Tensor Pieces::assembled(const TensorType& type, const Placement& placement) con
   return whole;
 }
 
-double Pieces::replica_gap(int axis, const Placement& placement) const {
+double Pieces::replica_gap(int axis, const Placement& placement, const Leeway& leeway) const {
   const Axes along{axis};
   const int first = mesh->coordinate(first_holder(), axis);
   std::set<std::pair<const void*, const void*>> measured;
@@ -110,7 +115,7 @@ double Pieces::replica_gap(int axis, const Placement& placement) const {
     if (!own) continue;
     const Tensor& other = of_rank[mesh->member(rank, along, first)];
     if (own != other && measured.emplace(own.identity(), other.identity()).second)
-      gap = worse(gap, distance(own, other).error);
+      gap = worse(gap, distance(own, other, 1, {leeway.huge_from, leeway.huge_share}).error);
   }
   return gap / double(placement.divisor);
 }

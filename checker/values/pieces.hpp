@@ -22,11 +22,15 @@ struct Pieces {
   Tensor reduced(int rank, const Placement& placement) const;
 
   /// Of the whole tensor that they make under `placement`, taking the first of any replicas.
-  Distance distance_from(const Tensor& expected, const Placement& placement) const;
+  Distance distance_from(const Tensor& expected, const Placement& placement,
+                         const Leeway& leeway = {}) const;
+  /// Of the part of it that `rank` and its group over the partial axes hold.
+  Distance distance_on(int rank, const Tensor& expected, const Placement& placement,
+                       const Leeway& leeway) const;
   Tensor assembled(const TensorType& type, const Placement& placement) const;
 
   /// The largest difference between replicas along `axis`, with the pending divisor applied.
-  double replica_gap(int axis, const Placement& placement) const;
+  double replica_gap(int axis, const Placement& placement, const Leeway& leeway = {}) const;
 };
 
 /// `merge` of two host tensors' elements, in float64.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "checker/values/huge_elements.hpp"
 #include "core/base/error.hpp"
 #include "core/tensor/elements.hpp"
 
@@ -77,25 +78,21 @@ void survey(RecordedTensor& held) {
                                   held.pieces.fit(held.probe.type.shape, held.probe.placement));
 }
 
-// Real code masks with infinities. Where both sides have one they agree, and the rest is held to
-// the bound of the finite elements.
-double magnitude_beside_infinities(const Tensor& tensor) {
-  if (const double size = magnitude(tensor); !std::isinf(size)) return size;
-  double size = 0;
-  for (const double value : values_of<double>(tensor)) {
-    if (std::isfinite(value)) size = std::max(size, std::fabs(value));
-  }
-  return size;
-}
-
 }  // namespace
+
+DType coarser(DType a, DType b) { return epsilon(b) > epsilon(a) ? b : a; }
+
+DType RecordedTensor::known_precision() const {
+  return coarser(own_precision.value_or(precision), probe.type.dtype);
+}
 
 RecordedTensor RecordedTensor::placed(const Placement& placement) const {
   RecordedTensor held{.first = first,
                       .probe = probe,
                       .pieces = pieces,
                       .rounding = rounding,
-                      .precision = precision};
+                      .precision = precision,
+                      .own_precision = own_precision};
   held.probe.placement = placement;
   survey(held);
   return held;
@@ -115,6 +112,7 @@ std::optional<Comparison> compare_recorded(const RecordedTensor& held, const Ten
   Comparison comparison{.probe = &held.probe,
                         .microbatch = held.id().microbatch.value_or(0),
                         .pieces = held.pieces,
+                        .reference_id = held.id(),
                         .expected = expected,
                         .layout = !held.fits        ? Layout::misfit
                                   : held.is_regular ? Layout::regular
@@ -126,7 +124,14 @@ std::optional<Comparison> compare_recorded(const RecordedTensor& held, const Ten
     if (standard) comparison.measure_each_rank(standard);
     if (comparison.errors_by_rank.empty()) return std::nullopt;
   }
-  if (standard) comparison.distance.magnitude = magnitude_beside_infinities(standard);
+  if (standard) {
+    const double size = magnitude(standard);
+    // With no expected tensor and no regular pieces, the judge has none to look at.
+    comparison.distance.magnitude =
+        std::isinf(size) && !expected ? ordinary_magnitude(standard) : size;
+  }
+  comparison.is_inner = held.first->is_optional && !held.probe.is_gradient() &&
+                        (!held.first->is_final || held.first->updated);
   return comparison;
 }
 
@@ -141,6 +146,7 @@ std::vector<RecordedTensor> recorded_tensors(const Record& record) {
         all.push_back({&piece,
                        probe_of(piece, all.size()),
                        {&record.mesh, std::vector<Tensor>(record.mesh.rank_count())}});
+        all.back().own_precision = piece.own_precision;
       }
       RecordedTensor& held = all[entry->second];
       if (piece.whole != held.first->whole || piece.placement != held.first->placement ||
@@ -152,7 +158,10 @@ std::vector<RecordedTensor> recorded_tensors(const Record& record) {
       held.pieces.of_rank[rank] = piece.values;
       if (piece.values.ndim() != held.first->values.ndim() && !piece.unknown_axes.empty())
         throw InputError(text("ranks give `{}` different numbers of dims", with_variant(piece.id)));
-      if (epsilon(piece.precision) > epsilon(held.precision)) held.precision = piece.precision;
+      held.precision = coarser(held.precision, piece.precision);
+      held.own_precision = held.own_precision && piece.own_precision
+                               ? std::optional(coarser(*held.own_precision, *piece.own_precision))
+                               : std::nullopt;
       held.rounding = std::max(held.rounding, piece.rounding);
     }
   }

@@ -8,6 +8,8 @@
 
 namespace shardcheck {
 
+DType coarser(DType a, DType b);
+
 /// One tensor of a record, with the pieces of all the ranks that hold it.
 struct RecordedTensor {
   const RecordedPiece* first = nullptr;
@@ -15,6 +17,8 @@ struct RecordedTensor {
   Pieces pieces = {};
   double rounding = 0;
   DType precision = DType::float64;  ///< The coarsest that any rank gives.
+  /// The coarsest type in its own history, if every rank has followed that.
+  std::optional<DType> own_precision = {};
 
   bool has_shape = true;  ///< Otherwise it was not given, and the pieces are too few to tell.
   bool fits = true;       ///< The pieces have the shapes that the placement gives.
@@ -37,6 +41,9 @@ struct RecordedTensor {
   /// The record does not say how it is placed on some axes, so it is not whole until `placed`.
   bool is_open() const { return !has_shape && !first->unknown_axes.empty(); }
   RecordedTensor placed(const Placement& placement) const;
+
+  /// The narrowest type that it is known to be computed in.
+  DType known_precision() const;
 
   /// Null unless it is whole and fits.
   Tensor assembled() const;

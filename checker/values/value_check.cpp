@@ -4,11 +4,29 @@
 #include <cmath>
 
 #include "checker/values/expected_values.hpp"
+#include "checker/values/not_finite.hpp"
 #include "checker/values/recorder.hpp"
 #include "core/base/stopwatch.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
+
+// Adam divides by the root of a square that a narrow type may round to zero. Then a few elements
+// jump by any amount, and too seldom for nudged runs to show it.
+bool is_jump_of_few_elements(const Ruling& fault) {
+  constexpr int64_t one_in = 16;
+  const Comparison& comparison = fault.comparison;
+  if (!comparison.is_update() || !comparison.has_whole_pair() || !comparison.is_finite() ||
+      comparison.error() > fault.given || comparison.largest_gap() > 0)
+    return false;
+  const std::vector<double> got = values_of<double>(comparison.assembled());
+  const std::vector<double> wanted = values_of<double>(comparison.expected);
+  int64_t jumps = 0;
+  for (size_t i = 0; i < got.size(); ++i)
+    jumps += std::fabs(got[i] - wanted[i]) > fault.bound() ? 1 : 0;
+  return jumps <= 1 + comparison.expected.count() / one_in;
+}
 
 // Puts each training step's comparisons before the judge, and its rulings into the outcome.
 class StepRulings {
@@ -17,7 +35,7 @@ class StepRulings {
       : check_(check),
         nudged_runs_(check.compiled, check.simulator, data),
         tie_breaking_runs_(check.compiled, check.simulator, data, /*breaks_ties=*/true),
-        judge_(bounds_by(nudged_runs_)),
+        judge_(bounds_by(nudged_runs_, check.decides)),
         outcome_(outcome) {}
 
   // Only what fails is kept, so that the tensors of the rest can be freed.
@@ -28,33 +46,71 @@ class StepRulings {
 
   void end_step(int step) {
     judge_.reconsider(doubtful_, step);
-    if (const auto first = std::ranges::find_if(doubtful_, &Ruling::may_be_rounding);
-        first != doubtful_.end() && check_.passes_on_simulator && check_.passes_on_simulator()) {
-      Judge(bounds_by(tie_breaking_runs_)).reconsider(doubtful_, step);
-      if (first->holds() && !outcome_.tie_broken_in)
-        outcome_.tie_broken_in = first->comparison.probe->tensor;
-    }
+    std::ranges::stable_sort(doubtful_, {}, [](const Ruling& ruling) {
+      return recorded_order(*ruling.comparison.probe);
+    });
+    allow_broken_ties(step);
+    if (!check_.decides) allow_jumps(step);
     for (Ruling& ruling : std::exchange(doubtful_, {})) {
       note(ruling);
-      if (!ruling.holds()) outcome_.faults.push_back(std::move(ruling));
+      if (ruling.is_in_doubt() && !outcome_.doubt) outcome_.doubt = ruling.doubt(step);
+      if (ruling.is_fault()) outcome_.faults.push_back(std::move(ruling));
     }
     outcome_.step = step;
-    std::ranges::stable_sort(outcome_.faults, {}, [](const Ruling& fault) {
-      return recorded_order(*fault.comparison.probe);
-    });
   }
 
  private:
-  Bounds bounds_by(NudgedRuns& runs) const {
+  Bounds bounds_by(NudgedRuns& runs, bool has_ceiling) {
     return {.coarsest = check_.compiled.coarsest_type,
             .nudged_runs = &runs,
-            .expect = check_.in_own_types ? &check_.spec.expect : nullptr};
+            .has_ceiling = has_ceiling,
+            .expect = check_.in_own_types ? &check_.spec.expect : nullptr,
+            .has_overflowed = [this] { return has_overflowed(); }};
+  }
+
+  // An infinity that no arithmetic has made is a mask.
+  bool has_overflowed() {
+    if (!has_overflowed_) {
+      has_overflowed_ = first_non_finite(check_.compiled, check_.compiled.reference,
+                                         check_.spec.training_steps() - 1, check_.simulator)
+                            .has_value();
+    }
+    return *has_overflowed_;
+  }
+
+  void allow_broken_ties(int step) {
+    const auto first = std::ranges::find_if(doubtful_, [](const Ruling& ruling) {
+      return ruling.may_be_rounding() || ruling.is_in_doubt();
+    });
+    if (first == doubtful_.end() || !check_.passes_on_simulator || !check_.passes_on_simulator())
+      return;
+    for (Ruling& ruling : doubtful_) ruling.ceiling = HUGE_VAL;
+    Judge(bounds_by(tie_breaking_runs_, /*has_ceiling=*/false)).reconsider(doubtful_, step);
+    if (first->holds() && !outcome_.tie_broken_in)
+      outcome_.tie_broken_in = first->comparison.probe->tensor;
+  }
+
+  // The gradients agree, and in float64 so do the updates.
+  void allow_jumps(int step) {
+    if (!std::ranges::all_of(doubtful_, [](const Ruling& ruling) {
+          return ruling.holds() || is_jump_of_few_elements(ruling);
+        }))
+      return;
+    for (Ruling& ruling : doubtful_) {
+      if (ruling.holds()) continue;
+      ruling.rounding = ruling.comparison.error();
+      if (outcome_.parting) continue;
+      outcome_.parting = text(
+          "in {}, the update of step {} magnifies rounding, and a few elements of {} jump by up to "
+          "{:.3g}. Later steps are compared only in float64, where the plan is right",
+          check_.compiled.coarsest_type, step, ruling.comparison.probe->tensor, ruling.rounding);
+    }
   }
 
   void note(const Ruling& ruling) {
     const Probe& probe = *ruling.comparison.probe;
     if (check_.recorder && std::isfinite(ruling.rounding))
-      check_.recorder->set_rounding(probe, ruling.rounding);
+      check_.recorder->set_rounding(probe, std::min(ruling.rounding, ruling.ceiling));
     if (ruling.comparison.expected) outcome_.values.note(probe.tensor, ruling.margin());
   }
 
@@ -64,6 +120,7 @@ class StepRulings {
   Judge judge_;
   ValueOutcome& outcome_;
   std::vector<Ruling> doubtful_;
+  std::optional<bool> has_overflowed_;
 };
 
 class BothSinks final : public Sink {
@@ -88,9 +145,9 @@ ValueOutcome ValueCheck::run() const {
   StepRulings rulings(*this, feed, outcome);
   const std::unique_ptr<Run> reference = simulator.start(compiled.reference);
   const std::unique_ptr<Run> mesh = backend.start(compiled.mesh);
-  for (int step = 0; step < spec.training_steps() && (saver || recorder || outcome.passed());
-       ++step) {
-    const bool judges = outcome.passed();
+  for (int step = 0; step < spec.training_steps(); ++step) {
+    const bool judges = outcome.passed() && !outcome.parting;
+    if (!judges && !saver && !recorder) break;
     Data data(feed.next());
     Collector collector(compiled.reference);
     const Stopwatch reference_time;

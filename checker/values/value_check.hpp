@@ -20,9 +20,14 @@ struct ValueOutcome {
   ValueSummary values;
   std::optional<Finding> stray_call;      ///< The first that a real rank made and the plan lacks.
   std::optional<TensorId> tie_broken_in;  ///< The first tensor that only a broken tie explains.
+  /// About the first tensor in which rounding cannot be told from a fault. Later steps are not
+  /// judged.
+  std::optional<std::string> doubt;
+  /// In a run that does not decide: about an update that has sent the two sides different ways.
+  std::optional<std::string> parting;
   Seconds seconds;
 
-  bool passed() const { return faults.empty() && unmet_values.empty() && !stray_call; }
+  bool passed() const { return faults.empty() && unmet_values.empty() && !stray_call && !doubt; }
 };
 
 struct ValueCheck {
@@ -31,6 +36,7 @@ struct ValueCheck {
   Simulator& simulator;
   Backend& backend;          ///< For the mesh.
   bool in_own_types = true;  ///< Only then do `expect.values` and tolerances apply.
+  bool decides = true;       ///< False if the plan has passed in float64.
   Saver* saver = nullptr;
   Recorder* recorder = nullptr;
   std::function<void(double)> on_progress = {};

@@ -49,10 +49,12 @@ BOOST_AUTO_TEST_CASE(a_stored_bound_widens_the_floor_and_the_users_replaces_both
 }
 
 BOOST_AUTO_TEST_CASE(a_gradient_is_noise_only_beside_a_far_larger_one) {
-  Judge judge({.largest_gradients = {{0, 1e3}, {1, 1e15}}});
-  const Ruling ruling = judge.rule(holding(2, 2));
-  BOOST_TEST(!judge.is_noise(ruling, 0));
-  BOOST_TEST(judge.is_noise(ruling, 1));
+  const Judge judge({.largest_gradients = {{0, 1e3}, {1, 1e15}}});
+  Ruling ruling = judge.rule(holding(2, 2));
+  judge.weigh(ruling, 0);
+  BOOST_TEST(ruling.is_fault());
+  judge.weigh(ruling, 1);
+  BOOST_TEST((ruling.holds() && ruling.is_noise));
 }
 
 BOOST_AUTO_TEST_CASE(a_factor_near_one_is_given_to_the_digits_that_differ) {

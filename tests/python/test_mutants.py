@@ -20,7 +20,13 @@ from torch import nn
 MESH = {"dp": 2, "tp": 2}
 PLACE = {"up.weight": {"tp": "shard(0)"}, "down.weight": {"tp": "shard(1)"}}
 STEPS = 2
-STYLES = {"plain": "float32", "masters": "float32", "closure": "float64"}
+STYLES = {
+    "plain": "float32",
+    "masters": "float32",
+    "closure": "float64",
+    "bfloat16": "bfloat16",
+    "bfloat16 with masters": "bfloat16",
+}
 AVERAGES = ["embed.weight", "up.weight", "down.weight"]
 COLLECTIVES = ["forward", "backward", *AVERAGES]
 SITES = {
@@ -93,7 +99,8 @@ def train(mesh, style, mutation, folder):
     batches = torch.randn(STEPS, 2, 8, 4).chunk(mesh["dp"].size(), 2)[mesh["dp"].get_local_rank()]
     model = Mlp(program)
     params = dict(model.named_parameters())
-    held = {n: p.detach().clone() for n, p in params.items()} if style == "masters" else params
+    masters = {name: param.detach().float().clone() for name, param in params.items()}
+    held = masters if "masters" in style else params
     optimizer = torch.optim.AdamW(held.values(), lr=0.01)
 
     def compute_gradients():
@@ -101,7 +108,7 @@ def train(mesh, style, mutation, folder):
         model.zero_grad()
         (model(inputs) - targets).square().mean().backward()
         for name, param in params.items():
-            held[name].grad = program.reduce(param.grad, name, "dp")
+            held[name].grad = program.reduce(param.grad.to(held[name].dtype), name, "dp")
 
     for program.step in range(STEPS):
         skips = program.fault_at("update")
@@ -125,6 +132,8 @@ def run(style, mutation, folder):
         ).status
     except shardcheck.CheckFailed:
         status = "fail"
+    except shardcheck.Inconclusive:
+        status = "inconclusive"
     return status, {file.name: file.read_text() for file in folder.iterdir()}
 
 

@@ -111,6 +111,7 @@ struct RecordedPiece {
   bool is_optional = false;
   bool is_final = false;  ///< Nothing that is recorded will reduce it later.
   DType precision = DType::float64;
+  std::optional<DType> own_precision = {};
 };
 
 struct RankRecord {

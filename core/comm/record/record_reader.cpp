@@ -376,11 +376,15 @@ class RankReader {
                        record_.mesh, piece.unknown_axes);
     piece.is_optional = line["optional"].flag_or(false);
     piece.is_final = line["final"].flag_or(false);
-    if (line["precision"]) {
-      piece.precision = parse_dtype(line["precision"].word()).value_or(DType::int64);
-      if (!is_floating(piece.precision))
-        throw InputError("`precision` must be a floating type, such as float32");
-    }
+    const auto floating_type = [&](const char* key) -> std::optional<DType> {
+      if (!line[key]) return std::nullopt;
+      const std::optional<DType> type = parse_dtype(line[key].word());
+      if (!type || !is_floating(*type))
+        throw InputError(text("`{}` must be a floating type, such as float32", key));
+      return type;
+    };
+    piece.precision = floating_type("precision").value_or(DType::float64);
+    piece.own_precision = floating_type("own_precision");
     if (line["order"]) piece.order = line["order"].integer(INT64_MIN, INT64_MAX);
     if (line["rounding"])
       piece.rounding = line["rounding"].as(&Json::is_number, "a number").get<double>();

@@ -119,4 +119,5 @@ def _notes_on_casts(outcomes: Iterable[Outcome], dtype: str) -> list[str]:
     narrower = sorted({outcome.precision for outcome in outcomes} - {"float64", dtype})
     if not narrower:
         return []
-    return [f"the code casts to {' and '.join(narrower)}, which widens the bounds"]
+    types = " and ".join(narrower)
+    return [f"the code casts to {types}, which widens the bounds of what is computed from that"]

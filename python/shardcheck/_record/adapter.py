@@ -27,6 +27,7 @@ class Piece:
     dtype: str
     placement: dict[str, str] = field(default_factory=dict)
     cut_order: list[str] = field(default_factory=list)
+    precision: str | None = None  # The narrowest floating type in its history, if that is followed.
 
 
 class Listener(Protocol):

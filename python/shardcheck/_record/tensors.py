@@ -29,7 +29,7 @@ class _Entry:
 
 class StepTensors:
     def __init__(self, writer: RankWriter, adapter: Adapter, naming: Naming) -> None:
-        self.precision = "float64"  # The coarsest type seen so far, which sets the bounds.
+        self.precision = "float64"  # The coarsest type seen so far, in any tensor.
         self.module_sites: dict[str, Fields] = {}  # Where each module was last called.
         self._writer = writer
         self._adapter = adapter
@@ -123,6 +123,8 @@ class StepTensors:
             fields = {"name": entry.name, "precision": self.precision}
             event = fields | self._site_of(entry.name) | entry.fields
             event |= {"placement": entry.piece.placement, "cut_order": entry.piece.cut_order}
+            if entry.piece.precision:
+                event["own_precision"] = entry.piece.precision
             if counts[entry.key] > 1 and "updated" not in event:
                 # Microbatches are compared only between equal meshes. That will do for a module's
                 # outputs, but what the user has observed must always be compared.

@@ -26,6 +26,7 @@ from shardcheck._record.writer import Fields
 from shardcheck._torch.accesses import unwatched
 from shardcheck._torch.autograd import is_in_backward, watch_gradients
 from shardcheck._torch.calls import type_name
+from shardcheck._torch.casts import Precisions
 from shardcheck._torch.modes import watch_ops
 
 
@@ -74,6 +75,7 @@ class TorchAdapter:
     def __init__(self, mesh: Mesh, *, is_fake: bool) -> None:
         self._mesh = mesh
         self._is_fake = is_fake
+        self._precisions = Precisions()
 
     def install_hooks(self, listener: Listener, patches: ExitStack) -> None:
         # A forward pass during the backward pass is activation checkpointing's.
@@ -103,7 +105,7 @@ class TorchAdapter:
         patches.enter_context(register_optimizer_step_pre_hook(before_update))
         patches.enter_context(register_optimizer_step_post_hook(after_update))
         watch_gradients(listener, patches)
-        watch_ops(listener, patches, is_fake=self._is_fake)
+        watch_ops(listener, self._precisions, patches, is_fake=self._is_fake)
 
     def user_site(self) -> Fields:
         return user_site()
@@ -160,6 +162,7 @@ class TorchAdapter:
         else:
             wide = torch.int64
         piece = Piece(local.to("cpu", wide).numpy().copy(), type_name(local.dtype))
+        piece.precision = type_name(self._precisions.of(local))
         return self._placed(piece, tensor) if isinstance(tensor, DTensor) else piece
 
     def _placed(self, piece: Piece, tensor: DTensor) -> Piece | None:

@@ -1,4 +1,4 @@
-#include "checker/diagnosis/not_finite.hpp"
+#include "checker/values/not_finite.hpp"
 
 #include <cmath>
 
