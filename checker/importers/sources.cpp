@@ -8,7 +8,7 @@
 #include <fstream>
 #include <set>
 
-#include "checker/importers/file_list.hpp"
+#include "checker/importers/common/file_list.hpp"
 #include "checker/importers/logs/fields.hpp"
 #include "core/base/error.hpp"
 #include "core/base/files.hpp"

@@ -19,7 +19,7 @@ namespace shardcheck {
 ///
 /// Each says whether it `rounds`: whether a floating result may differ in its last places with the
 /// device or the order of its terms. Each needs a kernel for every device, unless it is a View, and
-/// its rules in compiler/ops/primitives/rules.hpp. Leaving any of these out fails to compile.
+/// its rules in compiler/ops/rules.hpp. Leaving any of these out fails to compile.
 namespace op {
 
 /// Elementwise, with broadcasting. Operands of any type are converted to `compute` (float64,

@@ -7,7 +7,7 @@ import pytest
 
 SCALAR = "core/ops/scalar.hpp"
 GRADIENTS = "compiler/ops/primitives/elementwise.cpp"
-RULES = "compiler/ops/primitives/rules.hpp"
+RULES = "compiler/ops/rules.hpp"
 
 # The file to patch, what its one line to leave out holds, the file to compile, and a word that
 # the compiler's complaint must have.

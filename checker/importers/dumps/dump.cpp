@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <charconv>
 
+#include "checker/importers/common/file_list.hpp"
 #include "checker/importers/dumps/entries.hpp"
-#include "checker/importers/file_list.hpp"
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 

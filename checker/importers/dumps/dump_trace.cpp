@@ -2,9 +2,9 @@
 #include <set>
 
 #include "checker/calls/wording.hpp"
+#include "checker/importers/common/self_transfers.hpp"
 #include "checker/importers/dumps/dump.hpp"
 #include "checker/importers/dumps/line_up.hpp"
-#include "checker/importers/self_transfers.hpp"
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 #include "core/mesh/mesh.hpp"

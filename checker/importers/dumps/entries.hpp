@@ -4,8 +4,8 @@
 #include <string_view>
 #include <tuple>
 
+#include "checker/importers/common/spellings.hpp"
 #include "checker/importers/dumps/dump.hpp"
-#include "checker/importers/spellings.hpp"
 
 namespace shardcheck::traces {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "checker/importers/buffering.hpp"
+#include "checker/importers/common/buffering.hpp"
 #include "core/base/text.hpp"
 
 namespace shardcheck::traces {

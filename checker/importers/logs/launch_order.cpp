@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "checker/importers/buffering.hpp"
+#include "checker/importers/common/buffering.hpp"
 #include "core/base/text.hpp"
 #include "core/comm/player.hpp"
 #include "core/comm/wait_graph.hpp"

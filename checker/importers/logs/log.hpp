@@ -6,7 +6,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "checker/importers/spellings.hpp"
+#include "checker/importers/common/spellings.hpp"
 #include "core/comm/trace.hpp"
 
 namespace shardcheck::traces {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "checker/calls/wording.hpp"
+#include "checker/importers/common/self_transfers.hpp"
 #include "checker/importers/logs/communicators.hpp"
 #include "checker/importers/logs/launch_order.hpp"
 #include "checker/importers/logs/op_counts.hpp"
-#include "checker/importers/self_transfers.hpp"
 #include "core/base/text.hpp"
 
 namespace shardcheck::traces {

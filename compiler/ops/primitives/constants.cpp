@@ -1,6 +1,6 @@
 #include <numeric>
 
-#include "compiler/ops/primitives/rules.hpp"
+#include "compiler/ops/rules.hpp"
 #include "core/tensor/half.hpp"
 
 namespace shardcheck {

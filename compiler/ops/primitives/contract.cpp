@@ -1,6 +1,6 @@
 #include <map>
 
-#include "compiler/ops/primitives/rules.hpp"
+#include "compiler/ops/rules.hpp"
 
 namespace shardcheck {
 

@@ -1,4 +1,4 @@
-#include "compiler/ops/primitives/rules.hpp"
+#include "compiler/ops/rules.hpp"
 
 namespace shardcheck {
 namespace {

@@ -1,4 +1,4 @@
-#include "checker/importers/file_list.hpp"
+#include "checker/importers/common/file_list.hpp"
 
 #include <algorithm>
 #include <charconv>

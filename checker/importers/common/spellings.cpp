@@ -1,4 +1,4 @@
-#include "checker/importers/spellings.hpp"
+#include "checker/importers/common/spellings.hpp"
 
 #include <algorithm>
 #include <vector>

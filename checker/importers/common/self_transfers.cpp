@@ -1,4 +1,4 @@
-#include "checker/importers/self_transfers.hpp"
+#include "checker/importers/common/self_transfers.hpp"
 
 #include <algorithm>
 
