@@ -15,7 +15,7 @@ from shardcheck._script.origins import Origins
 from shardcheck._script.quiet import as_array, is_readable, local_part, unobserved
 from shardcheck._script.training import Training
 from shardcheck._script.values import digest
-from shardcheck._script.widening import run_widened, widen_function
+from shardcheck._script.widening import WideFunctions, run_widened
 from shardcheck._torch.autograd import is_in_backward
 
 _WRITES = ("__iadd__", "__isub__", "__imul__", "__set__", "__setitem__")
@@ -68,12 +68,15 @@ class WideOps(_PlainOps):
 
 
 class Functions(TorchFunctionMode):
-    """Sees updates that are made by hand. A widened run has `origins`, and follows its data too."""
+    """Sees updates that are made by hand. A widened run also has `origins` and `wide`."""
 
-    def __init__(self, training: Training, origins: Origins | None) -> None:
+    def __init__(
+        self, training: Training, origins: Origins | None = None, wide: WideFunctions | None = None
+    ) -> None:
         super().__init__()
         self._training = training
         self._origins = origins
+        self._wide = wide
 
     def __torch_function__(
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
@@ -84,11 +87,8 @@ class Functions(TorchFunctionMode):
             is_write = name in _WRITES or (name.endswith("_") and not name.endswith("__"))
             if is_write and not _sets_gradient(func) and not training.is_in_module:
                 self._before_write(args[0])
-        if not self._origins:
-            return func(*args, **kwargs)
-        func, args, kwargs = widen_function(func, args, kwargs)
-        result = func(*args, **kwargs)
-        if training.is_updating or is_in_backward():
+        result = self._wide.call(func, args, kwargs) if self._wide else func(*args, **kwargs)
+        if not self._origins or training.is_updating or is_in_backward():
             return result
         return self._origins.follow(name, args, kwargs, result)
 

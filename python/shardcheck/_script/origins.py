@@ -10,18 +10,16 @@ them follow. Each tensor carries its origins, and they are used once they reach 
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from types import FrameType
 from typing import Any, NamedTuple
 
 import torch
 from torch.distributed.tensor import DTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from shardcheck._record.sites import is_users_file
+from shardcheck._script.callers import caller_outside_torch, is_called_by_user
 from shardcheck._script.models import Member
 from shardcheck._script.outputs import tensors_in
 from shardcheck._script.quiet import as_array, is_readable, unobserved
@@ -154,9 +152,9 @@ class Origins(Watcher):
                 return None
         # A library that cuts a batch, as into microbatches, does so in the reference too.
         is_source = name in _RANDOM or name in _FROM_OUTSIDE
-        if not is_source and not is_users_file(_caller(skips_torch=False).f_code.co_filename):
+        if not is_source and not is_called_by_user():
             return None
-        frame = _caller(skips_torch=True)
+        frame = caller_outside_torch()
         file = frame.f_code.co_filename
         return f"{name} at {file}:{frame.f_lineno}+{frame.f_lasti}"
 
@@ -184,7 +182,7 @@ class Origins(Watcher):
         return tensor
 
     def _detached(self) -> tuple[Origin, ...]:
-        if not is_users_file(_caller(skips_torch=False).f_code.co_filename):
+        if not is_called_by_user():
             return ()
         return (Origin("", 0, stops_gradient=self._training.site()),)
 
@@ -235,18 +233,3 @@ def _tensors(values: Iterable[object]) -> Iterable[torch.Tensor]:
             yield value
         elif isinstance(value, tuple | list):
             yield from (one for one in value if isinstance(one, torch.Tensor))
-
-
-def _caller(*, skips_torch: bool) -> FrameType:
-    """The frame that has called PyTorch's function, past our modes and the tensor's own methods."""
-    passed = ("shardcheck.", "torch.") if skips_torch else _BETWEEN
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith(passed):
-        frame = frame.f_back
-    return frame
-
-
-_BETWEEN = (
-    *("shardcheck.", "torch._tensor", "torch.overrides", "torch.functional", "torch.utils._device"),
-    *("torch.nn.functional", "torch.nn.utils.rnn"),
-)

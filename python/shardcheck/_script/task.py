@@ -26,7 +26,7 @@ from shardcheck._script.settings import note_rates, note_seeds
 from shardcheck._script.state import StateRecorder
 from shardcheck._script.training import Training, Watcher
 from shardcheck._script.values import RecordedRun, ValueLog
-from shardcheck._script.widening import widen_defaults, widen_in_place
+from shardcheck._script.widening import WideFunctions, widen_in_place, widen_policies
 from shardcheck._script.wrappers import Wrappers, note_replicated_inputs
 from shardcheck._torch.gpu import keep_full_precision, run_everywhere
 
@@ -55,11 +55,12 @@ def _watch_as_written(training: Training, recorder: Watcher, patches: ExitStack)
     note_seeds(training, patches)
     note_rates(training, patches)
     run_everywhere(lambda: DropoutMasks(training), patches)
-    run_everywhere(lambda: Functions(training, None), patches)
+    run_everywhere(lambda: Functions(training), patches)
 
 
 def _watch_widened(run: Run, training: Training, recorder: Watcher, patches: ExitStack) -> None:
-    widen_defaults(patches)
+    wide = WideFunctions(patches)
+    widen_policies(patches)
     keep_full_precision(patches)
     training.watchers.append(_WideModels())
     clues = OpClues(training)
@@ -87,7 +88,7 @@ def _watch_widened(run: Run, training: Training, recorder: Watcher, patches: Exi
     Loaders(training.log, origins, plan).install(patches)
     _follow_numpy(origins, patches)
     run_everywhere(lambda: WideOps(clues), patches)
-    run_everywhere(lambda: Functions(training, origins), patches)
+    run_everywhere(lambda: Functions(training, origins, wide), patches)
 
 
 class _WideModels(Watcher):

@@ -13,6 +13,8 @@ from unittest import mock
 import torch
 from torch.distributed.fsdp import MixedPrecision, MixedPrecisionPolicy
 
+from shardcheck._script.callers import is_called_by_user
+
 _WIDE = {
     torch.float32: torch.float64,
     torch.float16: torch.float64,
@@ -24,11 +26,8 @@ _REAL_DRAWS = ("rand", "randn", "rand_like", "randn_like")
 _DRAWS_IN_PLACE = ("uniform_", "normal_")
 
 
-def widen_defaults(patches: ExitStack) -> None:
-    patches.callback(torch.set_default_dtype, torch.get_default_dtype())
-    torch.set_default_dtype(torch.float64)
-    patches.enter_context(mock.patch.object(torch, "set_default_dtype", lambda dtype: None))
-    # FSDP checks that its buffers have the types of its policy.
+def widen_policies(patches: ExitStack) -> None:
+    """FSDP checks that its buffers have the types of its policy."""
     for policy in (MixedPrecision, MixedPrecisionPolicy):
         patches.enter_context(mock.patch.object(policy, "__init__", _widening(policy.__init__)))
 
@@ -45,18 +44,36 @@ def _wide_type(value: Any) -> Any:
     return _WIDE.get(value, value) if isinstance(value, torch.dtype) else value
 
 
-def widen_function(func: Any, args: Any, kwargs: dict[str, Any]) -> tuple[Any, Any, Any]:
-    """A cast to float32 usually returns the tensor itself. Code relies on that, so it stays.
+class WideFunctions:
+    """What widening must do above the dispatcher, where the script's own words are still seen."""
 
-    A cast to a narrower type is left to `run_widened`, where it stays a copy.
-    """
-    if func is torch.Tensor.float:
-        return torch.Tensor.double, args, kwargs
-    if func is torch.Tensor.to:
-        args = tuple(torch.float64 if one is torch.float32 else one for one in args)
-        if kwargs.get("dtype") is torch.float32:
-            kwargs = kwargs | {"dtype": torch.float64}
-    return func, args, kwargs
+    def __init__(self, patches: ExitStack) -> None:
+        self._asks_for_float64 = False
+        patches.callback(torch.set_default_dtype, torch.get_default_dtype())
+        torch.set_default_dtype(torch.float64)
+        patches.enter_context(mock.patch.object(torch, "set_default_dtype", self._note_type))
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        named = (*args, kwargs.get("dtype"))
+        is_float64 = func is torch.Tensor.double or any(one is torch.float64 for one in named)
+        if is_float64 and is_called_by_user():
+            self._asks_for_float64 = True
+        # A cast to float32 usually returns the tensor itself, and code relies on that. A cast to a
+        # narrower type is left to `run_widened`, where it stays a copy.
+        if func is torch.Tensor.float:
+            func = torch.Tensor.double
+        elif func is torch.Tensor.to:
+            args = tuple(torch.float64 if one is torch.float32 else one for one in args)
+            if kwargs.get("dtype") is torch.float32:
+                kwargs = kwargs | {"dtype": torch.float64}
+        result = func(*args, **kwargs)
+        # Scripts assert that their params are float32. Whatever they make of that type is widened.
+        if result is torch.float64 and not self._asks_for_float64 and is_called_by_user():
+            return torch.float32
+        return result
+
+    def _note_type(self, dtype: torch.dtype) -> None:
+        self._asks_for_float64 |= dtype is torch.float64
 
 
 def run_widened(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -65,6 +65,7 @@ elif "fsdp2" in words:
 else:
     model = net if by_hand else nn.parallel.DistributedDataParallel(net)
 params = list(model.parameters())
+assert params[0].dtype == torch.float32
 held = [one.detach().clone().requires_grad_() for one in params] if "masters" in words else params
 if "zero" in words:
     optimizer = ZeroRedundancyOptimizer(held, torch.optim.AdamW, lr=0.01)
