@@ -12,8 +12,10 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
+from unittest import mock
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -70,6 +72,22 @@ class Origins(Watcher):
         self._replace = give
         self._tags = WeakIdKeyDictionary()
         self._counts: Counter[str] = Counter()
+
+    def install(self, patches: ExitStack) -> None:
+        convert, swap = torch.from_numpy, torch.utils.swap_tensors
+
+        def convert_and_follow(array: Any) -> Any:  # No mode is told of `from_numpy`.
+            if not torch._C._is_torch_function_mode_enabled():
+                return convert(array)
+            return self.follow("from_numpy", (), {}, convert(array))
+
+        def forget_and_swap(*pair: torch.Tensor) -> None:  # A tag's weak reference forbids it.
+            for tensor in pair:
+                self._tags.pop(tensor, None)
+            swap(*pair)
+
+        patches.enter_context(mock.patch.object(torch, "from_numpy", convert_and_follow))
+        patches.enter_context(mock.patch.object(torch.utils, "swap_tensors", forget_and_swap))
 
     def on_slots(self, slots: Sequence[Slot]) -> None:
         for slot in slots:
@@ -129,8 +147,7 @@ class Origins(Watcher):
     def _set_tags(self, tensors: Iterable[torch.Tensor], tag: _Tag) -> None:
         tag = _Tag(tuple(one for one in tag.origins if not one.is_used or _is_batch(one)), tag[1])
         for tensor in tensors:
-            if not isinstance(tensor, torch.nn.Parameter):  # A weak reference forbids swapping it.
-                self._tags[tensor] = tag
+            self._tags[tensor] = tag
 
     def _site_of_new_origin(
         self,

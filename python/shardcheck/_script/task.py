@@ -2,12 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from contextlib import ExitStack
-from typing import Any
-from unittest import mock
-
-import torch
 
 from shardcheck._record.steps import StepTracker
 from shardcheck._script.batch_norm import note_local_batch_norm, split_batch_norm
@@ -86,7 +81,7 @@ def _watch_widened(run: Run, training: Training, recorder: Watcher, patches: Exi
         note_rates(training, patches)
     training.watchers += [origins, clues, OutputRecorder(training)]
     Loaders(training.log, origins, plan).install(patches)
-    _follow_numpy(origins, patches)
+    origins.install(patches)
     run_everywhere(lambda: WideOps(clues), patches)
     run_everywhere(lambda: Functions(training, origins, wide), patches)
 
@@ -94,16 +89,3 @@ def _watch_widened(run: Run, training: Training, recorder: Watcher, patches: Exi
 class _WideModels(Watcher):
     def on_model(self, model: Model) -> None:
         widen_in_place(model.root)
-
-
-def _follow_numpy(origins: Origins, patches: ExitStack) -> None:
-    """No mode is told of `from_numpy`."""
-    convert = torch.from_numpy
-
-    @functools.wraps(convert)
-    def convert_and_follow(array: Any) -> Any:
-        if not torch._C._is_torch_function_mode_enabled():
-            return convert(array)
-        return origins.follow("from_numpy", (), {}, convert(array))
-
-    patches.enter_context(mock.patch.object(torch, "from_numpy", convert_and_follow))

@@ -61,7 +61,7 @@ by_hand = bool({"by-hand", "no-optimizer"} & words)
 if "fsdp1" in words:
     model = FullyShardedDataParallel(net, device_id=rank, use_orig_params="orig" in words)
 elif "fsdp2" in words:
-    model = fully_shard(net)
+    model = fully_shard(net).to(torch.float32).cuda()
 else:
     model = net if by_hand else nn.parallel.DistributedDataParallel(net)
 params = list(model.parameters())
