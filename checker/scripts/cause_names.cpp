@@ -16,13 +16,13 @@ void require_known_cause(const std::string& cause) {
                                               "initial-weights",    "local-batch-norm",
                                               "loss-differs",       "mean-of-means",
                                               "mismatch",           "missing-wait",
-                                              "never-synchronised", "not-reduced",
-                                              "rates-differ",       "replicas-differ",
-                                              "restored-wrongly",   "same-data",
-                                              "same-dropout-mask",  "state-not-restored",
-                                              "summed-loss",        "unfinished-copy",
-                                              "unordered-streams",  "update-differs",
-                                              "wrapper-bypassed"};
+                                              "never-synchronised", "not-finite",
+                                              "not-reduced",        "rates-differ",
+                                              "replicas-differ",    "restored-wrongly",
+                                              "same-data",          "same-dropout-mask",
+                                              "state-not-restored", "summed-loss",
+                                              "unfinished-copy",    "unordered-streams",
+                                              "update-differs",     "wrapper-bypassed"};
   if (std::ranges::count(known, cause) > 0) return;
   const std::string near = suggestion(cause, known);
   throw InputError(text("no finding has the cause `{}`", cause),

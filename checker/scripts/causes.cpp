@@ -334,7 +334,13 @@ Finding explain_difference(const Difference& difference, const Agreement& agreem
           Evidence{heat_map(difference.got, difference.expected, difference.margin.bound)}),
       .cause = difference.kind == Slot::Kind::buffer ? "buffer-differs" : "update-differs"};
   const Clue* load = latest(runs.written, "loads", 0, moment.step);
-  if (moment.role == Role::gradient) {
+  if (!std::isfinite(magnitude(difference.got)) && !std::isfinite(difference.margin.error)) {
+    finding.cause = "not-finite";
+    finding.headline = moment.subject(difference.kind) + " holds a NaN or an infinity";
+    finding.details.clear();
+    if (moment.role == Role::initial)
+      finding.fix = "After `to_empty`, every param must be initialised or loaded.";
+  } else if (moment.role == Role::gradient) {
     explain_gradient(finding, agreement, runs, moment.step, alone);
   } else if (moment.role == Role::initial) {
     finding.cause = "restored-wrongly";

@@ -1,5 +1,9 @@
 """`verify_script` on scripts/: right ones pass, and wrong ones fail at their line."""
 
+import json
+import re
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -83,6 +87,7 @@ def test_a_wrong_script_fails_at_the_line_to_change(case, kind, cause, factor):
 @pytest.mark.parametrize(
     ("case", "cause"),
     [
+        ("data_parallel not-finite", "not-finite"),
         ("data_parallel by-hand initial-weights", "initial-weights"),
         ("data_parallel no-optimizer sum-for-mean", "gradient-scaled"),
         ("cut_by_hand own-seeds no-backward-sum", "not-reduced"),
@@ -149,3 +154,33 @@ def test_reference_args_give_the_script_other_arguments_on_one_rank():
     report = check("data_parallel needs-peers", reference_args=[], world=3, steps=2)
     assert "on the samples of 3 ranks joined" in " ".join(report.text.split())
     assert "steps: 2, and then the script was cut short" in report.text
+
+
+def test_the_manual_has_every_cause_that_can_be_allowed():
+    with pytest.raises(ValueError, match="the causes are") as raised:
+        check("data_parallel", allow=["?"])
+    known = set(str(raised.value).partition("the causes are ")[2].split(", "))
+    page = (Path(__file__).parents[2] / "docs/verify.md").read_text().partition("## Causes")[2]
+    cells = re.findall(r"^\| (`[^|]*) \|", page, re.MULTILINE)
+    assert set(re.findall(r"`([\w-]+)`", " ".join(cells))) | {"hang", "mismatch"} == known
+
+
+def test_the_command_writes_every_report_and_keeps_its_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(shardcheck.__file__).parents[1]))
+    reports = ["--json=r.json", "--junit=r.xml", "--html=r.html", "--github", "--out=runs"]
+    command = [sys.executable, "-m", "shardcheck", "verify", "--mesh=dp=2", *reports]
+    script = [SCRIPTS / "data_parallel.py", "same-mask"]
+    done = subprocess.run([*command, *script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "::warning file=" in done.stdout
+    result = json.loads((tmp_path / "r.json").read_text())["results"][0]
+    assert result["mesh"] == [["dp", 2]]
+    assert [one["cause"] for one in result["warnings"]] == ["same-dropout-mask"]
+    for name in ("r.xml", "r.html"):
+        assert "same-dropout-mask" in (tmp_path / name).read_text()
+    assert shardcheck.trace(tmp_path / "runs/written").status == "pass"
+
+    (tmp_path / "runs/checkpoint.pt").write_text("mine")
+    done = subprocess.run([*command, *script], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert (tmp_path / "runs/checkpoint.pt").read_text() == "mine"

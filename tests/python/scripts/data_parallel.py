@@ -55,6 +55,8 @@ middle = (
 net = nn.Sequential(nn.Linear(6, 16), middle, nn.Dropout(0.25), nn.Linear(16, 2)).cuda()
 if "sync-batch-norm" in words:
     net.insert(1, nn.SyncBatchNorm(16).cuda())
+if "not-finite" in words:
+    net[0].bias.data[0] = torch.nan
 if "same-mask" not in words:
     torch.manual_seed(1 + rank)
 by_hand = bool({"by-hand", "no-optimizer"} & words)
