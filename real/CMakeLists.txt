@@ -1,7 +1,7 @@
 option(SHARDCHECK_MPI "Build --backend host, if MPI is found" ON)
 option(SHARDCHECK_CUDA "Build --backend cuda, if nvcc and NCCL are found" ON)
 
-file(GLOB sources CONFIGURE_DEPENDS transport.cpp real_backend.cpp job/*.cpp conform/*.cpp)
+file(GLOB sources CONFIGURE_DEPENDS transport/*.cpp real_backend.cpp job/*.cpp conform/*.cpp)
 add_library(shardcheck_real STATIC ${sources})
 target_link_libraries(shardcheck_real PUBLIC shardcheck_sim)
 target_precompile_headers(shardcheck_real REUSE_FROM shardcheck_precompiled)

@@ -2,7 +2,7 @@
 
 #include "core/base/error.hpp"
 #include "real/job/module_path.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 
 namespace shardcheck::real {
 

@@ -2,7 +2,7 @@
 
 #include "core/program/backend.hpp"
 #include "real/job/launcher.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 
 namespace shardcheck::real {
 

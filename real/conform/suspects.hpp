@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "core/base/finding.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 
 namespace shardcheck::real {
 

@@ -7,7 +7,7 @@
 
 #include "core/ops/matrix_product.hpp"
 #include "real/cuda/kernels.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 
 namespace shardcheck::real {
 

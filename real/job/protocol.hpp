@@ -3,7 +3,7 @@
 #include <variant>
 
 #include "real/job/parcel.hpp"
-#include "real/transport.hpp"
+#include "real/transport/transport.hpp"
 
 // What the checker and the ranks say to each other. A rank needs no spec: it is sent its program
 // and its pieces of the data, and sends back what it is to be judged by.

@@ -8,7 +8,7 @@
 
 #include "core/base/error.hpp"
 #include "core/tensor/half.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 
 namespace shardcheck::real {
 namespace {

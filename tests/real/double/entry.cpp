@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "core/base/error.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 #include "tests/real/double/machine.hpp"
 
 namespace shardcheck {

@@ -1,4 +1,4 @@
-#include "real/transport.hpp"
+#include "real/transport/transport.hpp"
 
 #include <cmath>
 #include <deque>

@@ -4,7 +4,7 @@
 
 #include "core/comm/record/record.hpp"
 #include "core/program/executor.hpp"
-#include "real/wire.hpp"
+#include "real/transport/wire.hpp"
 
 namespace shardcheck::real {
 
