@@ -134,10 +134,14 @@ def _spread(func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: obje
         _act_on(_degree_of(one for one in tensors_in(args[1:]) if one.dtype == torch.bool))
     elif _reveals_values(func) and not isinstance(result, float):
         _act_on(degree)
-    named = dict(zip((one.name for one in func._schema.arguments), args, strict=False)) | kwargs
-    written = [named.get(one.name) for one in func._schema.arguments if one.is_write]
+    written = [args[at] if at < len(args) else kwargs.get(key) for at, key in _written_by(func)]
     for tensor in tensors_in([result, *written]):
         _mark_result(tensor, degree)
+
+
+@functools.cache
+def _written_by(func: Any) -> list[tuple[int, str]]:
+    return [(at, one.name) for at, one in enumerate(func._schema.arguments) if one.is_write]
 
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:
