@@ -86,8 +86,9 @@ Whole assemble(const ScriptRun& run, const Pieces& pieces, const Layout& layout,
 
 Margin margin_of(const Tensor& got, const Tensor& expected, DType precision, double rounding) {
   static const Mesh one_rank({"world"}, {1});
-  const Probe probe{
-      .tensor = {}, .type = got.type(), .placement = Placement::replicated(got.ndim())};
+  Probe probe;
+  probe.type = got.type();
+  probe.placement = Placement::replicated(got.ndim());
   Comparison comparison{.probe = &probe,
                         .pieces = {&one_rank, {got}},
                         .whole_expected = expected,
