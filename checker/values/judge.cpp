@@ -15,6 +15,16 @@ double ceiling_share(DType precision, bool is_update) {
   return precision == DType::float32 ? 1e-2 : 0.25;
 }
 
+// A huge element has a ceiling of its own: the same share of its own size.
+bool exceeds_ceiling(const Comparison& comparison, double ceiling, double share) {
+  if (!(comparison.error() > ceiling)) return false;
+  if (!std::isfinite(comparison.leeway.huge_from)) return true;
+  Comparison again = comparison;
+  again.leeway.huge_share = std::max(again.leeway.huge_share, share);
+  again.measure_again();
+  return again.error() > ceiling;
+}
+
 // How many times further than a param a tensor moves that it is added to.
 constexpr double drift_reach = 4;
 
@@ -172,7 +182,8 @@ void Judge::set_ceilings(std::span<Ruling> rulings, const WholeTensors& nudged) 
                   comparison.stored_rounding, probe.is_gradient() ? 0 : drift_reach * drift_});
     const bool is_step_of_noise =
         comparison.is_update() && noisy_params_.contains(probe.tensor.name);
-    if (comparison.error() > ceiling && !is_step_of_noise) {
+    if (exceeds_ceiling(comparison, ceiling, ceiling_share(type, comparison.is_update())) &&
+        !is_step_of_noise) {
       if (!is_tiny(comparison.error())) {
         ruling.doubt_above(ceiling, why_nudges_prove_nothing(type));
       } else if (probe.is_gradient()) {

@@ -36,10 +36,15 @@ class TimelineText {
   TimelineText& reuses(const std::string& stream) { return add_op("reuse", stream, R"("x": 0)"); }
 
   Result traced() const {
-    const std::string header =
-        R"({"format": "shardcheck record", "version": 1, "rank": 0, "world": 1})";
+    // A record with no call between ranks cannot pass, so there is a second rank and a barrier.
     const ScratchFolder folder;
-    folder.write("rank-0.jsonl", header + "\n" + lines_ + "{\"event\": \"end\"}\n");
+    for (const int rank : {0, 1}) {
+      const std::string header =
+          text(R"({{"format": "shardcheck record", "version": 1, "rank": {}, "world": 2}})", rank);
+      folder.write(text("rank-{}.jsonl", rank), header + "\n" + (rank == 0 ? lines_ : "") +
+                                                    R"({"event": "call", "op": "barrier"})" +
+                                                    "\n{\"event\": \"end\"}\n");
+    }
     return trace_paths({folder.path("")}, {}, {});
   }
 
