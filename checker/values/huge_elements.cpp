@@ -28,8 +28,9 @@ class Histogram {
 
   // The highest binade below `above` that has elements, or -1.
   int highest_below(int above) const {
-    while (--above >= 0 && binades_[above].count == 0) continue;
-    return above;
+    int binade = above - 1;
+    while (binade >= 0 && binades_[binade].count == 0) --binade;
+    return binade;
   }
 
   // The lowest binade that `top` reaches without crossing a wide gap.

@@ -54,7 +54,7 @@ BOOST_AUTO_TEST_CASE(only_the_update_reads_state) {
   CHECK_PASSES(trained_with(state + "update: [next(m): m + grad(bias)]"));
   for (const std::string& words :
        {refusal_of(state + "before: [a: m]"), refusal_of(state + "after: [a: m]"),
-        words_of(run_spec(two_layers + "  - a: m\ntrain: {" + state + "}"))})
+        words_of(run_spec(text("{}  - a: m\ntrain: {{{}}}", two_layers, state)))})
     CHECK_CONTAINS(words, "`m` is a tensor of `train.state`");
 }
 

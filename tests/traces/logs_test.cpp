@@ -344,7 +344,7 @@ BOOST_AUTO_TEST_CASE(op_counts_that_rise_only_at_the_edges_of_nodes_blame_nobody
       BOOST_TEST(trace_log(calls(first, period)).verdict.findings.empty());
     }
     const std::string torn = call(1, {9, "AllReduce", 1, 8}).substr(0, 70) + "\n";
-    CHECK_VERDICT(trace_log(inits + calls(0, period) + torn), "inconclusive");
+    CHECK_VERDICT(trace_log(text("{}{}{}", inits, calls(0, period), torn)), "inconclusive");
   }
 }
 
@@ -545,7 +545,7 @@ BOOST_AUTO_TEST_CASE(transfers_are_numbered_apart_from_collectives) {
   const std::string waiters = world_timeout(0) + world_timeout(1) + "errors.ChildFailedError: \n";
   const std::string tag = in_group(2, 9, "ID 0 PG GUID 0(default_pg) Rank 2");
   for (const auto& [name, count] : {std::pair("RECV", 5), {"SEND", 5}, {"COALESCED", 0}})
-    CHECK_VERDICT(trace_log(waiters + timeout(2, 9, name, count) + tag), "hang");
+    CHECK_VERDICT(trace_log(text("{}{}{}", waiters, timeout(2, 9, name, count), tag)), "hang");
   CHECK_VERDICT(trace_log(timeout(0, 9, "COALESCED", 0) + timeout(1, 9, "RECV")), "hang");
 }
 

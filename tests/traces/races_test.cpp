@@ -144,7 +144,7 @@ BOOST_AUTO_TEST_CASE(freed_memory_races_only_once_its_stream_reuses_it_too_soon)
 }
 
 BOOST_AUTO_TEST_CASE(footprints_overlap_just_if_they_share_a_byte) {
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): every run draws the same.
   const auto draw = [&] {
     const auto below = [&](unsigned limit) { return int64_t(random() % limit); };
     Footprint footprint{below(40), below(4)};

@@ -29,7 +29,8 @@ bool rows_overlap(const Rows& a, const Rows& b, int64_t& tries) {
   const int64_t first = std::max<int64_t>(0, (b.offset - a.row(0).end()) / a.stride());
   const int64_t last = std::min(a.repeats[0].count - 1, (b.end() - a.offset) / a.stride());
   for (int64_t index = first; index <= last; ++index) {
-    if (--tries < 0 || rows_overlap(a.row(index), b, tries)) return true;
+    --tries;
+    if (tries < 0 || rows_overlap(a.row(index), b, tries)) return true;
   }
   return false;
 }
