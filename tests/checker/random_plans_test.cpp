@@ -14,9 +14,19 @@ BOOST_AUTO_TEST_CASE(plans_made_only_of_placements_raise_no_false_alarm) {
   for (const auto& [dtype, cases] :
        {std::pair("dtype=float64", count), std::pair("dtype=float32", count / 8)}) {
     const Sets sets{dtype};
-    const std::optional<std::string> failing = find_counterexample(
-        cases,
-        [&](const std::string& yaml) { return status_of(run_spec(yaml, sets)) == Status::pass; });
+    // A few models diverge, and take the sine of 1e13. No two orders of arithmetic agree on those.
+    int chaotic = 0;
+    const std::optional<std::string> failing =
+        find_counterexample(cases, [&](const std::string& yaml) {
+          const Verdict verdict = run_spec(yaml, sets).verdict;
+          const bool is_chaotic =
+              verdict.status == Status::inconclusive &&
+              std::string_view(verdict.error.value().what()).find("moves the reference as far") !=
+                  std::string_view::npos;
+          chaotic += int(is_chaotic);
+          return verdict.status == Status::pass || is_chaotic;
+        });
+    BOOST_TEST(chaotic <= 1 + cases / 200);
     const std::string report = failing ? *failing + words_of(run_spec(*failing, sets)) : "";
     BOOST_TEST(!failing, sets[0] << "\n" << report);
   }
