@@ -9,7 +9,15 @@ import pytest
 import shardcheck
 
 # A folder may import those of a lower layer, and itself.
-LAYERS = {"_core": 0, "_record": 1, "_launch": 2, "_torch": 3, "_paddle": 3, "_api": 4}
+LAYERS = {
+    "_core": 0,
+    "_record": 1,
+    "_launch": 2,
+    "_torch": 3,
+    "_paddle": 3,
+    "_script": 4,
+    "_api": 5,
+}
 
 
 @pytest.mark.parametrize(

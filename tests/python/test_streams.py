@@ -1,5 +1,6 @@
 """Races between streams. Each program runs with and without the line that makes it right."""
 
+import gc
 import io
 import json
 import sys
@@ -313,7 +314,9 @@ def test_the_recorder_does_not_grow_with_steps():
                     values = total + torch.ones(4).pin_memory().cuda(non_blocking=True)
                 torch.cuda.current_stream().wait_stream(side)
                 total.add_(values)
-            sys._clear_type_cache()  # It keeps up to 4,096 names that C++ has looked up.
+            # Python keeps freed tuples, and up to 4,096 names that C++ has looked up.
+            gc.collect()
+            sys._clear_type_cache()
             ours = tracemalloc.Filter(inclusive=True, filename_pattern="*/shardcheck/*")
             return sum(one.size for one in tracemalloc.take_snapshot().filter_traces([ours]).traces)
 
