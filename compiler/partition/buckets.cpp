@@ -29,6 +29,7 @@ class Bucketer {
     return at(number).moves_param && at(number).call() && !is_transfer(at(number).call()->kind) &&
            !taken_[number];
   }
+  bool is_grouped(int number) { return at(number).call() && at(number).call()->grouped_with_next; }
   bool gathers_stored_param(const SpmdInstruction& call) const {
     return is_persistent(program_.values[call.operands[0]].storage);
   }
@@ -87,6 +88,10 @@ class Bucketer {
       if (is_member) bytes += double(type_of(sequence[i]).bytes());
       if ((is_member || waits) && next.result != no_register) late.insert(next.result);
     }
+    // A group of calls that the search stopped in stays together.
+    for (const size_t end = delayed.size(); !passed.empty() && is_grouped(passed.back());
+         passed.pop_back())
+      delayed.insert(delayed.begin() + int(end), passed.back());
     tie(bucket);
     std::ranges::copy(
         delayed,

@@ -24,6 +24,8 @@ std::vector<Scheduled> with_early_reductions(const SpmdProgram& program,
     for (size_t i = first; i < end; ++i) {
       for (const int operand : at(i).operands) ready = std::max(ready, written_at[operand]);
     }
+    // Nothing may come between the calls of a bucket.
+    while (ready < first && at(ready).call() && at(ready).call()->grouped_with_next) ++ready;
     // Reductions keep their order, which is that in which the backward pass finishes them.
     if (at(first).finishes_gradient) ready = latest = std::max(ready, latest);
     for (size_t i = first; i < end; ++i) {

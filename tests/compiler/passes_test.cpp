@@ -185,6 +185,31 @@ BOOST_AUTO_TEST_CASE(a_bucket_of_gradients_closes_once_it_has_its_bytes) {
   )");
 }
 
+// `unused` is updated, and could be gathered, before the gradient of `w` is summed over tp.
+BOOST_AUTO_TEST_CASE(a_bucket_does_not_close_in_the_middle_of_another) {
+  const std::string printed = printed_programs(R"yaml(
+    mesh: [dp: 2, tp: 2]
+    inputs:
+      ids: randint([2, 2], 0, 2)
+    params:
+      unused: normal([3])
+      w: normal([2, 2])
+    model:
+      - loss: sum(embedding(ids, w))
+    place: {ids: {dp: shard(0), tp: shard(0)}}
+    sharding: {axis: dp, level: 1, bucket: 100}
+    runtime: {streams: 2}
+    train: {optimizer: "sgd(lr=0.05, momentum=0.5)"}
+  )yaml");
+  const std::vector<std::string> lines = split(printed, '\n');
+  const auto call_of = [](const std::string& line) { return split(trimmed(line), ' ').at(2); };
+  BOOST_TEST(printed.find(" & ") != std::string::npos);
+  for (size_t i = 0; i + 1 < lines.size(); ++i) {
+    if (lines[i].find(" & ") != std::string::npos)
+      BOOST_TEST(call_of(lines[i + 1]) == call_of(lines[i]));
+  }
+}
+
 // `a` and `b` have 80 bytes together.
 BOOST_AUTO_TEST_CASE(a_bucket_of_params_is_gathered_in_one_group) {
   const std::string printed = printed_programs(
