@@ -1,5 +1,7 @@
 add_executable(allocations EXCLUDE_FROM_ALL allocations.cpp)
 target_link_libraries(allocations PRIVATE shardcheck_checker shardcheck_sim)
+add_executable(planner_error EXCLUDE_FROM_ALL planner_error.cpp)
+target_link_libraries(planner_error PRIVATE shardcheck_checker)
 
 # Built only by bench/run, with the flags of the loops that it times.
 find_path(BLIS_INCLUDE_DIR blis.h PATH_SUFFIXES blis-serial)

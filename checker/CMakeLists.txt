@@ -1,7 +1,7 @@
 shardcheck_folders(checker
-  FOLDERS result values calls importers plan diagnosis scripts commands report
+  FOLDERS result values calls importers configs estimate plan search diagnosis scripts commands report
   USES shardcheck_compiler)
-shardcheck_optimise_lightly(shardcheck_checker_diagnosis shardcheck_checker_commands)
+shardcheck_optimise_lightly(shardcheck_checker_configs shardcheck_checker_diagnosis shardcheck_checker_commands)
 shardcheck_compile_with("-O3;-fno-trapping-math" values/distance.cpp values/pieces.cpp)
 shardcheck_compile_with(-O3 importers/dumps/json.cpp importers/dumps/pickle.cpp)
 shardcheck_embed(shardcheck_checker_report page ${CMAKE_CURRENT_SOURCE_DIR}/report/html *)

@@ -21,6 +21,7 @@ class Command {
 
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> plan_command();
+std::unique_ptr<Command> search_command();
 std::unique_ptr<Command> compare_command();
 std::unique_ptr<Command> conform_command();
 std::unique_ptr<Command> trace_command();

@@ -20,6 +20,10 @@ class ConformCommand final : public Command {
         ->check(CLI::Range(1, 1 << 16).description(""));
     command.add_option("--bytes", options_.bytes, "The size of the timed buffers (default: 4MiB)")
         ->type_name("SIZE");
+    command
+        .add_option("--hardware", options_.hardware_path,
+                    "Write the links that it measures, as a file for a spec to include")
+        ->type_name("FILE");
     add_rank_flags(command, rank_options_);
     add_examples(command, {"--backend cuda", "--backend host --ranks 3 --bytes 1MiB"});
     return command;

@@ -49,6 +49,13 @@ void add_snapshot_flags(CLI::App& command, ReportOptions& reports) {
       ->needs(file);
 }
 
+void add_timeline_flag(CLI::App& command, ReportOptions& reports) {
+  command
+      .add_option("--timeline", reports.timeline_path,
+                  "Write the estimated step as a trace that Perfetto opens")
+      ->type_name("FILE");
+}
+
 CLI::Option* add_set_flag(CLI::App& command, std::vector<std::string>& assignments) {
   return command
       .add_option("--set", assignments, "Override a key of the spec, as in --set mesh.tp=4")

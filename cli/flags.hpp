@@ -15,6 +15,7 @@ CLI::App& add_checking_command(CLI::App& app, const char* name, const char* job,
                                ReportOptions& reports);
 void add_spec_flags(CLI::App& command, SpecArguments& given, ReportOptions& reports);
 void add_snapshot_flags(CLI::App& command, ReportOptions& reports);
+void add_timeline_flag(CLI::App& command, ReportOptions& reports);
 CLI::Option* add_set_flag(CLI::App& command, std::vector<std::string>& assignments);
 void add_tolerance_flags(CLI::App& command, std::optional<double>& atol,
                          std::optional<double>& rtol);

@@ -45,8 +45,8 @@ std::unique_ptr<Command> parse_command(int argc, const char* const* argv, Report
       "Exit status: 0 passed, 1 a check failed, 2 bad input, 3 the check could not be made.");
   std::map<const CLI::App*, std::unique_ptr<Command>> commands;
   for (const auto make :
-       {run_command, plan_command, compare_command, conform_command, trace_command, verdict_command,
-        script_verdict_command, init_command, schema_command}) {
+       {run_command, plan_command, search_command, compare_command, conform_command, trace_command,
+        verdict_command, script_verdict_command, init_command, schema_command}) {
     std::unique_ptr<Command> command = make();
     CLI::App& added = command->add_to(app, reports);
     refuse_empty_values(added);

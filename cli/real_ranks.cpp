@@ -2,10 +2,12 @@
 
 #include "checker/commands/check.hpp"
 #include "cli/flags.hpp"
+#include "core/base/files.hpp"
 #include "core/base/platform/host_memory.hpp"
 #include "core/base/platform/process.hpp"
 #include "core/base/stopwatch.hpp"
 #include "real/conform/conform.hpp"
+#include "real/conform/links.hpp"
 #include "real/job/rank.hpp"
 #include "sim/simulator.hpp"
 
@@ -39,10 +41,19 @@ Result RankProcesses::conform(const ConformOptions& options,
     constexpr double copies = 8;
     if (copies * bytes * ranks > double(available_host_memory()))
       throw Unavailable(text("there is too little memory for --bytes {}", options.bytes));
+    const std::string& path = options.hardware_path;
+    if (!path.empty()) claim_output(path, real::links_file_format);
     EigenSimulator simulator;
-    real::Conformance outcome = real::conform(backend_, simulator, {ranks, int64_t(bytes)}, print);
+    real::Conformance outcome = real::conform(
+        backend_, simulator,
+        {.ranks = ranks, .bytes = int64_t(bytes), .measures_links = !path.empty()}, print);
     result.verdict.findings = std::move(outcome.findings);
     result.verdict.notes = std::move(outcome.notes);
+    if (!path.empty() && result.verdict.findings.empty()) {
+      if (outcome.links_file.empty())
+        throw Unavailable(text("{} is not written, as no transfer could be timed", path));
+      write_file(path, outcome.links_file);
+    }
   } catch (const RankFailure& failure) {
     result.verdict.findings.push_back(failure.finding);
   } catch (const std::exception&) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "checker/commands/check.hpp"
+#include "checker/report/plan_table.hpp"
 #include "checker/report/report.hpp"
 #include "checker/values/saver.hpp"
 #include "core/base/files.hpp"
@@ -14,7 +15,8 @@ std::vector<Reporter::File> Reporter::files() const {
   std::vector<File> asked;
   for (const File& file : {File{options_.json_path, json_report_format, json_report},
                            {options_.junit_path, junit_report_format, junit_report},
-                           {options_.html_path, html_report_format, html_report}}) {
+                           {options_.html_path, html_report_format, html_report},
+                           {options_.timeline_path, timeline_report_format, timeline_report}}) {
     if (!file.path.empty()) asked.push_back(file);
   }
   return asked;
@@ -68,14 +70,22 @@ void Reporter::add(Result result) {
     snapshot_->update(result);
   if (snapshot_ && (!options_.updates_snapshot || result.verdict.status == Status::pass))
     snapshot_->check(result);
-  if (!options_.is_quiet || result.verdict.status != Status::pass)
-    terminal_.print(result.verdict.status == Status::error ? stderr : for_people(),
-                    verdict_text(result));
-  if (plans_in_full_ && !result.verdict.error && !options_.is_quiet && !snapshot_)
-    terminal_.print(for_people(), plan_text(result, *plans_in_full_));
+  print(result);
   if (options_.annotates) terminal_.print_commands(for_people(), github_annotations(result));
-  results_.push_back(files().empty() ? Result{.spec = {}, .verdict = {status_of(result)}}
-                                     : std::move(result));
+  results_.push_back(files().empty() ? reduced_to_row(result) : std::move(result));
+}
+
+void Reporter::print(const Result& result) {
+  const bool is_runner_up = plans_ && plans_->ranking && !results_.empty();
+  if (status_of(result) != Status::pass || !(options_.is_quiet || is_runner_up))
+    terminal_.print(status_of(result) == Status::error ? stderr : for_people(),
+                    verdict_text(result));
+  if (!shows_plans() || result.verdict.error || is_runner_up) return;
+  if (plans_->ranking) {
+    terminal_.print(for_people(), overview_text(result));
+  } else if (plans_->in_full || !plans_->swept.contains(result.spec)) {
+    terminal_.print(for_people(), plan_text(result, plans_->in_full));
+  }
 }
 
 void Reporter::add_failure(Result failure) {
@@ -91,6 +101,8 @@ void Reporter::write(const File& file) {
 
 int Reporter::finish() {
   terminal_.end_progress();
+  if (shows_plans())
+    terminal_.print(for_people(), plan_tables_text(results_) + plans_->ranking.value_or(""));
   if (results_.size() > 1) terminal_.print(for_people(), summary_text(results_));
   // One file that cannot be written does not cost the others.
   const auto attempt = [&](const auto& work) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 
 #include "checker/plan/snapshot.hpp"
 #include "cli/terminal.hpp"
@@ -12,6 +13,7 @@ struct ReportOptions {
   std::string json_path;
   std::string junit_path;
   std::string html_path;
+  std::string timeline_path;
   std::string snapshot_path;
   bool updates_snapshot = false;
   bool annotates = false;
@@ -29,8 +31,13 @@ class Reporter {
   /// Before any work is done: refuses outputs that would replace one of `inputs`, each other, or a
   /// file that is not ours. `save_path` is where the command will save tensors, if anywhere.
   void begin(const std::vector<std::string>& inputs, const std::string& save_path = {});
-  /// Makes each result's plan follow its verdict.
-  void show_plans(bool in_full) { plans_in_full_ = in_full; }
+  /// Makes each result's plan follow its verdict. The cases of the `swept` specs get a table at the
+  /// end instead, or as well if `in_full`.
+  void show_plans(bool in_full, std::set<std::string> swept) {
+    plans_ = {.in_full = in_full, .swept = std::move(swept)};
+  }
+  /// For a search: shows the first result's summary and a table of all, and then `commands`.
+  void show_ranking(std::string commands) { plans_ = {.ranking = std::move(commands)}; }
 
   void add(Result result);
 
@@ -56,6 +63,14 @@ class Reporter {
     std::string (*contents)(const std::vector<Result>&);
   };
 
+  struct ShownPlans {
+    bool in_full = false;
+    std::set<std::string> swept = {};
+    std::optional<std::string> ranking = {};
+  };
+
+  bool shows_plans() const { return plans_ && !options_.is_quiet && !snapshot_; }
+  void print(const Result& result);
   std::vector<File> files() const;
   std::FILE* for_people() const;
   void claim_outputs(const std::string& save_path);
@@ -65,7 +80,7 @@ class Reporter {
   Terminal terminal_;
   std::optional<Snapshot> snapshot_;
   std::vector<Result> results_;
-  std::optional<bool> plans_in_full_;  // Nothing if plans are not shown.
+  std::optional<ShownPlans> plans_;
   bool has_claimed_ = false;
   std::vector<File> writable_;  // The reports whose paths may be written.
 };

@@ -5,8 +5,10 @@
 #include "compiler/eval/functions.hpp"
 #include "compiler/ops/graph_printer.hpp"
 #include "compiler/partition/buckets.hpp"
+#include "compiler/schedule/fused_steps.hpp"
 #include "compiler/schedule/lower.hpp"
 #include "compiler/syntax/limits.hpp"
+#include "core/ops/flops.hpp"
 
 namespace shardcheck {
 namespace {
@@ -41,7 +43,21 @@ DType coarsest_type(const MeshProgram& programs, DType so_far) {
   return so_far;
 }
 
-void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled) {
+std::map<DType, double> flops_by_type(const Graph& graph) {
+  std::map<DType, double> flops;
+  for (int id = 0; id < graph.size(); ++id) {
+    const Node& node = graph[id];
+    const auto* product = node.as<op::Contract>();
+    if (!product) continue;
+    flops[node.type.dtype] +=
+        flops_of(*product, graph[node.operands[0]].type.shape, node.type.shape) *
+        graph.origins()[node.origin].share_of_scores.value_or(1);
+  }
+  return flops;
+}
+
+void add_mesh_program(const Spec& spec, Expansion& expansion, int microbatches_run,
+                      Compiled& compiled) {
   const Graph& graph = *expansion.graph;
   const Pipeline pipeline = spec.pipeline.value_or(Pipeline{});
   const bool has_stages = spec.pipeline && spec.mesh.size(pipeline.axis) > 1;
@@ -63,7 +79,7 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
   }
   const int streams = streams_in_force(spec, program, compiled.notes);
   compiled.timetable = lay_out(pipeline.schedule, options.stage_count(), pipeline.chunks,
-                               options.microbatches, spec.train.has_value());
+                               microbatches_run, spec.train.has_value());
   compiled.dependence = Dependence(graph, std::move(program.node_of_probe));
   compiled.forbidden_calls = std::move(program.forbidden_calls);
   compiled.mesh = lower(std::move(program), options,
@@ -71,6 +87,7 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, Compiled& compiled
                          .timetable = compiled.timetable,
                          .body_of_microbatch = expansion.body_of_microbatch,
                          .streams = streams});
+  if (spec.train && !spec.train->fused.empty()) fuse_steps(compiled.mesh, Plan(spec, spec.mesh));
 }
 
 // A spec is expanded up to three times. The graphs of one device come first, as they tell the
@@ -120,7 +137,8 @@ Compiled compile(const Spec& spec, const CompileOptions& options) {
   Compiled compiled;
   compiled.notes = spec.expect.notes;
   compiled.notes.insert(compiled.notes.end(), on_mesh.notes.begin(), on_mesh.notes.end());
-  add_mesh_program(spec, on_mesh, compiled);
+  add_mesh_program(spec, on_mesh, options.first_microbatch_only ? 1 : on_mesh.microbatches(),
+                   compiled);
   compiled.coarsest_type =
       coarsest_type(compiled.mesh, options.widens ? DType::float64 : spec.dtype);
   if (options.for_running) {
@@ -135,6 +153,7 @@ Compiled compile(const Spec& spec, const CompileOptions& options) {
   compiled.plain_steps = expansions.full_batch.plain_steps;
   compiled.data_placements = std::move(on_mesh.data_placements);
   compiled.parameter_count = on_mesh.parameter_count;
+  compiled.model_flops = flops_by_type(*expansions.full_batch.graph);
   compiled.inner_steps = std::move(on_mesh.blocks.inner_steps);
   compiled.written_calls = std::move(on_mesh.blocks.written_calls);
   compiled.misfits = std::move(on_mesh.blocks.misfits);

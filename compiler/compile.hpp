@@ -26,6 +26,8 @@ struct Compiled {
   std::map<std::string, Object> plain_steps;
   std::map<std::string, Placement> data_placements;
   int64_t parameter_count = 0;
+  /// Of a training step's products, by their type, as one device would compute them.
+  std::map<DType, double> model_flops;
   DType coarsest_type = DType::float64;  ///< Of all floating tensors.
 
   std::vector<Definition> inner_steps;
@@ -40,6 +42,8 @@ struct CompileOptions {
   bool widens = false;            ///< Everything is float64, on data rounded to the spec's types.
   bool for_running = true;        ///< Otherwise only `mesh` is made.
   std::string opened_block = {};  ///< See ExpandOptions.
+  /// The mesh runs only its first microbatch, which is enough to see what each one costs.
+  bool first_microbatch_only = false;
 };
 
 /// Turns a spec into programs: `reference` for one device, and `mesh` for the spec's ranks. Both

@@ -8,6 +8,7 @@
 #include "checker/diagnosis/fixes.hpp"
 #include "checker/diagnosis/misfits.hpp"
 #include "checker/diagnosis/written_update.hpp"
+#include "checker/estimate/estimate.hpp"
 #include "checker/plan/expectations.hpp"
 #include "checker/plan/summary.hpp"
 #include "checker/plan/unjoined_steps.hpp"
@@ -39,6 +40,8 @@ class SpecCheck {
   void run() {
     const std::optional<Finding> stall = find_fault_in_calls(compiled_);
     summarise_plan(spec_, compiled_, result_);
+    if (spec_.hardware && !stall)
+      result_.plan.estimate = estimate_plan(spec_, compiled_, result_.plan);
     check_expected_names(spec_, compiled_);
     std::vector<Finding> of_plan;
     for (const ForbiddenCall& call : compiled_.forbidden_calls)

@@ -70,8 +70,9 @@ class Diagnosis {
       copy.of_rank[rank] = pieces_.of_rank[rank];
     }
     const Tensor whole = copy.assembled({DType::float64, expected_.shape()}, claim_);
-    finding_.evidence =
-        std::make_shared<Evidence>(Evidence{heat_map(whole, expected_, fault_.bound())});
+    HeatMap heat = heat_map(whole, expected_, fault_.bound());
+    heat.cuts = claim_.cuts;
+    finding_.evidence = std::make_shared<Evidence>(Evidence{std::move(heat)});
   }
 
   std::string subject() const {

@@ -82,6 +82,14 @@ class PlanChecker {
                         expected.location});
   }
 
+  void check_step_time(const Limit& limit, double seconds) {
+    if (seconds <= limit.value) return;
+    findings.push_back({FindingKind::budget,
+                        text("a step is estimated to take {}, over the limit of {}",
+                             duration(seconds), duration(limit.value)),
+                        limit.location});
+  }
+
   template <class Measure>
   void check_budget(const char* what, const Limit& limit, const Measure& measure) {
     Finding finding{FindingKind::budget, "", limit.location};
@@ -214,6 +222,9 @@ std::vector<Finding> check_plan_expectations(const Expectations& expect, const R
   for (const Limit& limit : expect.max_memory) {
     checker.check_budget("the peak memory", limit,
                          [](const ProgramSummary& program) { return program.memory.peak; });
+  }
+  for (const Limit& limit : expect.max_step_time) {
+    if (plan.plan.estimate) checker.check_step_time(limit, plan.plan.estimate->step_seconds);
   }
   return std::move(checker.findings);
 }

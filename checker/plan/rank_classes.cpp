@@ -20,12 +20,7 @@ void add_call(RankClass& ranks, CallTotal call) {
   CallHash order(ranks.order);
   order.add_text(call.op + " " + call.serves + "\n");
   ranks.order = order.value();
-  std::vector<std::string> parts = split(call.serves, '.');
-  const auto is_number = [](const std::string& part) {
-    return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
-  };
-  std::ranges::replace_if(parts, is_number, "*");
-  call.serves = join(parts, ".");
+  call.serves = with_numbers_as_stars(call.serves);
   const auto like =
       std::find_if(ranks.calls.rbegin(), ranks.calls.rend(), [&](const CallTotal& row) {
         return row.serves == call.serves && row.op == call.op && row.phase == call.phase &&
@@ -59,6 +54,22 @@ std::vector<RankClass> rank_classes(const Result& result) {
   for (const ProgramSummary& program : result.plan.programs)
     classes.push_back(class_of(program, result));
   return classes;
+}
+
+std::string class_name(const std::vector<int>& ranks, const Mesh& mesh) {
+  if (int(ranks.size()) == mesh.rank_count() && ranks.size() > 1)
+    return text("all {} ranks", ranks.size());
+  std::vector<std::string> terms;
+  size_t selected = 1;
+  for (int axis = 0; axis < mesh.axis_count(); ++axis) {
+    std::vector<int> coordinates;
+    for (const int rank : ranks) insert_sorted(coordinates, mesh.coordinate(rank, axis));
+    selected *= coordinates.size();
+    if (int(coordinates.size()) == mesh.size(axis)) continue;
+    const std::string ranges = rank_ranges(coordinates);
+    terms.push_back(text("{}={}", mesh.name(axis), ranges.substr(ranges.find(' ') + 1)));
+  }
+  return selected == ranks.size() && !terms.empty() ? join(terms, " ") : rank_ranges(ranks);
 }
 
 std::string cause_of(const ListedOp& op) {

@@ -17,6 +17,9 @@ RankClass class_of(const ProgramSummary& program, const Result& result);
 /// Of the plan, or else of the recorded job.
 std::vector<RankClass> rank_classes(const Result& result);
 
+/// "pp=1", "pp=0 tp=0-2" or "all 8 ranks". Only ranks that no coordinates select are listed.
+std::string class_name(const std::vector<int>& ranks, const Mesh& mesh);
+
 /// "written by hand", or the rule that asked for it.
 std::string cause_of(const ListedOp& op);
 

@@ -25,6 +25,7 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
       summary.bytes_held.back() = std::max(summary.bytes_held.back(), held[position]);
   };
   bool in_bucket = false;
+  std::map<Axes, double> sent_by_axes;
   CallHash hash;
   for (size_t position = 0; position < program.schedule.size(); hold(position++)) {
     const Instruction& instruction = program.issued(position);
@@ -38,8 +39,10 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
     for (const int axis : terms.numbering) hash.add_text(programs.mesh.name(axis));
     for (const int member : call->among) hash.add_number(member);
     const int64_t bytes = terms.bytes();
-    summary.bytes_sent +=
+    const double sent =
         kind_info(call->kind).bytes_sent(double(bytes), call->group_size(programs.mesh));
+    summary.bytes_sent += sent;
+    if (sent > 0) sent_by_axes[call->axes] += sent;
     if (!in_bucket) {
       summary.ops.push_back({.origin = instruction.origin,
                              .call = call->kind,
@@ -55,6 +58,8 @@ ProgramSummary summary_of(const MeshProgram& programs, const Program& program) {
     summary.ops.back().bytes += bytes;
     in_bucket = call->grouped_with_next && !is_transfer(call->kind);
   }
+  for (const auto& [axes, sent] : sent_by_axes)
+    summary.bytes_sent_by_axes[programs.mesh.label(axes)] += sent;
   for (const int rank : program.ranks) summary.terms_hash += hash.on_rank(rank);
   return summary;
 }
@@ -64,10 +69,11 @@ void merge_into(ProgramSummary& kept, const ProgramSummary& other) {
   kept.terms_hash += other.terms_hash;
   for (size_t i = 0; i < kept.bytes_held.size(); ++i)
     kept.bytes_held[i] = std::max(kept.bytes_held[i], other.bytes_held[i]);
-  for (const auto field :
-       {&Memory::params, &Memory::grads, &Memory::optimizer, &Memory::activations, &Memory::peak}) {
-    kept.memory.*field = std::max(kept.memory.*field, other.memory.*field);
-  }
+  Memory worst = kept.memory.peak < other.memory.peak ? other.memory : kept.memory;
+  for (const auto part :
+       {&Memory::params, &Memory::grads, &Memory::optimizer, &Memory::activations})
+    worst.*part = std::max(kept.memory.*part, other.memory.*part);
+  kept.memory = std::move(worst);
 }
 
 std::vector<ProgramSummary> distinct_programs(const MeshProgram& programs) {
@@ -176,6 +182,8 @@ void summarise_plan(const Spec& spec, const Compiled& compiled, Result& result) 
   result.plan.parameters = compiled.parameter_count;
   result.plan.streams = programs.streams;
   result.plan.sync_batch_norm = spec.runtime.sync_batch_norm.value_or(true);
+  for (const Limit& limit : spec.expect.max_memory)
+    result.plan.max_memory = std::min(limit.value, result.plan.max_memory.value_or(limit.value));
   result.verdict.notes = compiled.notes;
   if (spec.pipeline) {
     result.plan.pipeline = {.axis = spec.mesh.name(spec.pipeline->axis),

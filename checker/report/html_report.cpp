@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 
 #include "checker/plan/rank_classes.hpp"
+#include "checker/report/plan_overview.hpp"
+#include "checker/report/plan_table.hpp"
 #include "checker/report/report.hpp"
 #include "checker/result/evidence.hpp"
 
@@ -15,17 +17,24 @@ namespace {
 
 using Json = nlohmann::json;
 
+Json cuts_json(const std::vector<Cuts>& of_dims) {
+  Json cuts = Json::array();
+  for (const Cuts& of_dim : of_dims) {
+    cuts.push_back(Json::array());
+    for (const Cut& cut : of_dim) cuts.back().push_back({cut.axis, cut.blocks, cut.mirrored});
+  }
+  return cuts;
+}
+
 Json evidence_json(const Finding& finding) {
   Json entry = Json::object();
   entry["tensor"] = to_string(finding.tensor);
   entry["ranks"] = finding.ranks;
   if (!finding.evidence) return entry;
   if (const HeatMap& heat = finding.evidence->heat; !heat.errors.empty()) {
-    entry["heat"] = {{"shape", heat.shape},
-                     {"rows", heat.rows},
-                     {"columns", heat.columns},
-                     {"errors", heat.errors},
-                     {"bound", heat.bound}};
+    entry["heat"] = {{"shape", heat.shape},     {"rows", heat.rows},
+                     {"columns", heat.columns}, {"errors", heat.errors},
+                     {"bound", heat.bound},     {"cuts", cuts_json(heat.cuts)}};
   }
   for (const DrawnWait& wait : finding.evidence->waits)
     entry["waits"].push_back({{"ranks", wait.ranks}, {"call", wait.call}});
@@ -34,17 +43,12 @@ Json evidence_json(const Finding& finding) {
 
 Json drawn_tensor(const TensorSummary& tensor, const Result& result) {
   const Margin* margin = result.values.find(tensor.id);
-  Json cuts = Json::array();
-  for (const Cuts& of_dim : tensor.placement.cuts) {
-    cuts.push_back(Json::array());
-    for (const Cut& cut : of_dim) cuts.back().push_back({cut.axis, cut.blocks, cut.mirrored});
-  }
   return {{"name", to_string(tensor.id)},
           {"shape", tensor.type.shape},
           {"about",
            text("{}, {}", tensor.type, describe(tensor.placement, result.mesh)) +
                (margin ? text("; error {:.2g}, bound {:.2g}", margin->error, margin->bound) : "")},
-          {"cuts", std::move(cuts)},
+          {"cuts", cuts_json(tensor.placement.cuts)},
           {"stages", tensor.stages}};
 }
 
@@ -68,12 +72,76 @@ void add_programs(const Result& result, Json& entry) {
                                   : "")});
     }
     programs.push_back(
-        {{"name", rank_ranges(program.ranks)},
+        {{"name", class_name(program.ranks, result.mesh)},
+         {"peak", program.memory.peak},
          {"about", text("sends {}, peak memory {}", byte_size(program.bytes_sent),
                         byte_size(program.memory.peak))},
          {"ops", listed},
          {"memory", std::vector<int64_t>(program.bytes_held.begin(), program.bytes_held.end())}});
   }
+}
+
+Json overview_json(const PlanOverview& overview) {
+  const auto bars = [](const std::vector<Portion>& portions) {
+    Json pairs = Json::array();
+    for (const auto& [name, amount] : portions) pairs.push_back({name, amount});
+    return pairs;
+  };
+  return {{"fits", overview.fits ? Json(*overview.fits) : Json()},
+          {"memory", overview.memory},
+          {"speed", overview.speed},
+          {"peak", overview.peak},
+          {"time", bars(overview.time)},
+          {"held", bars(overview.held)}};
+}
+
+std::string pipeline_title(const PlanSummary& plan) {
+  return text("Pipeline: {}; the bubble is {}", plan.pipeline->schedule, bubble_text(plan));
+}
+
+// In both schedules, a pass is [lane, start, length, phase, microbatch], and perhaps its chunk.
+Json ideal_schedule(const PlanSummary& plan) {
+  Json schedule = Json::object({{"title", pipeline_title(plan)}});
+  for (size_t stage = 0; stage < plan.pipeline->in_flight.size(); ++stage)
+    schedule["lanes"].push_back(text("{}={}", plan.pipeline->axis, stage));
+  for (const TimedPass& pass : plan.pipeline->passes) {
+    schedule["passes"].push_back({pass.stage, pass.start, pass.length,
+                                  pass.backward ? "backward" : "forward", pass.microbatch,
+                                  pass.chunk});
+  }
+  return schedule;
+}
+
+// Kernels and blocking calls that follow each other in one phase and microbatch are drawn as one.
+Json timed_schedule(const Result& result) {
+  const PlanSummary& plan = result.plan;
+  const bool has_stages = plan.pipeline && plan.pipeline->in_flight.size() > 1;
+  Json schedule{{"title", has_stages ? pipeline_title(plan) : "One training step"},
+                {"seconds", plan.estimate->step_seconds},
+                {"passes", Json::array()}};
+  for (const Track& track : plan.estimate->tracks) {
+    const size_t lane = schedule["lanes"].size();
+    schedule["lanes"].push_back(class_name(track.ranks, result.mesh));
+    std::optional<std::pair<Phase, int>> open;
+    double start = 0;
+    double end = 0;
+    const auto close = [&] {
+      if (open)
+        schedule["passes"].push_back(
+            {lane, start, end - start, to_string(open->first), open->second});
+      open.reset();
+    };
+    for (const Span& span : track.spans) {
+      if (span.stream != 0) continue;
+      const std::pair pass(plan.origins[span.origin].phase, span.microbatch);
+      if (span.kind == Span::Kind::bubble || open != pass) close();
+      if (span.kind == Span::Kind::bubble) continue;
+      if (!std::exchange(open, pass)) start = span.start;
+      end = span.start + span.seconds;
+    }
+    close();
+  }
+  return schedule;
 }
 
 Json drawn_result(const Result& result) {
@@ -92,15 +160,27 @@ Json drawn_result(const Result& result) {
     if (tensor.has_placement) entry["tensors"].push_back(drawn_tensor(tensor, result));
   }
   add_programs(result, entry);
-  if (const auto& pipeline = result.plan.pipeline) {
-    Json passes = Json::array();
-    for (const TimedPass& pass : pipeline->passes)
-      passes.push_back(
-          {pass.stage, pass.start, pass.length, pass.backward, pass.microbatch, pass.chunk});
-    entry["pipeline"] = {{"axis", pipeline->axis},
-                         {"about", text("{}; the bubble is {:.1f}% of the busy time",
-                                        pipeline->schedule, 100 * pipeline->bubble)},
-                         {"passes", std::move(passes)}};
+  if (result.plan.programs.empty()) return entry;
+  entry["overview"] = overview_json(overview_of(result));
+  if (result.plan.pipeline) entry["stageAxis"] = result.mesh.axis_named(result.plan.pipeline->axis);
+  if (result.plan.estimate) {
+    entry["schedule"] = timed_schedule(result);
+  } else if (result.plan.pipeline) {
+    entry["schedule"] = ideal_schedule(result.plan);
+  }
+  return entry;
+}
+
+Json drawn_table(const PlanTable& table, const std::vector<Result>& results) {
+  Json entry{{"spec", table.spec}, {"rows", table.rows}, {"plans", Json::array()}};
+  for (const size_t number : table.results) {
+    const PlanSummary& plan = results[number].plan;
+    Json drawn{{"result", number},
+               {"memory", memory_needed(plan)},
+               {"fits", fits_memory(plan).value_or(true)}};
+    if (plan.estimate) drawn["seconds"] = plan.estimate->step_seconds;
+    if (const std::optional<double> limit = memory_limit(plan)) drawn["limit"] = *limit;
+    entry["plans"].push_back(std::move(drawn));
   }
   return entry;
 }
@@ -114,15 +194,20 @@ bool is_html_report(const std::string& path) {
 const OutputFormat html_report_format{"an HTML report", is_html_report};
 
 std::string html_report(const std::vector<Result>& results) {
-  Json data{{"summary", summary_text(results)}, {"results", Json::array()}};
+  Json data{
+      {"summary", summary_text(results)}, {"results", Json::array()}, {"tables", Json::array()}};
   for (const Result& result : results) data["results"].push_back(drawn_result(result));
+  for (const PlanTable& table : plan_tables(results))
+    data["tables"].push_back(drawn_table(table, results));
   std::string in_script;
   for (const char letter : data.dump(-1, ' ', false, Json::error_handler_t::replace))
     letter == '<' ? in_script += "\\u003c" : in_script += letter;
   const auto files = embedded_page();
-  return text(files.at("page.html"), files.at("page.css"), in_script, files.at("drawing.js"),
-              files.at("findings.js"), files.at("mesh.js"), files.at("timeline.js"),
-              files.at("page.js"));
+  std::string scripts;
+  for (const char* name : {"drawing.js", "mesh.js", "findings.js", "overview.js", "plans.js",
+                           "timeline.js", "page.js"})
+    scripts += files.at(name);
+  return text(files.at("page.html"), files.at("page.css"), in_script, scripts);
 }
 
 }  // namespace shardcheck

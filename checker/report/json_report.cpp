@@ -1,6 +1,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "checker/plan/rank_classes.hpp"
 #include "checker/report/report.hpp"
 
 namespace shardcheck {
@@ -70,16 +71,46 @@ Json op_json(const ListedOp& op, const Result& result) {
   return entry;
 }
 
+Json parts_json(const MemoryParts& parts) {
+  return {{"params", whole_bytes(parts.params)},
+          {"grads", whole_bytes(parts.grads)},
+          {"optimizer", whole_bytes(parts.optimizer)},
+          {"activations", whole_bytes(parts.activations)}};
+}
+
+Json estimate_json(const Estimate& estimate, const Mesh& mesh) {
+  return {{"gpu", or_null(estimate.gpu)},
+          {"memory", whole_bytes(estimate.memory)},
+          {"memory_limit", whole_bytes(estimate.memory_limit)},
+          {"fits", estimate.fits()},
+          {"step_seconds", estimate.step_seconds},
+          {"tokens_per_second", estimate.tokens_per_second()},
+          {"tokens_per_second_per_rank", estimate.tokens_per_second() / mesh.rank_count()},
+          {"mfu", estimate.mfu},
+          {"bubble", estimate.bubble()},
+          {"seconds",
+           {{"compute", estimate.spent.compute},
+            {"launches", estimate.spent.launches},
+            {"traffic", estimate.spent.traffic},
+            {"bubble", estimate.spent.bubble}}}};
+}
+
 Json program_json(const ProgramSummary& program, const Result& result) {
   const Memory& memory = program.memory;
   Json entry{{"ranks", program.ranks},
+             {"name", class_name(program.ranks, result.mesh)},
              {"bytes_sent", whole_bytes(program.bytes_sent)},
-             {"memory",
-              {{"params", whole_bytes(memory.params)},
-               {"grads", whole_bytes(memory.grads)},
-               {"optimizer", whole_bytes(memory.optimizer)},
-               {"activations", whole_bytes(memory.activations)},
-               {"peak", whole_bytes(memory.peak)}}}};
+             {"bytes_sent_by_axes", Json::object()},
+             {"memory", parts_json(memory)},
+             {"at_peak", parts_json(memory.at_peak)}};
+  entry["memory"]["peak"] = whole_bytes(memory.peak);
+  for (const auto& [axes, bytes] : program.bytes_sent_by_axes)
+    entry["bytes_sent_by_axes"][axes] = whole_bytes(bytes);
+  Json& largest = entry["at_peak"]["largest"] = Json::array();
+  for (const TensorGroup& group : memory.largest) {
+    largest.push_back(
+        {{"name", group.name}, {"count", group.count}, {"bytes", whole_bytes(group.bytes)}});
+  }
   Json& ops = entry["ops"] = Json::array();
   for (const ListedOp& op : program.ops) ops.push_back(op_json(op, result));
   return entry;
@@ -106,6 +137,7 @@ Json result_json(const Result& result) {
                {"most_on_a_rank", result.plan.most_communicators_on_a_rank}}},
              {"programs", Json::array()},
              {"pipeline", nullptr},
+             {"estimate", nullptr},
              {"error", nullptr},
              {"parameters", result.plan.parameters},
              {"runtime",
@@ -133,6 +165,7 @@ Json result_json(const Result& result) {
                          {"chunks", pipeline->chunks}, {"microbatches", pipeline->microbatches},
                          {"bubble", pipeline->bubble}, {"in_flight", pipeline->in_flight}};
   }
+  if (result.plan.estimate) entry["estimate"] = estimate_json(*result.plan.estimate, result.mesh);
   if (result.verdict.error) {
     entry["error"] = {{"message", result.verdict.error->what()},
                       {"hint", or_null(result.verdict.error->hint)}};
@@ -153,12 +186,14 @@ bool is_json_report(const std::string& path) {
 
 const OutputFormat json_report_format{"a JSON report", is_json_report};
 
+// The tree of a large plan takes ten times the bytes of its text, so only one is held at a time.
 std::string json_report(const std::vector<Result>& results) {
-  Json report{{"version", report_version},
-              {"status", to_string(overall_status(results))},
-              {"results", Json::array()}};
-  for (const Result& result : results) report["results"].push_back(result_json(result));
-  return report.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n";
+  std::vector<std::string> entries;
+  for (const Result& result : results)
+    entries.push_back(result_json(result).dump(-1, ' ', false, Json::error_handler_t::replace));
+  return text(R"({{"results":[{}],"status":"{}","version":{}}})", join(entries, ","),
+              overall_status(results), report_version) +
+         "\n";
 }
 
 }  // namespace shardcheck

@@ -1,24 +1,25 @@
 #include <algorithm>
 
 #include "checker/plan/rank_classes.hpp"
+#include "checker/report/plan_overview.hpp"
+#include "checker/report/plan_table.hpp"
 #include "checker/report/report.hpp"
 
 namespace shardcheck {
 namespace {
-
-using Rows = std::vector<std::vector<std::string>>;
 
 class PlanWriter {
  public:
   PlanWriter(const Result& result, bool in_full) : result_(result), in_full_(in_full) {}
 
   std::string write() {
+    out_ = overview_text(result_);
     write_groups();
     write_pipeline();
     write_placements();
     const size_t shown = limit(result_.plan.programs.size(), 4);
     for (size_t i = 0; i < shown; ++i) write_program(result_.plan.programs[i]);
-    if (shown < result_.plan.programs.size()) write_overview();
+    if (shown < result_.plan.programs.size()) write_all_classes();
     return std::move(out_) + "\n";
   }
 
@@ -26,17 +27,7 @@ class PlanWriter {
   size_t limit(size_t count, size_t most) const { return in_full_ ? count : std::min(count, most); }
 
   void table(const Rows& rows, size_t total) {
-    std::vector<size_t> widths;
-    for (const auto& row : rows) {
-      widths.resize(std::max(widths.size(), row.size()));
-      for (size_t i = 0; i + 1 < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
-    }
-    for (const auto& row : rows) {
-      std::string line = "  ";
-      for (size_t i = 0; i < row.size(); ++i)
-        line += text("  {:<{}}", row[i], i + 1 < row.size() ? widths[i] : 0);
-      out_ += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
-    }
+    out_ += table_text(rows);
     if (rows.size() < total)
       out_ += text("    ... and {} more: --all shows them\n", total - rows.size());
   }
@@ -68,7 +59,7 @@ class PlanWriter {
     out_ += text("\n  pipeline over {}: {}, {} a stage, {} microbatch{}\n", pipeline.axis,
                  pipeline.schedule, counted(pipeline.chunks, "chunk"), pipeline.microbatches,
                  pipeline.microbatches == 1 ? "" : "es");
-    table({{"bubble", text("{:.1f}% of the busy time", 100 * pipeline.bubble)},
+    table({{"bubble", bubble_text(result_.plan)},
            {"most in flight, by stage",
             to_string(Shape(pipeline.in_flight.begin(), pipeline.in_flight.end()))}},
           2);
@@ -91,11 +82,9 @@ class PlanWriter {
 
   void write_program(const ProgramSummary& program) {
     const Memory& memory = program.memory;
-    out_ += text("\n  {}: each sends {} a step\n", rank_ranges(program.ranks),
+    out_ += text("\n  {}: each sends {} a step\n", class_name(program.ranks, result_.mesh),
                  byte_size(program.bytes_sent));
-    out_ += text("  peak memory {}: params {}, gradients {}, optimizer {}, activations {}\n",
-                 byte_size(memory.peak), byte_size(memory.params), byte_size(memory.grads),
-                 byte_size(memory.optimizer), byte_size(memory.activations));
+    out_ += text("  peak memory {}: {}\n", byte_size(memory.peak), memory.at_peak);
     constexpr size_t most_ops = 60;
     if (limit(program.ops.size(), most_ops) < program.ops.size()) return write_totals(program);
     Rows rows;
@@ -121,14 +110,14 @@ class PlanWriter {
     table(rows, largest.size());
   }
 
-  void write_overview() {
+  void write_all_classes() {
     out_ += "\n  all programs\n";
     Rows rows;
     for (size_t i = 0; i < limit(result_.plan.programs.size(), 32); ++i) {
       const ProgramSummary& program = result_.plan.programs[i];
-      rows.push_back({rank_ranges(program.ranks), counted(int64_t(program.ops.size()), "op"),
-                      "sends " + byte_size(program.bytes_sent),
-                      "peak " + byte_size(program.memory.peak)});
+      rows.push_back(
+          {class_name(program.ranks, result_.mesh), counted(int64_t(program.ops.size()), "op"),
+           "sends " + byte_size(program.bytes_sent), "peak " + byte_size(program.memory.peak)});
     }
     table(rows, result_.plan.programs.size());
   }
@@ -140,8 +129,28 @@ class PlanWriter {
 
 }  // namespace
 
+std::string overview_text(const Result& result) {
+  const PlanOverview overview = overview_of(result);
+  Rows time;
+  for (const auto& [name, seconds] : overview.time) {
+    const double step = result.plan.estimate->step_seconds;
+    time.push_back({name, duration(seconds), text("{:.1f}%", step > 0 ? 100 * seconds / step : 0)});
+  }
+  Rows held;
+  for (const auto& [name, bytes] : overview.held) held.push_back({name, byte_size(bytes)});
+  return text("\n  {}\n  {}\n{}  {}\n{}", overview.memory, overview.speed, table_text(time),
+              overview.peak, table_text(held));
+}
+
 std::string plan_text(const Result& result, bool in_full) {
   return result.plan.programs.empty() ? "" : PlanWriter(result, in_full).write();
+}
+
+std::string plan_tables_text(const std::vector<Result>& results) {
+  std::string out;
+  for (const PlanTable& table : plan_tables(results))
+    out += text("\n  {}\n{}\n", table.spec, table_text(table.rows));
+  return out;
 }
 
 }  // namespace shardcheck

@@ -22,9 +22,15 @@ std::string without_workflow_commands(std::string_view words);
 /// The verdict, the notes and the findings; or the error.
 std::string verdict_text(const Result& result);
 
-/// Placements, groups, and each program's traffic, memory and ops. Long lists are cut short unless
-/// `in_full`.
+/// Whether a plan fits, the time of its step, and what fills its memory. It must have programs.
+std::string overview_text(const Result& result);
+
+/// That overview; then placements, groups, and each program's traffic, memory and ops. Long lists
+/// are cut short unless `in_full`.
 std::string plan_text(const Result& result, bool in_full);
+
+/// A table for each spec that has several plans among the results.
+std::string plan_tables_text(const std::vector<Result>& results);
 
 /// "12 passed, 1 failed"
 std::string summary_text(const std::vector<Result>& results);
@@ -32,10 +38,14 @@ std::string summary_text(const std::vector<Result>& results);
 std::string json_report(const std::vector<Result>& results);
 std::string junit_report(const std::vector<Result>& results);
 std::string html_report(const std::vector<Result>& results);
+/// The estimated steps, in the Trace Event format that Perfetto opens. Throws InputError if all
+/// results pass, and none has an estimate.
+std::string timeline_report(const std::vector<Result>& results);
 std::string github_annotations(const Result& result);
 
 extern const OutputFormat json_report_format;
 extern const OutputFormat junit_report_format;
 extern const OutputFormat html_report_format;
+extern const OutputFormat timeline_report_format;
 
 }  // namespace shardcheck

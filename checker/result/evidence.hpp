@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "core/mesh/placement.hpp"
 #include "core/tensor/tensor.hpp"
 
 namespace shardcheck {
@@ -15,6 +16,7 @@ struct HeatMap {
   int64_t columns = 0;
   std::vector<double> errors = {};
   double bound = 0;
+  std::vector<Cuts> cuts = {};  ///< Of each dim among the ranks, where that is known.
 };
 
 /// A box in the drawing of a hang, whose ranks wait in `call` for those of the next box. If the

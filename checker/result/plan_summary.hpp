@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <set>
 #include <tuple>
 
+#include "checker/result/estimate.hpp"
 #include "compiler/schedule/timed_pass.hpp"
 #include "core/program/program.hpp"
 
@@ -36,13 +38,26 @@ struct ListedOp {
   }
 };
 
-/// Bytes on one rank.
-struct Memory {
+struct MemoryParts {
   double params = 0;
   double grads = 0;
   double optimizer = 0;
   double activations = 0;
+};
+
+/// The tensors of one step or param, over all layers and microbatches.
+struct TensorGroup {
+  std::string name;   ///< `layers.*.q`, `grad(layers.*.w)`
+  int64_t count = 0;  ///< Of the layers and microbatches that have some.
+  double bytes = 0;
+};
+
+/// Live bytes on one rank. Each of its own parts is the most that there is of that kind.
+struct Memory : MemoryParts {
   double peak = 0;
+  MemoryParts at_peak = {};               ///< These add up to the peak.
+  std::vector<TensorGroup> largest = {};  ///< At the peak, largest first.
+  double kept_for_backward = 0;           ///< The activations when the backward pass begins.
 };
 
 /// The first training step of the ranks that have the same ops.
@@ -50,9 +65,10 @@ struct ProgramSummary {
   std::vector<int> ranks;
   std::vector<ListedOp> ops;
   double bytes_sent = 0;
-  Memory memory = {};                   ///< The worst of those ranks'.
-  std::vector<double> bytes_held = {};  ///< The most from each op to the next.
-  uint32_t terms_hash = 0;              ///< See RankClass.
+  std::map<std::string, double> bytes_sent_by_axes = {};  ///< As in `dp+tp`.
+  Memory memory = {};                                     ///< The worst of those ranks'.
+  std::vector<double> bytes_held = {};                    ///< The most from each op to the next.
+  uint32_t terms_hash = 0;                                ///< See RankClass.
 };
 
 /// Calls that are alike, added up.
@@ -102,11 +118,16 @@ struct PlanSummary {
   /// In place of `programs`, for a job with no spec.
   std::vector<RankClass> recorded_classes = {};
   std::optional<PipelineSummary> pipeline = {};
+  std::optional<Estimate> estimate = {};
+  std::optional<double> max_memory = {};  ///< The least that `expect` allows.
   int communicators = 0;
   int most_communicators_on_a_rank = 0;
   int64_t parameters = 0;
   int streams = 1;
   bool sync_batch_norm = true;
+
+  /// The first with the highest peak. There must be one.
+  const ProgramSummary& fullest_program() const;
 };
 
 }  // namespace shardcheck

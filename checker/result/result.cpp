@@ -13,6 +13,11 @@ const std::string& cause_of(const Finding& finding) {
   return finding.cause.empty() ? to_string(finding.kind) : finding.cause;
 }
 
+const ProgramSummary& PlanSummary::fullest_program() const {
+  return *std::ranges::max_element(programs, {},
+                                   [](const ProgramSummary& one) { return one.memory.peak; });
+}
+
 Status overall_status(const std::vector<Result>& results) {
   for (const Status status : {Status::error, Status::fail, Status::inconclusive}) {
     if (std::ranges::count(results, status, status_of) > 0) return status;

@@ -90,11 +90,14 @@ void ModelBuilder::enter_chunk(int chunk) {
   graph_.context.section = graph_.section_number({body_, plan_.has_stages() ? chunk : 0});
 }
 
-void ModelBuilder::begin_step(const std::string& name) {
+void ModelBuilder::begin_step(const std::string& name, bool holds_steps) {
   if (!in_body()) return;
   met_.steps.push_back(name);
-  if (graph_.context.recompute_group < 0 && plan_.is_recomputed(name))
-    graph_.context.recompute_group = recompute_groups_++;
+  if (graph_.context.recompute_group < 0 && plan_.is_recomputed(name)) {
+    graph_.context.recompute_group = int(graph_.recomputed.size());
+    graph_.recomputed.push_back(
+        {.is_one_step = !holds_steps, .within = name.substr(0, name.rfind('.') + 1)});
+  }
   if (const std::optional<int> chunk = plan_.chunk_started_by(name, met_.chunks_started)) {
     met_.chunks_started = std::max(met_.chunks_started, *chunk);
     enter_chunk(*chunk);
@@ -264,24 +267,26 @@ Object ModelBuilder::define(const Named& step, Object value, const Expr* expr, E
   if (const auto* tensor = value.as<Value>()) {
     if (called.keeps_statistics)
       keep_running_statistics(step, site->statistics->first, site->statistics->second);
-    return define_tensor(step, *tensor);
+    return define_tensor(step, *tensor, step.name);
   }
   if (!value.holds_tensor()) return out_.plain_steps[step.name] = value;
   if (!is_call || called.gives_earlier_steps) return value;
   Object::List items;
   for (const Object& item : value.list("")) {
-    items.emplace_back(
-        define_tensor({text("{}.{}", step.name, items.size()), step.location}, item.tensor("")));
+    items.emplace_back(define_tensor({text("{}.{}", step.name, items.size()), step.location},
+                                     item.tensor(""), step.name));
   }
   return items;
 }
 
-Value ModelBuilder::define_tensor(const Named& step, Value value) {
+Value ModelBuilder::define_tensor(const Named& step, Value value, const std::string& part_of) {
   set_origin("", step, phase());
   met_.tensors.push_back(step.name);
   const NamedTensor* source = known(value);
   std::optional<Placement> placement = source ? source->placement : std::nullopt;
-  node::Named named{plan_.request(step.name, value.ndim())};
+  node::Named named{.request = plan_.request(step.name, value.ndim()),
+                    .is_kept = in_body() && plan_.is_kept(part_of),
+                    .gathers_again = in_body() && plan_.gathers_again(part_of)};
   if (step.form != NameForm::plain) {
     const Value like = results_->at(step.name);
     value = cast(value, like.dtype());

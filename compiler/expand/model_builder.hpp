@@ -81,7 +81,7 @@ class ModelBuilder final : public StepWalker {
  private:
   Object define(const Named& step, Object value, const Expr* expr, ExprSite* site) override;
   Object run_block(const Named& step, const LocalBlock& block, Scope& scope) override;
-  void begin_step(const std::string& name) override;
+  void begin_step(const std::string& name, bool holds_steps) override;
   void reach_instance(const std::string& repeat, int64_t index, int64_t count) override;
 
   bool in_body() const { return body_ >= 0; }
@@ -90,7 +90,8 @@ class ModelBuilder final : public StepWalker {
   void enter_chunk(int chunk);
   void claim_name(const Named& name);
   Value add_param(int source);
-  Value define_tensor(const Named& step, Value value);
+  /// `part_of` is the step's name, or that of the step whose list it is an item of.
+  Value define_tensor(const Named& step, Value value, const std::string& part_of);
   void keep_running_statistics(const Named& step, const BatchNorm& norm, double momentum);
   Placement place_data(const DataSource& source);
 
@@ -114,7 +115,6 @@ class ModelBuilder final : public StepWalker {
   int body_ = -1;
   int microbatch_ = 0;
   bool uses_microbatch_index_ = false;
-  int recompute_groups_ = 0;
   Period period_ = Period::forward;
   const std::map<std::string, Value>* results_ = nullptr;
 };

@@ -7,21 +7,6 @@
 namespace shardcheck {
 namespace {
 
-// The chunk that instance `index` of a repeat falls in. Shares differ by at most one, and the
-// first and last, which also hold what comes before and after, are the smaller. `count` itself
-// gives the last chunk.
-int chunk_holding(int64_t index, int64_t count, int chunks) {
-  const int64_t larger = count % chunks;
-  // The larger shares are in the middle; the first has one only if all but the last do.
-  const int64_t first_larger = (chunks - larger) / 2;
-  const int64_t small = count / chunks;
-  if (index >= count) return chunks - 1;
-  if (index < first_larger * small) return int(index / small);
-  index -= first_larger * small;
-  if (index < larger * (small + 1)) return int(first_larger + index / (small + 1));
-  return int(first_larger + larger + (index - larger * (small + 1)) / small);
-}
-
 bool any_matches(const std::vector<Named>& patterns, const std::string& name) {
   return std::ranges::any_of(patterns,
                              [&](const Named& pattern) { return matches(pattern.name, name); });
@@ -52,6 +37,18 @@ std::string hint_for_unmatched(const std::string& pattern, const std::vector<std
 
 }  // namespace
 
+int chunk_holding(int64_t index, int64_t count, int chunks) {
+  const int64_t larger = count % chunks;
+  // The larger shares are in the middle; the first has one only if all but the last do.
+  const int64_t first_larger = (chunks - larger) / 2;
+  const int64_t small = count / chunks;
+  if (index >= count) return chunks - 1;
+  if (index < first_larger * small) return int(index / small);
+  index -= first_larger * small;
+  if (index < larger * (small + 1)) return int(first_larger + index / (small + 1));
+  return int(first_larger + larger + (index - larger * (small + 1)) / small);
+}
+
 Plan::Plan(const Spec& spec, Mesh mesh)
     : mesh_(std::move(mesh)),
       place_(spec.place),
@@ -62,6 +59,9 @@ Plan::Plan(const Spec& spec, Mesh mesh)
   no_decay_ = spec.train->no_decay;
   no_optimizer_ = spec.train->no_optimizer;
   recompute_ = spec.train->recompute;
+  keep_ = spec.train->keep;
+  gather_again_ = spec.train->gather_again;
+  fused_ = spec.train->fused;
 }
 
 std::optional<PlacementRequest> Plan::request(const std::string& name, int ndim) const {
@@ -92,16 +92,15 @@ ShardingRule Plan::sharding_rule(const std::string& param) const {
 ParamLayout Plan::param_layout(const std::string& name, const Shape& shape) const {
   const ShardingRule rule = sharding_rule(name);
   const Placement in_use = data_placement(name, shape);
-  ParamLayout layout{.stored = in_use,
-                     .in_use = in_use,
-                     .in_update = in_use.shards(),
-                     .keep_gathered = rule.keep_gathered};
+  ParamLayout layout{.stored = in_use, .in_use = in_use, .in_update = in_use.shards()};
   for (const int axis : rule.level > 0 && !shape.empty() ? rule.axes : Axes{}) {
     if (mesh_.size(axis) == 1 || !in_use.is_replicated_on(axis)) continue;
     layout.in_update.cuts[0].push_back({axis});
     layout.sharding_level = rule.level;
   }
-  if (layout.sharding_level == 3) layout.stored.cuts = layout.in_update.cuts;
+  if (layout.sharding_level < 3) return layout;
+  layout.stored.cuts = layout.in_update.cuts;
+  layout.keep_gathered = rule.keep_gathered;
   return layout;
 }
 
@@ -111,6 +110,17 @@ bool Plan::is_optimised(const std::string& param) const {
   return !any_matches(no_optimizer_, param);
 }
 bool Plan::is_recomputed(const std::string& step) const { return any_matches(recompute_, step); }
+bool Plan::is_kept(const std::string& step) const { return any_matches(keep_, step); }
+bool Plan::gathers_again(const std::string& step) const { return any_matches(gather_again_, step); }
+
+bool Plan::is_fused(std::string step) const {
+  while (!any_matches(fused_, step)) {
+    const size_t dot = step.rfind('.');
+    if (dot == std::string::npos) return false;
+    step.resize(dot);
+  }
+  return true;
+}
 
 std::optional<int> Plan::stage_axis() const {
   return pipeline_ ? std::optional(pipeline_->axis) : std::nullopt;
@@ -160,7 +170,9 @@ void Plan::check_all_matched(const ModelNames& met) const {
   for (const Named& pattern : frozen_) require(pattern, met.params, "param");
   for (const Named& pattern : no_decay_) require(pattern, met.params, "param");
   for (const Named& pattern : no_optimizer_) require(pattern, met.params, "param");
-  for (const Named& pattern : recompute_) require(pattern, met.steps, "step of the model");
+  for (const auto* patterns : {&recompute_, &keep_, &gather_again_, &fused_}) {
+    for (const Named& pattern : *patterns) require(pattern, met.steps, "step of the model");
+  }
 }
 
 }  // namespace shardcheck

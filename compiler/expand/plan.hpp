@@ -14,7 +14,7 @@ struct ParamLayout {
   Placement in_use;     ///< As `place` has it.
   Placement in_update;  ///< As its gradient ends, and the optimizer works.
   int sharding_level = 0;
-  bool keep_gathered = false;
+  KeepGathered keep_gathered = KeepGathered::no;
 };
 
 /// The names that a walk of the model has met, which a plan's patterns must match.
@@ -25,6 +25,11 @@ struct ModelNames {
   int chunks_started = 0;          ///< By the steps that `pipeline.split` lists.
   bool has_split_repeat = false;
 };
+
+/// The chunk that instance `index` of a repeat of `count` falls in. Shares differ by at most one,
+/// and the first and last, which also hold what comes before and after, are the smaller. `count`
+/// itself gives the last chunk.
+int chunk_holding(int64_t index, int64_t count, int chunks);
 
 /// How a spec lays its model over a mesh: where each name is placed, staged, sharded and
 /// recomputed. It is a value, and knows no graph. With `place: {w: {tp: shard(1)}}` and
@@ -46,6 +51,10 @@ class Plan {
   bool decays(const std::string& param) const;
   bool is_optimised(const std::string& param) const;  ///< By `train.optimizer`, if there is one.
   bool is_recomputed(const std::string& step) const;
+  bool is_kept(const std::string& step) const;
+  bool gathers_again(const std::string& step) const;
+  /// Also if it is part of a module instance or a block that is.
+  bool is_fused(std::string step) const;
 
   /// The pipeline's axis, and whether it has more than one stage.
   std::optional<int> stage_axis() const;
@@ -74,6 +83,9 @@ class Plan {
   std::vector<Named> no_decay_;
   std::vector<Named> no_optimizer_;
   std::vector<Named> recompute_;
+  std::vector<Named> keep_;
+  std::vector<Named> gather_again_;
+  std::vector<Named> fused_;
 };
 
 }  // namespace shardcheck

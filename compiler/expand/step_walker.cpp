@@ -52,16 +52,19 @@ Object StepWalker::finish(const Named& step, Object value, const Expr* expr, Exp
 
 Object StepWalker::run_step(const Step& step, const Instance& instance, Scope& scope) {
   const Restore group(graph_.context.recompute_group);
-  begin_step(instance.name.name);
+  const Expr& expr = step.expr;
+  const bool is_call = expr.kind == Expr::Kind::call;
+  const bool calls_module = is_call && spec_.modules.contains(expr.text);
+  const bool repeats = is_call && expr.text == "repeat";
+  begin_step(instance.name.name, step.loop || calls_module || repeats);
   if (step.block) return finish(instance.name, run_block(instance.name, *step.block, scope));
   if (step.loop) return finish(instance.name, run_loop(*step.loop, instance, scope));
-  const Expr& expr = step.expr;
-  if (expr.kind == Expr::Kind::call && spec_.modules.contains(expr.text)) {
+  if (calls_module) {
     return at_location(expr.location, [&] {
       return run_module(expr.text, bind(expr.text, expr, 0, instance, scope), instance, scope);
     });
   }
-  if (expr.kind == Expr::Kind::call && expr.text == "repeat") {
+  if (repeats) {
     return at_location(expr.location, [&] { return run_repeat(expr, instance, scope); });
   }
   ExprSite site = site_for(instance.name.name, scope);
@@ -155,7 +158,7 @@ Object StepWalker::run_repeat(const Expr& call, const Instance& instance, Scope&
                        text("{}.{}", instance.local, i)};
     const Restore group(graph_.context.recompute_group);
     reach_instance(instance.name.name, i, count);
-    begin_step(one.name.name);
+    begin_step(one.name.name, true);
     arguments[0].second = run_module(module, arguments, one, scope);
     scope.set(one.local, arguments[0].second);
   }

@@ -31,7 +31,7 @@ class StepWalker : public StepContext {
   virtual Object run_block(const Named& step, const LocalBlock& block, Scope& scope) = 0;
 
   /// Told of each step or module instance as it begins, and of a repeat's progress.
-  virtual void begin_step(const std::string& /*name*/) {}
+  virtual void begin_step(const std::string& /*name*/, bool /*holds_steps*/) {}
   virtual void reach_instance(const std::string& /*repeat*/, int64_t /*index*/, int64_t /*count*/) {
   }
 

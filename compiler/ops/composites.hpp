@@ -96,7 +96,22 @@ Value cross_entropy(Value logits, Value labels, int64_t ignore_index, std::strin
 
 // attention.cpp
 
-Value attention(Value q, Value k, Value v, bool causal, std::optional<double> scale, Value mask);
+struct AttentionOptions {
+  bool causal = false;
+  std::optional<double> scale = {};
+  Value mask = {};
+  /// Both or neither. A query sees only the keys that have its own id.
+  Value query_documents = {};
+  Value key_documents = {};
+  bool gives_lse = false;
+};
+
+struct Attention {
+  Value output;
+  Value lse;  ///< If asked for: the log of the sum of each query's exponentiated scores.
+};
+
+Attention attention(Value q, Value k, Value v, const AttentionOptions& options);
 Value rope(Value x, Value positions, double base);
 
 }  // namespace shardcheck

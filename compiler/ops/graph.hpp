@@ -25,6 +25,8 @@ class Origins {
   int unlisted(int origin);
   int in_phase(int origin, Phase phase);
 
+  void set_share_of_scores(int origin, double share) { all_[origin].share_of_scores = share; }
+
   const Origin& operator[](int number) const { return all_[number]; }
   const std::vector<Origin>& all() const& { return all_; }
   std::vector<Origin> all() && { return std::move(all_); }
@@ -48,6 +50,12 @@ struct Section {
 
   bool in_body() const { return body >= 0; }
   auto operator<=>(const Section&) const = default;
+};
+
+/// A module instance or a step that runs again in the backward pass.
+struct Recomputed {
+  bool is_one_step = false;
+  std::string within = {};  ///< Its name up to the last dot, such as `layers.3.`.
 };
 
 /// A training step on whole tensors, as one device would run it. Each node has a known type, and
@@ -89,6 +97,7 @@ class Graph {
   const Origins& origins() const { return origins_; }
 
   NodeContext context;
+  std::vector<Recomputed> recomputed;
   DType float_type;            ///< Of new floating tensors.
   bool ignores_casts = false;  ///< In the float64 run of a narrower spec.
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <variant>
 
+#include "compiler/ops/keep_gathered.hpp"
 #include "compiler/ops/placement_request.hpp"
 #include "compiler/ops/value.hpp"
 #include "core/program/program.hpp"
@@ -48,7 +49,7 @@ struct Variable {
   Placement in_use = {};     ///< As `place` has it.
   Placement in_update = {};  ///< As its gradient ends, and the optimizer works.
   int sharding_level = 0;
-  bool keep_gathered = false;
+  KeepGathered keep_gathered = KeepGathered::no;
 };
 
 /// (variable, value)
@@ -74,6 +75,8 @@ struct Named {
   std::optional<PlacementRequest> request = {};
   std::optional<Probe> gradient_probe = {};
   const char* reason = "place";
+  bool is_kept = false;        ///< The backward pass does not recompute it.
+  bool gathers_again = false;  ///< The backward pass repeats whatever moves it.
 };
 
 /// Its first operand. The gradient goes through `rule` to operand `receiver`; with no rule,
@@ -145,7 +148,7 @@ struct NodeContext {
   int origin = 0;
   int section = 0;
   int forward = -1;          ///< For a backward node, the node whose gradient it computes.
-  int recompute_group = -1;  ///< The module instance that is run again in the backward pass.
+  int recompute_group = -1;  ///< A place in the graph's `recomputed`.
   bool within_fused_kernel = false;
   bool tracks_gradients = true;
 };

@@ -76,7 +76,7 @@ PlacedValue GradientReducer::accumulate(const Node& node) {
   const auto& accumulate = *node.as<node::Accumulate>();
   PlacedValue term = values_.get(node.operands[0]);
   const auto* param = graph_[accumulate.total_of].as<node::Variable>();
-  if (param && param->sharding_level >= 2) {
+  if (param && param->sharding_level >= 2 && param->keep_gathered != KeepGathered::for_step) {
     // Only the sharding's own reduction is needed now. Any other can wait for the last microbatch.
     Placement target = param->in_update;
     target.divisor = term.placement.divisor;

@@ -26,7 +26,7 @@ class Partitioner {
         program_(program),
         all_stages_(first_dims(options.stage_count())),
         emitter_(program, graph, mesh_, options.stage_axis, options.manual_axes),
-        recomputer_(emitter_),
+        recomputer_(graph, emitter_),
         values_(graph, emitter_, recomputer_, options.microbatches, all_stages_),
         gradients_(graph, options, emitter_, values_),
         wanted_(wanted_cuts(graph, mesh_)),
@@ -47,6 +47,7 @@ class Partitioner {
       at_location(graph_.origins()[node.origin].location,
                   [&] { std::visit([&](const auto& kind) { place(node, kind); }, node.kind); });
     }
+    recomputer_.drop_needless_repeats();
   }
 
  private:
@@ -95,7 +96,20 @@ class Partitioner {
   void prepare_backward_of(int forward) {
     recomputer_.repeat(recomputer_.module_group(graph_[forward]));
     for (const PlacedValue& operand : consumed_[forward])
-      recomputer_.repeat(recomputer_.param_group_of(operand));
+      recomputer_.repeat(recomputer_.gather_group_of(operand));
+    if (graph_.recomputed.empty()) return;
+    // A recomputed step that the op reads is made again before the op begins, not in its middle.
+    for (int id = id_; id < graph_.size() && graph_[id].forward == forward; ++id) {
+      if (graph_[id].as<node::Saved>()) saved_value(graph_[id]);
+    }
+  }
+
+  PlacedValue saved_value(const Node& node) {
+    const int forward = node.operands[0];
+    const int operand = node.as<node::Saved>()->operand;
+    return recomputer_.for_backward(
+        operand < 0 ? values_.original(forward) : consumed_[forward][operand],
+        recomputer_.module_group(graph_[forward]));
   }
 
   void mark(const Node& node) {
@@ -228,18 +242,35 @@ class Partitioner {
     const int source = node.operands[0];
     if (!graph_[source].is_param()) return values_.set(id_, gradients_.received(source));
     const auto& param = *graph_[source].as<node::Variable>();
+    const bool in_body = graph_.sections()[node.section].in_body();
     emitter_.context.moves_param = true;
-    if (!param.keep_gathered)
-      emitter_.context.copy_to = recomputer_.instructions_of(
-          param.sharding_level == 3 ? recomputer_.new_param_group() : Recomputer::no_group);
-    values_.set(id_, redistribute(emitter_, values_.original(source), param.in_use,
-                                  "sharding: level 3 gathers a param for each pass"));
+    if (param.sharding_level == 3 && param.keep_gathered == KeepGathered::no)
+      emitter_.context.copy_to = recomputer_.new_gather();
+    PlacedValue whole;
+    if (param.keep_gathered == KeepGathered::for_step && in_body) {
+      const Restore before_microbatches(emitter_.context.section, Section::prologue);
+      whole = values_.get(source, param.in_use, "sharding: a param is gathered once a step");
+    } else {
+      whole = redistribute(emitter_, values_.original(source), param.in_use,
+                           "sharding: level 3 gathers a param for each pass");
+    }
+    if (param.keep_gathered != KeepGathered::no && in_body)
+      program_.values[whole.value].storage = Storage::gathered_param;
+    values_.set(id_, whole);
   }
 
   void place(const Node& node, const node::Named& named) {
     const Placement& now = values_.placement(node.operands[0]);
     const Placement wanted = named.request ? named.request->over(now, node.type.shape, mesh_) : now;
+    // A step that is recomputed is gathered again with the rest of it.
+    const bool gathers_again =
+        named.gathers_again && wanted != now && (named.is_kept || !emitter_.context.copy_to);
+    if (gathers_again) {
+      if (named.is_kept) recomputer_.keep(values_.get(node.operands[0]));
+      emitter_.context.copy_to = recomputer_.new_gather();
+    }
     PlacedValue placed = values_.get(node.operands[0], wanted, named.reason);
+    if (named.is_kept && !gathers_again) recomputer_.keep(placed);
     // The update overwrites variables, and a step of it keeps the value that it has read.
     if (node.section == Section::epilogue && is_persistent(program_.values[placed.value].storage))
       placed = emitter_.emit(action::Move{}, {placed}, node.type, placed.placement);
@@ -277,11 +308,8 @@ class Partitioner {
     emitter_.emit_into({}, action::Observe{int(program_.probes.size()) - 1}, {placed});
   }
 
-  void place(const Node& node, const node::Saved& saved) {
-    const int forward = node.operands[0];
-    const PlacedValue& placed =
-        saved.operand < 0 ? values_.original(forward) : consumed_[forward][saved.operand];
-    values_.set(id_, recomputer_.for_backward(placed, recomputer_.module_group(graph_[forward])));
+  void place(const Node& node, const node::Saved& /*saved*/) {
+    values_.set(id_, saved_value(node));
   }
 
   void place(const Node& node, const node::GradientSum& /*sum*/) {

@@ -84,6 +84,10 @@ PlacedValue ValueTable::get(int node, const Placement& target, const char* reaso
     emitter_.context.section = Section::prologue;
     emitter_.context.copy_to = nullptr;
   }
+  if (const auto* named = graph_[node].as<node::Named>();
+      named && named->gathers_again && !emitter_.context.copy_to &&
+      emitter_.context.section == graph_[node].section)
+    emitter_.context.copy_to = recomputer_.new_gather();
   emitter_.context.within_fused_kernel = graph_[node].within_fused_kernel;
   return remember(node, redistribute(emitter_, nearest(node, target), target, reason));
 }
@@ -155,10 +159,10 @@ PlacedValue ValueTable::emit_primitive(const Node& node, Op op, std::vector<Plac
     operands[1] =
         emitter_.combine(Function::sub, operands[1], emitter_.piece_start(size, choice.indexed));
   }
-  // A view of a gathered param must be made again with it, or it would keep the param alive.
+  // A view of a gathered tensor must be made again with it, or it would keep the tensor alive.
   const Restore group(emitter_.context.copy_to);
   if (is_view(op) && !graph_.sections()[emitter_.context.section].backward) {
-    if (const int gathered = recomputer_.param_group_of(operands[0]);
+    if (const int gathered = recomputer_.gather_group_of(operands[0]);
         gathered != Recomputer::no_group) {
       emitter_.context.copy_to = recomputer_.instructions_of(gathered);
     }

@@ -34,8 +34,9 @@ class ExpectationReader {
       : document_(document), reader_(reader), mesh_(reader.spec().mesh), expect_(expect) {}
 
   void read(const Yaml& map, bool is_case) {
-    check_keys(map, {"ops", "collectives", "counts", "max_bytes_sent", "max_memory", "values",
-                     "placements", "runtime", "tolerance", "fails", is_case ? "when" : "cases"});
+    check_keys(
+        map, {"ops", "collectives", "counts", "max_bytes_sent", "max_memory", "max_step_time",
+              "values", "placements", "runtime", "tolerance", "fails", is_case ? "when" : "cases"});
     if (is_case && !case_applies(required(map, "when"), document_, reader_, expect_.notes)) return;
     for (const Yaml& value : map.items) {
       const std::string& key = value.key;
@@ -45,6 +46,7 @@ class ExpectationReader {
         expect_.max_bytes_sent.push_back({reader_.bytes(value), value.key_location});
       if (key == "max_memory")
         expect_.max_memory.push_back({reader_.bytes(value), value.key_location});
+      if (key == "max_step_time") read_step_time(value);
       if (key == "values") read_values(value);
       if (key == "placements")
         std::ranges::move(read_placements(value, reader_), std::back_inserter(expect_.placements));
@@ -145,6 +147,14 @@ class ExpectationReader {
       }
       expect_.counts.push_back(std::move(count));
     }
+  }
+
+  void read_step_time(const Yaml& value) {
+    if (!reader_.spec().hardware) {
+      throw InputError(value.key_location, "`max_step_time` needs `hardware`",
+                       "add a line such as `hardware: h100`");
+    }
+    expect_.max_step_time.push_back({reader_.seconds(value), value.key_location});
   }
 
   void read_values(const Yaml& map) {

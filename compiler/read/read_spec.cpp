@@ -94,6 +94,18 @@ Pipeline read_pipeline(const Yaml& map, const ValueReader& reader) {
   return pipeline;
 }
 
+KeepGathered read_keep_gathered(const Yaml& value, const ValueReader& reader) {
+  if (value.is_scalar() && lower_case(word_of(value)) == "step" &&
+      !reader.spec().vars.contains(word_of(value)))
+    return KeepGathered::for_step;
+  try {
+    return reader.boolean(value) ? KeepGathered::until_backward : KeepGathered::no;
+  } catch (InputError& error) {
+    if (error.hint.empty()) error.hint = "`keep_gathered` is true, false or step";
+    throw;
+  }
+}
+
 ShardingRule read_sharding_rule(const Yaml& map, ShardingRule rule, const ValueReader& reader) {
   if (const Yaml* axis = map.find("axis")) {
     rule.axes = reader.axes(*axis);
@@ -103,7 +115,8 @@ ShardingRule read_sharding_rule(const Yaml& map, ShardingRule rule, const ValueR
     }
   }
   if (const Yaml* level = map.find("level")) rule.level = int(reader.integer(*level, 0, 3));
-  if (const Yaml* keep = map.find("keep_gathered")) rule.keep_gathered = reader.boolean(*keep);
+  if (const Yaml* keep = map.find("keep_gathered"))
+    rule.keep_gathered = read_keep_gathered(*keep, reader);
   return rule;
 }
 
@@ -124,13 +137,14 @@ Sharding read_sharding(const Yaml& map, const ValueReader& reader) {
 }
 
 Runtime read_runtime(const Yaml& map, const ValueReader& reader) {
-  check_keys(map, {"sync_batch_norm", "streams", "manual"});
+  check_keys(map, {"sync_batch_norm", "streams", "manual", "overlap"});
   Runtime runtime;
   if (const Yaml* sync = map.find("sync_batch_norm"))
     runtime.sync_batch_norm = reader.boolean(*sync);
   if (const Yaml* streams = map.find("streams"))
     runtime.streams = int(reader.integer(*streams, 1, 2));
   if (const Yaml* manual = map.find("manual")) runtime.manual = reader.axes(*manual);
+  if (const Yaml* overlap = map.find("overlap")) runtime.overlap = reader.axes(*overlap);
   return runtime;
 }
 
@@ -171,9 +185,9 @@ void refuse_placements_on_pipeline_axis(const Spec& spec) {
 
 Spec read_spec(const Yaml& document) {
   check_version(document);
-  check_keys(document, {"version", "about", "include", "vars", "mesh", "dtype", "seed", "inputs",
-                        "params", "modules", "model", "replace", "pipeline", "place", "sharding",
-                        "train", "runtime", "expect", "sweep"});
+  check_keys(document, {"version",  "about",  "include", "vars",     "mesh",    "dtype",    "seed",
+                        "inputs",   "params", "modules", "model",    "replace", "pipeline", "place",
+                        "sharding", "train",  "runtime", "hardware", "expect",  "sweep"});
   if (const Yaml* include = document.find("include"))
     throw InputError(include->key_location, "`include` cannot be set or swept");
   Spec spec;
@@ -204,6 +218,8 @@ Spec read_spec(const Yaml& document) {
   if (const Yaml* sharding = filled("sharding")) spec.sharding = read_sharding(*sharding, reader);
   if (const Yaml* train = document.find("train")) spec.train = read_train(*train, reader);
   if (const Yaml* runtime = filled("runtime")) spec.runtime = read_runtime(*runtime, reader);
+  if (const Yaml* hardware = filled("hardware"); hardware && !is_none(*hardware))
+    spec.hardware = read_hardware(*hardware, reader);
   if (const Yaml* expect = filled("expect"))
     spec.expect = read_expectations(*expect, document, reader);
   refuse_placements_on_pipeline_axis(spec);

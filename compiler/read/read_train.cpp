@@ -67,9 +67,10 @@ Optimizer read_optimizer(const Yaml& value, const ValueReader& reader) {
 }  // namespace
 
 Train read_train(const Yaml& map, const ValueReader& reader) {
-  check_keys(map, {"loss", "optimizer", "steps", "clip_grad_norm", "microbatches", "accumulate",
-                   "reference", "before", "after", "update", "state", "master_dtype", "grad_dtype",
-                   "frozen", "no_decay", "no_optimizer", "recompute"});
+  check_keys(map, {"loss",         "optimizer",    "steps",      "clip_grad_norm", "microbatches",
+                   "accumulate",   "reference",    "before",     "after",          "update",
+                   "state",        "master_dtype", "grad_dtype", "frozen",         "no_decay",
+                   "no_optimizer", "recompute",    "keep",       "gather_again",   "fused"});
   Train train;
   train.loss = {"loss", map.key_location};
   for (const Yaml& value : map.items) {
@@ -100,6 +101,9 @@ Train read_train(const Yaml& map, const ValueReader& reader) {
     if (key == "no_decay") train.no_decay = names_of(value);
     if (key == "no_optimizer") train.no_optimizer = names_of(value);
     if (key == "recompute") train.recompute = names_of(value);
+    if (key == "keep") train.keep = names_of(value);
+    if (key == "gather_again") train.gather_again = names_of(value);
+    if (key == "fused") train.fused = names_of(value);
   }
   return train;
 }

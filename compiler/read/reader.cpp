@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <cmath>
 
 #include "compiler/eval/evaluator.hpp"
 #include "core/base/error.hpp"
@@ -144,6 +145,25 @@ double ValueReader::bytes(const Yaml& value) const {
   const double count = number(amount) * scale;
   if (count < 0) throw InputError(value.location, text("{} must not be negative", subject(value)));
   return count;
+}
+
+double ValueReader::quantity(const Yaml& value, const std::map<std::string, double>& units) const {
+  Yaml amount = value;
+  amount.text = word_of(value);
+  const size_t unit_start = amount.text.find_last_of("0123456789 ") + 1;
+  const std::string unit = amount.text.substr(unit_start);
+  const auto found = units.find(lower_case(unit));
+  if (unit_start == 0 || found == units.end() || spec_.vars.contains(unit)) return number(value);
+  amount.text.resize(unit_start);
+  return number(amount) * found->second;
+}
+
+double ValueReader::seconds(const Yaml& value) const {
+  const double read = quantity(
+      value,
+      {{"s", 1}, {"ms", 1e-3}, {"us", 1e-6}, {"\u00B5s", 1e-6}, {"\u03BCs", 1e-6}, {"ns", 1e-9}});
+  if (read >= 0 && std::isfinite(read)) return read;
+  throw InputError(value.location, text("{} must be a time of 0 or more", subject(value)));
 }
 
 int ValueReader::axis(const Yaml& value) const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,12 @@ class ValueReader {
   /// A number of bytes, such as `80GiB`, `1.5 GB` or `2 * hidden`.
   double bytes(const Yaml& value) const;
 
+  /// A number, perhaps followed by one of the `units`, in any letter case.
+  double quantity(const Yaml& value, const std::map<std::string, double>& units) const;
+
+  /// Such as `2.5`, `300ms` or `5 us`.
+  double seconds(const Yaml& value) const;
+
   int axis(const Yaml& value) const;
   Axes axes(const Yaml& value) const;
 
@@ -65,6 +72,7 @@ Steps read_steps(const Yaml& list, const ValueReader& reader);
 Step read_step(const Yaml& entry, const ValueReader& reader);
 Module read_module(const Yaml& map, const ValueReader& reader);
 Train read_train(const Yaml& map, const ValueReader& reader);
+Hardware read_hardware(Yaml map, const ValueReader& reader);
 Expectations read_expectations(const Yaml& map, const Yaml& document, const ValueReader& reader);
 
 /// Whether the `when` of a case of `expect` holds. Throws InputError if it never can. If it takes

@@ -7,6 +7,14 @@
 #include "core/base/error.hpp"
 
 namespace shardcheck {
+
+int warm_up_passes(Schedule schedule, int stage, int stages, int chunks, int microbatches) {
+  const int later_stages = stages - stage - 1;
+  return schedule == Schedule::gpipe ? chunks * microbatches
+         : chunks == 1               ? later_stages
+                                     : 2 * later_stages + (chunks - 1) * stages;
+}
+
 namespace {
 
 // Megatron-LM's order: some forwards to fill the pipeline, then one of each, then the rest.
@@ -21,10 +29,7 @@ std::deque<Pass> order_on_stage(Schedule schedule, int stage, int stages, int ch
   }
   if (!with_backward) return {forwards.begin(), forwards.end()};
   const auto count = int(forwards.size());
-  const int later_stages = stages - stage - 1;
-  const int warm_up = schedule == Schedule::gpipe ? count
-                      : chunks == 1               ? later_stages
-                                                  : 2 * later_stages + (chunks - 1) * stages;
+  const int warm_up = warm_up_passes(schedule, stage, stages, chunks, microbatches);
   std::deque<Pass> order;
   for (int next_forward = 0, next_backward = 0; next_backward < count; ++next_backward) {
     while (next_forward < count && next_forward <= warm_up + next_backward)

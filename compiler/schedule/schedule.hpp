@@ -32,6 +32,10 @@ struct Timetable {
   std::vector<int> most_in_flight() const;
 };
 
+/// The forward passes that a stage runs, if it has as many, before it takes turns with backward
+/// ones.
+int warm_up_passes(Schedule schedule, int stage, int stages, int chunks, int microbatches);
+
 Timetable lay_out(Schedule schedule, int stages, int chunks_per_stage, int microbatches,
                   bool with_backward);
 

@@ -76,6 +76,7 @@ struct Expectations {
   std::vector<PlacementRule> placements;
   std::vector<Limit> max_bytes_sent;
   std::vector<Limit> max_memory;
+  std::vector<Limit> max_step_time;
   std::vector<Limit> streams;
   std::vector<Limit> sync_batch_norm;
   std::optional<Tolerance> plain_tolerance;

@@ -6,8 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "compiler/ops/keep_gathered.hpp"
 #include "compiler/ops/object.hpp"
 #include "compiler/spec/expectations.hpp"
+#include "compiler/spec/hardware.hpp"
 #include "compiler/spec/placement_rule.hpp"
 #include "compiler/syntax/expression.hpp"
 
@@ -79,7 +81,7 @@ struct Pipeline {
 struct ShardingRule {
   Axes axes;
   int level = 0;
-  bool keep_gathered = false;
+  KeepGathered keep_gathered = KeepGathered::no;
 };
 
 struct Sharding {
@@ -125,12 +127,16 @@ struct Train {
   std::vector<Named> no_decay;
   std::vector<Named> no_optimizer;
   std::vector<Named> recompute;
+  std::vector<Named> keep;
+  std::vector<Named> gather_again;
+  std::vector<Named> fused;
 };
 
 struct Runtime {
   std::optional<bool> sync_batch_norm;
   int streams = 1;
   Axes manual;
+  Axes overlap;
 };
 
 /// A spec that has been read and checked as far as it can be without shapes. docs/spec.md has the
@@ -149,6 +155,7 @@ struct Spec {
   Sharding sharding;
   std::optional<Train> train;
   Runtime runtime;
+  std::optional<Hardware> hardware;
   Expectations expect;
 
   int training_steps() const { return train ? train->steps : 1; }

@@ -59,6 +59,7 @@ class Loader {
       throw InputError(own.location,
                        "this is no spec: a spec is a YAML map with keys such as `model`");
     }
+    for (Yaml& entry : own.items) spell_out_shorthand(entry);
     const Yaml* include = own.find("include");
     if (!include) return own;
     const std::vector<Yaml> names = include->is_scalar() ? std::vector{*include} : include->items;
@@ -103,6 +104,15 @@ class Loader {
 };
 
 }  // namespace
+
+void spell_out_shorthand(Yaml& entry) {
+  if (entry.key != "hardware" || !entry.is_scalar() || lower_case(entry.text) == "none") return;
+  Yaml gpu = entry;
+  gpu.key = "gpu";
+  entry.kind = Yaml::Kind::map;
+  entry.text.clear();
+  entry.items = {std::move(gpu)};
+}
 
 Yaml load_document(const std::string& path) {
   return document_from_text(path, read_file(path, limits::spec_bytes));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/syntax/document.hpp"
 #include "compiler/syntax/limits.hpp"
 
 namespace shardcheck {
@@ -118,6 +119,7 @@ Yaml with_settings(Yaml document, const Settings& settings) {
                        text("the key is nested over {} deep", limits::nesting));
     }
     set_dotted(document, setting.key, setting);
+    for (Yaml& entry : document.items) spell_out_shorthand(entry);
   }
   return document;
 }

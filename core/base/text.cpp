@@ -74,7 +74,7 @@ std::string valid_utf8(std::string_view bytes) {
 std::string as_shell_word(const std::string& word) {
   const auto is_plain = [](char letter) {
     return std::isalnum(uint8_t(letter)) != 0 ||
-           std::string_view("._=-").find(letter) != std::string_view::npos;
+           std::string_view("._=-/").find(letter) != std::string_view::npos;
   };
   return !word.empty() && std::ranges::all_of(word, is_plain)
              ? word
@@ -124,6 +124,22 @@ std::string byte_size(double bytes) {
   size_t unit = 0;
   for (; bytes >= 1024 && unit + 1 < units.size(); ++unit) bytes /= 1024;
   return text("{:.4g} {}", bytes, units[unit]);
+}
+
+std::string duration(double seconds) {
+  constexpr std::array units{"s", "ms", "us", "ns"};
+  size_t unit = 0;
+  for (; seconds > 0 && seconds < 1 && unit + 1 < units.size(); ++unit) seconds *= 1000;
+  return text("{:.4g} {}", seconds, units[unit]);
+}
+
+std::string with_numbers_as_stars(std::string_view name) {
+  std::vector<std::string> parts = split(name, '.');
+  const auto is_number = [](const std::string& part) {
+    return !part.empty() && part.find_first_not_of("0123456789") == std::string::npos;
+  };
+  std::ranges::replace_if(parts, is_number, "*");
+  return join(parts, ".");
 }
 
 std::optional<double> byte_unit(std::string_view unit) {

@@ -63,11 +63,17 @@ std::string rank_ranges(const std::vector<int>& ranks);
 /// "1.5 MiB"
 std::string byte_size(double bytes);
 
+/// "2.5 s", "12.3 ms"
+std::string duration(double seconds);
+
 /// The bytes in a unit such as `B`, `kB` or `GiB`, in any letter case.
 std::optional<double> byte_unit(std::string_view unit);
 
 /// In `pattern`, `*` matches within one dotted part of `name` and `**` across parts.
 bool matches(std::string_view pattern, std::string_view name);
+
+/// `layers.*.w` for `layers.3.w`, so that repeated layers have one name.
+std::string with_numbers_as_stars(std::string_view name);
 
 /// "did you mean `x`?" for the known word nearest to `word`; empty if none is near.
 std::string suggestion(std::string_view word, const std::vector<std::string>& known);

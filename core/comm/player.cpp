@@ -103,12 +103,13 @@ class Player {
   }
 
   // Moves past the waits for calls that have finished. Returns whether none is left to block it.
-  static bool pass_waits(RankState& rank) {
+  bool pass_waits(RankState& rank) const {
     for (const auto& events = rank.history->events; rank.next_event < events.size();
          ++rank.next_event) {
       const Wait* wait = std::get_if<Wait>(&events[rank.next_event]);
       if (!wait) break;
       if (!rank.has_finished(wait->call)) return false;
+      if (rules_.listener) rules_.listener->passed(rank.own->rank, rank.next_event);
     }
     return true;
   }
@@ -137,6 +138,7 @@ class Player {
     if (!rules_.keeps_finished_calls && rank.unfinished == 0) forget_calls(rank);
     const int ordered_before = rank.last_ordered;
     for (bool has_more = true; has_more;) {
+      if (rules_.listener) rules_.listener->passed(rank.own->rank, rank.next_event);
       const Start& start = std::get<Start>(rank.history->events.at(rank.next_event++));
       if (size_t(start.stream) >= rank.streams.size()) rank.streams.resize(start.stream + 1);
       rank.streams[start.stream].calls.push_back(int(rank.calls.size()));
@@ -199,7 +201,14 @@ class Player {
     finish(matching);
   }
 
+  void tell_listener(std::span<const Arrival> matching) {
+    SmallVector<Arrival> numbered(matching.begin(), matching.end());
+    for (Arrival& arrival : numbered) arrival.call += state_of(arrival.rank).forgotten;
+    rules_.listener->met({numbered.data(), numbered.size()});
+  }
+
   void finish(std::span<const Arrival> matching) {
+    if (rules_.listener) tell_listener(matching);
     for (const Arrival& arrival : matching) {
       RankState& rank = state_of(arrival.rank);
       rank.calls[arrival.call].is_finished = true;

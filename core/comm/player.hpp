@@ -19,6 +19,19 @@ enum class Ordering : uint8_t {
   free   ///< Every call starts at once, as under gloo and MPI.
 };
 
+/// Follows a play, as a clock does. It is told of each thing after all that had to come before it.
+class PlayListener {
+ public:
+  virtual ~PlayListener() = default;
+
+  /// The rank has made the Start, or passed the Wait, at this place of its history.
+  virtual void passed(int rank, size_t event) = 0;
+
+  /// Every member has started one of these calls, which now finish. Each `call` is numbered as in a
+  /// Wait.
+  virtual void met(std::span<const Arrival> calls) = 0;
+};
+
 struct PlayRules {
   Ordering ordering = Ordering::nccl;
 
@@ -31,6 +44,8 @@ struct PlayRules {
 
   /// Without the finished calls, memory does not grow with the length of the histories.
   bool keeps_finished_calls = true;
+
+  PlayListener* listener = nullptr;
 };
 
 /// Matching calls of a group, which disagree.

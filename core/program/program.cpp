@@ -1,5 +1,6 @@
 #include "core/program/program.hpp"
 
+#include <algorithm>
 #include <array>
 
 namespace shardcheck {
@@ -7,6 +8,14 @@ namespace shardcheck {
 std::string_view to_string(Phase phase) {
   constexpr std::array names{"forward", "backward", "update"};
   return names.at(size_t(phase));
+}
+
+bool Program::is_per_microbatch(const Instruction& instruction) const {
+  const auto has_slot_for_each = [&](int reg) {
+    return reg != no_register && registers[reg].per_microbatch;
+  };
+  return has_slot_for_each(instruction.result) ||
+         std::ranges::any_of(instruction.operands, has_slot_for_each);
 }
 
 void Program::plan_slots(int microbatches) {

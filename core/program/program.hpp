@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
@@ -40,6 +41,8 @@ struct Origin {
   std::string serves;  ///< The step or param.
   Location location;
   Phase phase = Phase::forward;
+  /// For attention, the share of its scores that a kernel computes: it skips those after the query.
+  std::optional<double> share_of_scores = {};
 
   /// What findings say that it computes.
   TensorId tensor() const {
@@ -128,11 +131,31 @@ struct Instruction {
   const char* reason = "";  ///< For an inserted call, the rule that asked for it.
 
   const Call* call() const { return std::get_if<Call>(&action); }
+
+  /// Whether its result is its operand, or a view of it.
+  bool is_alias() const {
+    const Op* op = std::get_if<Op>(&action);
+    return op ? is_view(*op) : std::holds_alternative<action::Move>(action);
+  }
+
   bool operator==(const Instruction&) const = default;
 };
 
+/// The instruction's primitive, if it is of that kind.
+template <class Primitive>
+const Primitive* primitive_of(const Instruction& instruction) {
+  return std::get_if<Primitive>(std::get_if<Op>(&instruction.action));
+}
+
 /// What a register's bytes count as. Params and optimizer state last from step to step.
-enum class Storage : uint8_t { activation, within_fused_kernel, gradient, param, optimizer };
+enum class Storage : uint8_t {
+  activation,
+  within_fused_kernel,
+  gradient,
+  gathered_param,  ///< Kept for the backward pass, in one copy that all microbatches share.
+  param,
+  optimizer
+};
 
 constexpr bool is_persistent(Storage storage) {
   return storage == Storage::param || storage == Storage::optimizer;
@@ -168,6 +191,9 @@ struct Program {
   const Instruction& issued(size_t position) const {
     return instructions[schedule[position].instruction];
   }
+
+  /// Whether an instruction belongs to a microbatch, rather than to the step around them.
+  bool is_per_microbatch(const Instruction& instruction) const;
 
   /// Gives registers their slots, and frees each after its last use. Call it after any change.
   void plan_slots(int microbatches);

@@ -5,6 +5,7 @@
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 #include "real/conform/call_trials.hpp"
+#include "real/conform/links.hpp"
 #include "real/conform/primitive_trials.hpp"
 #include "real/conform/suspects.hpp"
 
@@ -121,10 +122,9 @@ class Sweep {
     print_row(to_string(kind), text("{:>12}{:>11}{:>10}", bytes, count, dtype), columns);
   }
 
-  void time_pairs() {
-    const std::vector<CallTrial> all = pair_trials(options_.ranks, options_.bytes);
+  // None if nothing is timed. Adds the wrong elements to `wrong`.
+  std::vector<PairSpeed> speeds_of(const std::vector<CallTrial>& all, int64_t& wrong) {
     std::vector<PairSpeed> speeds;
-    int64_t wrong = 0;
     // One distance at a time, which bounds the memory.
     for (auto first = all.begin(); first != all.end(); first += options_.ranks) {
       const std::vector<CallTrial> trials(first, first + options_.ranks);
@@ -141,12 +141,30 @@ class Sweep {
              .bytes_a_second = double(trials[i].count * size_of(trials[i].dtype)) / seconds[i]});
       }
     }
+    return speeds;
+  }
+
+  void measure_links(const std::vector<PairSpeed>& large) {
+    constexpr int64_t one_element = 4;
+    int64_t wrong = 0;
+    const std::vector<PairSpeed> small = speeds_of(pair_trials(options_.ranks, one_element), wrong);
+    int on_first_machine = 0;
+    for (int rank = 0; rank < options_.ranks; ++rank)
+      on_first_machine += backend_.host_of(rank) == backend_.host_of(0) ? 1 : 0;
+    conformance_.links_file = links_file(large, small, one_element, on_first_machine);
+  }
+
+  void time_pairs() {
+    const std::vector<CallTrial> all = pair_trials(options_.ranks, options_.bytes);
     if (all.empty()) return;
+    int64_t wrong = 0;
+    const std::vector<PairSpeed> speeds = speeds_of(all, wrong);
     const std::string what = counted(int64_t(all.size()), "pair");
     if (speeds.empty()) return print_row("send", what, untimed(wrong));
     const double slowest = std::ranges::min(speeds, {}, &PairSpeed::bytes_a_second).bytes_a_second;
     print_row("send", "the slowest of " + what,
               text("{0:>19.2f}{0:>9.2f}{1:>8}", slowest / 1e9, wrong));
+    if (options_.measures_links) measure_links(speeds);
     conformance_.notes = slow_links(speeds);
     if (backend_.has_shared_cores())
       conformance_.notes = {"there are more ranks than cores, so the times say little"};

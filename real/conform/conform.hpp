@@ -10,11 +10,13 @@ namespace shardcheck::real {
 struct ConformOptions {
   int ranks = 1;
   int64_t bytes = 0;  ///< Of the large buffers, which are timed.
+  bool measures_links = false;
 };
 
 struct Conformance {
   std::vector<Finding> findings;
   std::vector<std::string> notes;
+  std::string links_file;  ///< If it was asked for, and the transfers could be timed.
 };
 
 /// Sweeps every collective and every primitive on `backend`, and holds each rank's results against

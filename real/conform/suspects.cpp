@@ -34,16 +34,22 @@ Finding blame_for(const std::vector<WrongCall>& wrong) {
   return finding;
 }
 
+std::map<bool, double> median_speeds(const std::vector<PairSpeed>& pairs) {
+  std::map<bool, std::vector<double>> speeds;
+  for (const PairSpeed& pair : pairs) speeds[pair.crosses_machines].push_back(pair.bytes_a_second);
+  std::map<bool, double> medians;
+  for (auto& [crosses, all] : speeds) {
+    std::ranges::sort(all);
+    medians[crosses] = all[all.size() / 2];
+  }
+  return medians;
+}
+
 std::vector<std::string> slow_links(const std::vector<PairSpeed>& pairs) {
   constexpr double times_slower = 4;
   constexpr size_t most_pairs = 8;
-  std::map<bool, std::vector<double>> speeds;
-  for (const PairSpeed& pair : pairs) speeds[pair.crosses_machines].push_back(pair.bytes_a_second);
-  for (auto& [crosses, all] : speeds) std::ranges::sort(all);
-  const auto median_for = [&](const PairSpeed& pair) {
-    const std::vector<double>& all = speeds[pair.crosses_machines];
-    return all[all.size() / 2];
-  };
+  const std::map<bool, double> medians = median_speeds(pairs);
+  const auto median_for = [&](const PairSpeed& pair) { return medians.at(pair.crosses_machines); };
   std::vector<PairSpeed> slow;
   std::map<int, std::pair<int, int>> slow_and_all;
   for (const PairSpeed& pair : pairs) {

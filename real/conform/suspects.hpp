@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,9 @@ struct PairSpeed {
   bool crosses_machines = false;
   double bytes_a_second = 0;
 };
+
+/// Of the pairs within a machine and of those between machines, by whether they cross.
+std::map<bool, double> median_speeds(const std::vector<PairSpeed>& pairs);
 
 /// A sentence on each rank or pair that is several times slower than the median of its like.
 std::vector<std::string> slow_links(const std::vector<PairSpeed>& pairs);

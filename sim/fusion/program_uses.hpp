@@ -6,12 +6,6 @@
 
 namespace shardcheck {
 
-template <class Primitive>
-const Primitive* primitive_of(const Instruction& instruction) {
-  const auto* op = std::get_if<Op>(&instruction.action);
-  return op ? std::get_if<Primitive>(op) : nullptr;
-}
-
 /// When a program issues each instruction, and which instructions use each register.
 struct ProgramUses {
   explicit ProgramUses(const Program& program);

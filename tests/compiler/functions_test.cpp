@@ -69,6 +69,21 @@ BOOST_AUTO_TEST_CASE(attention_masks) {
              boost::test_tools::tolerance(1e-14));
 }
 
+BOOST_AUTO_TEST_CASE(attention_within_documents_and_its_lse) {
+  const auto attend = [](const char* query_ids, const char* more, const char* item) {
+    return value_of(
+        text("attention(zeros([2, 1]), ones([3, 1]), tensor([[1.0], [2], [6]]), "
+             "documents=[tensor({}), tensor([7, 7, 8])]{}){}",
+             query_ids, more, item));
+  };
+  BOOST_TEST(attend("[7, 8]", "", "") == Values({1.5, 6}));
+  BOOST_TEST(attend("[7, 7]", ", causal=true", "") == Values({1, 1.5}));
+  BOOST_TEST(attend("[7, 9]", ", lse=true", "[0]") == Values({1.5, 0}));
+  const Values lse = attend("[7, 9]", ", lse=true", "[1]");
+  BOOST_TEST(lse.at(0) == std::log(2), boost::test_tools::tolerance(1e-14));
+  BOOST_TEST(lse.at(1) == -HUGE_VAL);
+}
+
 BOOST_AUTO_TEST_CASE(plain_arithmetic_is_pythons) {
   BOOST_TEST(value_of("tensor([-7 // 2, -7 % 3, 2 ** -1, -2 ** 2, 2 ** 3 ** 2, 1_0 / 4, 7.5 // 2, "
                       "1 + 2 * 3 < 8, not 0 and 3 > 2 > 1])") ==

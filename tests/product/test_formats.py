@@ -47,6 +47,33 @@ def test_json_reports_follow_their_schema(shardcheck, one_of_each_status):
     jsonschema.validate(json.loads(shardcheck("run", "--json", "-", status=2)), schema)
 
 
+TIMED = ["plan", "specs/starters/pipeline.yaml", "--set=hardware=h100", "--set=runtime.streams=2"]
+
+
+def test_an_estimate_follows_the_schema_and_its_parts_add_up(shardcheck):
+    report = json.loads(shardcheck(*TIMED, "--json", "-"))
+    jsonschema.validate(report, json.loads(shardcheck("schema", "report")))
+    estimate = report["results"][0]["estimate"]
+    traffic = estimate["seconds"].pop("traffic")
+    total = sum(estimate["seconds"].values()) + sum(traffic.values())
+    assert total == pytest.approx(estimate["step_seconds"])
+
+
+def test_a_timeline_has_a_track_for_each_stage_and_ends_with_the_step(shardcheck, tmp_path):
+    report = json.loads(shardcheck(*TIMED, "--json", "-", "--timeline", tmp_path / "trace.json"))
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    names = [event["args"]["name"] for event in events if event["name"] == "process_name"]
+    assert names == ["pp=0", "pp=1", "pp=2", "pp=3"]
+    # Perfetto drops a slice that overlaps another of its thread.
+    ends = {}
+    for event in (event for event in events if event["ph"] == "X"):
+        assert event["ts"] >= ends.get(event["tid"], 0) - 1e-6
+        ends[event["tid"]] = event["ts"] + event["dur"]
+    step = report["results"][0]["estimate"]["step_seconds"]
+    assert max(ends.values()) == pytest.approx(step * 1e6, abs=0.01)
+    assert sum(event["name"] == "gelu" for event in events) == 8 * 8
+
+
 def test_the_spec_schema_takes_every_shipped_spec_and_refuses_a_misspelt_key(shardcheck, root):
     validator = jsonschema.Draft7Validator(json.loads(shardcheck("schema", "spec")))
     validator.check_schema(validator.schema)

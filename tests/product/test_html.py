@@ -98,6 +98,9 @@ def test_the_heat_map_shows_where_a_tensor_differs(open_report, tmp_path):
     page = open_report("run", "specs/starters/mlp.yaml", spec, status=1)
     assert point_at(page, "heat", 0.1, 0.1) == "rows 0:1, columns 0:1: off by 0.00"
     assert point_at(page, "heat", 0.9, 0.6) == "rows 2:3, columns 3:4: off by 0.250"
+    assert find(page, ".heat canvas").size["width"] > 600
+    assert find(page, ".heat .top").text.split() == ["tp=0", "tp=1"]
+    assert find(page, ".heat .x").text.endswith("index in dim 1")
     find(page, "nav .pass").click()
     assert not page.find_elements(By.CSS_SELECTOR, ".heat")
 
@@ -114,7 +117,7 @@ def test_a_hang_shows_its_cycle(open_report):
 def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
     page = open_report("plan", "specs/starters/pipeline.yaml")
     assert "37.5%" in find(page, ".pipeline h2").text
-    assert point_at(page, "pipeline", 0.06, 0.1) == "pp=0: microbatch 0, forward through chunk 0"
+    assert point_at(page, "pipeline", 0.01, 0.1) == "pp=0: microbatch 0, forward through chunk 0"
     assert "microbatch" not in point_at(page, "pipeline", 0.06, 0.9)
     assert point_at(page, "timeline", 0.001, 0.9).startswith("matmul for layers.0.wide. Holds ")
     assert len(page.find_elements(By.CSS_SELECTOR, ".timeline canvas")) == 4
@@ -122,6 +125,9 @@ def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
 
 def test_16384_ranks_make_a_small_page(open_report, tmp_path):
     page = open_report("plan", "specs/llama3/405b.yaml")
+    assert find(page, ".overview .lead").text.startswith("Fits: the worst device needs")
+    assert find(page, ".pipeline .x").text.endswith("time (s)")
+    assert find(page, ".timeline b").text == "pp=0"
     choose_tensor(page, "head.w")
     assert (
         point_at(page, "mesh", 0.998, 0.995)
@@ -129,6 +135,16 @@ def test_16384_ranks_make_a_small_page(open_report, tmp_path):
     )
     assert point_at(page, "mesh", 0.002, 0.005).endswith("holds nothing")
     assert (tmp_path / "report.html").stat().st_size < 8 << 20
+
+
+def test_a_sweep_opens_on_its_table_and_its_plot(open_report):
+    sweep = "--set=sweep={train.microbatches: [8, 2]}"
+    page = open_report("plan", "specs/starters/pipeline.yaml", "--set=hardware=h100", sweep)
+    rows = page.find_elements(By.CSS_SELECTOR, ".plans tr")
+    assert [row.text.split()[1] for row in rows] == ["microbatches", "2", "8"]
+    assert find(page, ".plot .x").text.endswith("(GiB)")
+    rows[2].click()
+    assert "train.microbatches=8" in find(page, ".verdict").text
 
 
 def test_a_specs_text_stays_text(open_report, tmp_path):

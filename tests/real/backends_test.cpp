@@ -228,6 +228,20 @@ BOOST_AUTO_TEST_CASE(a_launchers_ranks_go_over_tcp_only_if_they_must_share) {
   CHECK_CONTAINS(shared.out, "nothing is timed");
 }
 
+// On the double's clock every call takes 8 microseconds, so 8,000 bytes go at 1 GB/s.
+BOOST_AUTO_TEST_CASE(conform_writes_the_links_that_it_measures_for_a_spec_to_include) {
+  const JobOutcome outcome =
+      run({"conform", "--ranks", "2", "--bytes", "8000", "--hardware", folder.path("links.yaml")});
+  BOOST_TEST(outcome.status == 0, outcome.words());
+  const std::string spec = folder.write(
+      "timed.yaml", "include: [links.yaml]\nhardware: h100\nmesh: [dp: 2]\nmodel: [y: ones(1)]");
+  const std::vector<Link> links = read_spec(load_document(spec)).hardware.value().links;
+  BOOST_TEST_REQUIRE(links.size() == 1);
+  BOOST_TEST(links[0].ranks.value() == 2);
+  BOOST_TEST(links[0].bandwidth * links[0].efficiency == 1e9);
+  BOOST_TEST(links[0].latency == 8e-6, boost::test_tools::tolerance(1e-9));
+}
+
 // On the double's clock, a call takes the GPU 8 microseconds, and the host 70 to start.
 BOOST_AUTO_TEST_CASE(conform_times_the_gpu_and_shows_a_maximum_that_keeps_a_nan) {
   const JobOutcome outcome =

@@ -192,6 +192,8 @@ class SpecWriter {
     return text("  - loss: {}\n", join(terms, " + "));
   }
 
+  std::string some_steps() { return chance(3) ? one_of({"s*", "s1"}) : ""; }
+
   std::string plan(int stages) {
     std::string out;
     if (stages > 1) {
@@ -205,14 +207,16 @@ class SpecWriter {
     if (chance(2)) {
       out += text("sharding: {{axis: {}, level: {}, bucket: {}, keep_gathered: {}}}\n",
                   sizes_.size() > 1 && chance(3) ? "[a1, a0]" : "a0", below(4),
-                  one_of({"0", "0", "100", "1MiB"}), chance(4));
+                  one_of({"0", "0", "100", "1MiB"}), one_of({"false", "false", "true", "step"}));
     }
-    return out +
-           text(
-               "runtime: {{streams: {}}}\ntrain:\n  optimizer: {}\n  steps: 2\n  clip_grad_norm: "
-               "{}\n  microbatches: {}\n  accumulate: sum\n  recompute: [{}]\n",
-               1 + below(2), one_of({"sgd(lr=0.05, momentum=0.5)", "adamw(lr=0.01)"}),
-               one_of({"0", "0.1"}), microbatches_, chance(4) ? one_of({"s*", "s1"}) : "");
+    return out + text(
+                     "hardware: h100\nruntime: {{streams: {}, overlap: [{}]}}\ntrain:\n  "
+                     "optimizer: {}\n  steps: 2\n  clip_grad_norm: "
+                     "{}\n  microbatches: {}\n  accumulate: sum\n  recompute: [{}]\n  keep: [{}]\n "
+                     " gather_again: [{}]\n  fused: [{}]\n",
+                     1 + below(2), one_of({"", "a0"}),
+                     one_of({"sgd(lr=0.05, momentum=0.5)", "adamw(lr=0.01)"}), one_of({"0", "0.1"}),
+                     microbatches_, some_steps(), some_steps(), some_steps(), some_steps());
   }
 
   Choices choices_;

@@ -1,4 +1,4 @@
-const WIDTH = 1000;
+const WIDTH = 940;
 
 // Children that are strings become text nodes. Nothing in this page is ever parsed as HTML.
 function element(tag, properties, ...children) {
@@ -19,8 +19,32 @@ function legend(colours) {
   }));
 }
 
-// A canvas, and beneath it a line that says what `describe(x, y)` finds under the pointer.
-function figure(width, height, hint, describe) {
+// An axis is a title and ticks. A tick is its share of the way across or down, and its label.
+// This one has round numbers, in units of `unit`.
+function numberAxis(title, from, to, {unit = 1, upward = false, whole = false, count = 6} = {}) {
+  const rough = Math.max((to - from) / unit / count, whole ? 1 : 1e-30);
+  const power = 10 ** Math.floor(Math.log10(rough));
+  const step = power * [1, 2, 5, 10].find(factor => factor * power >= rough * 0.999);
+  const ticks = [];
+  for (let index = Math.ceil(from / unit / step); index * step * unit <= to * 1.000001; ++index) {
+    const share = (index * step * unit - from) / (to - from || 1);
+    ticks.push([upward ? 1 - share : share, `${+(index * step).toPrecision(6)}`]);
+  }
+  return {title, ticks};
+}
+
+function axisNode(side, {title, ticks}) {
+  const labels = ticks.map(([share, label]) => {
+    const tick = element("span", {}, label);
+    tick.style[side === "x" || side === "top" ? "left" : "top"] = `${100 * share}%`;
+    return tick;
+  });
+  return element("div", {className: `axis ${side}`}, ...labels, element("i", {}, title));
+}
+
+// A canvas within its `axes`: x and y, and perhaps top and right. Beneath it is a line that says
+// what `describe(x, y)` finds under the pointer.
+function figure(width, height, axes, hint, describe) {
   const sharpness = 2;
   const canvas = element("canvas", {width: width * sharpness, height: height * sharpness});
   canvas.style.width = `${width}px`;
@@ -33,8 +57,12 @@ function figure(width, height, hint, describe) {
   pen.scale(sharpness, sharpness);
   pen.font = "11px system-ui, sans-serif";
   pen.textBaseline = "middle";
+  const frame = element("div", {className: "frame"}, canvas,
+                        ...Object.entries(axes).map(([side, axis]) => axisNode(side, axis)));
+  frame.style.gridTemplateColumns = `auto minmax(0, ${width}px) auto`;
   return {
-    node: element("div", {}, canvas, readout),
+    node: element("div", {}, frame, readout),
+    setAxis: (side, axis) => frame.querySelector(`.${side}`).replaceWith(axisNode(side, axis)),
     clear: () => pen.clearRect(0, 0, width, height),
     box(colour, x, y, across, down) {
       pen.fillStyle = colour;
@@ -45,6 +73,12 @@ function figure(width, height, hint, describe) {
       pen.lineWidth = Math.min(3, across / 3);
       pen.strokeRect(x + pen.lineWidth / 2, y + pen.lineWidth / 2, across - pen.lineWidth, down - pen.lineWidth);
     },
+    dot(colour, x, y, radius) {
+      pen.fillStyle = colour;
+      pen.beginPath();
+      pen.arc(x, y, radius, 0, 2 * Math.PI);
+      pen.fill();
+    },
     // Words that do not fit are left to the readout.
     words(colour, words, x, y, room) {
       pen.fillStyle = colour;
@@ -53,9 +87,24 @@ function figure(width, height, hint, describe) {
   };
 }
 
-function byteSize(bytes) {
+// The size and the name of the unit that suits an amount.
+function byteUnit(bytes) {
   const power = Math.max(0, Math.min(6, Math.floor(Math.log2(bytes) / 10)));
-  return `${+(bytes / 1024 ** power).toPrecision(4)} ${["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]}`;
+  return [1024 ** power, ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"][power]];
+}
+
+function timeUnit(seconds) {
+  return seconds >= 1 || seconds === 0 ? [1, "s"] : seconds >= 1e-3 ? [1e-3, "ms"] : [1e-6, "\u00B5s"];
+}
+
+function inUnits(unitOf, amount) {
+  const [unit, name] = unitOf(amount);
+  return `${+(amount / unit).toPrecision(4)} ${name}`;
+}
+
+function axisInUnits(unitOf, title, most, {least = 0, ...options}) {
+  const [unit, name] = unitOf(most);
+  return numberAxis(`${title} (${name})`, least, most, {unit, ...options});
 }
 
 function largest(numbers) {

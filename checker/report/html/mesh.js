@@ -49,21 +49,26 @@ function columnCount(sizes, ranks) {
 }
 
 function meshSection(result) {
-  const {axes, sizes, tensors, findings, pipeline} = result;
+  const {axes, sizes, tensors, findings, stageAxis} = result;
   const ranks = sizes.reduce((a, b) => a * b, 1);
   const columns = columnCount(sizes, ranks);
   const rows = Math.ceil(ranks / columns);
   const width = Math.min(170, WIDTH / columns);
   const height = Math.min(40, width, 640 / rows);
   const blamed = new Set(findings[0]?.ranks);
-  const stageAxis = pipeline ? axes.indexOf(pipeline.axis) : -1;
+  const cutCount = ({cuts}) => cuts.flat().length;
   let tensor = tensors.find(({name}) => name === findings[0]?.tensor) ??
-      tensors.find(({cuts}) => cuts.flat().length) ?? tensors[0];
+      tensors.reduce((best, one) => cutCount(one) > cutCount(best) ? one : best);
   const holds = coordinates => !tensor.stages.length || tensor.stages.includes(coordinates[stageAxis]);
   const piece = coordinates => holds(coordinates) ? pieceWords(tensor, sizes, coordinates) : "nothing";
 
   const hint = "Ranks of one colour hold the same part." + (blamed.size ? " Those at fault are outlined." : "");
-  const drawing = figure(columns * width, rows * height, hint, (x, y) => {
+  // Cells that are large enough have their rank written in them.
+  const numbers = height >= 30 ? {} : {
+    x: numberAxis("place in the row", 0, columns, {whole: true, count: 8}),
+    y: numberAxis("first rank of the row", 0, rows * columns, {whole: true}),
+  };
+  const drawing = figure(columns * width, rows * height, numbers, hint, (x, y) => {
     const rank = Math.floor(y / height) * columns + Math.floor(x / width);
     if (rank >= ranks) return "";
     const coordinates = coordinatesOf(sizes, rank);

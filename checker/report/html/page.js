@@ -1,21 +1,31 @@
-const {summary, results} = JSON.parse(document.getElementById("data").textContent);
+const {summary, results, tables} = JSON.parse(document.getElementById("data").textContent);
 
-function show(result, button) {
-  document.querySelector("[aria-current]")?.removeAttribute("aria-current");
-  button.setAttribute("aria-current", "true");
-  document.querySelector("main").replaceChildren(
-      element("section", {className: "verdict"}, element("pre", {}, result.words.trim())),
-      ...findingSections(result),
-      ...result.tensors.length ? [meshSection(result)] : [],
-      ...result.pipeline ? [pipelineSection(result)] : [],
-      ...result.programs.length ? [timelineSection(result)] : []);
+function resultSections(result) {
+  return [
+    element("section", {className: "verdict"}, element("pre", {}, result.words.trim())),
+    ...findingSections(result),
+    ...result.overview ? [overviewSection(result)] : [],
+    ...result.schedule ? [scheduleSection(result)] : [],
+    ...result.tensors.length ? [meshSection(result)] : [],
+    ...result.programs.length ? [timelineSection(result)] : [],
+  ];
 }
 
+function pageButton(className, title, sections) {
+  const button = element("button", {className, onclick() {
+    document.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    button.setAttribute("aria-current", "true");
+    document.querySelector("main").replaceChildren(...sections());
+  }}, title);
+  return button;
+}
+
+const resultButtons = results.map(result =>
+  pageButton(result.status, `${result.status.toUpperCase()} ${result.title}`, () => resultSections(result)));
+const tableButtons = tables.map(table =>
+  pageButton("table", `The plans of ${table.spec}`, () => planSections(table, number => resultButtons[number].click())));
+const passed = button => button.className === "pass";
 document.getElementById("summary").textContent = summary;
-results.sort((a, b) => (a.status === "pass") - (b.status === "pass"));
-for (const result of results) {
-  const button = element("button", {className: result.status, onclick: () => show(result, button)},
-                         `${result.status.toUpperCase()} ${result.title}`);
-  document.getElementById("specs").append(button);
-}
+document.getElementById("specs").append(
+    ...resultButtons.filter(button => !passed(button)), ...tableButtons, ...resultButtons.filter(passed));
 document.querySelector("#specs button")?.click();

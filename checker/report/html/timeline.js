@@ -1,46 +1,55 @@
 const COLOURS = {forward: "#7fb2f0", backward: "#7fd1ae", update: "#c3a6ee", call: "#f0862f"};
 
-function pipelineSection({pipeline: {axis, about, passes}}) {
-  const stages = largest(passes.map(([stage]) => stage)) + 1;
-  const margin = 50;
-  const height = Math.max(2, Math.min(24, 400 / stages));
-  const tick = (WIDTH - margin) / largest(passes.map(([, start, length]) => start + length));
-  const drawing = figure(WIDTH, stages * height, "A backward pass is drawn twice as long as a forward one.", (x, y) => {
-    const time = (x - margin) / tick;
-    const pass = passes.find(([stage, start, length]) =>
-      stage === Math.floor(y / height) && start <= time && time < start + length);
-    return pass && `${axis}=${pass[0]}: microbatch ${pass[4]}, ${pass[3] ? "backward" : "forward"} through chunk ${pass[5]}`;
+function scheduleSection({schedule: {title, seconds, lanes, passes}}) {
+  const inSeconds = seconds !== undefined;
+  const height = Math.max(2, Math.min(26, 420 / lanes.length));
+  const end = seconds ?? largest(passes.map(([, start, length]) => start + length));
+  const scale = WIDTH / end;
+  const named = Math.ceil(13 / height);
+  const axes = {
+    x: inSeconds ? axisInUnits(timeUnit, "time", end, {count: 10})
+                 : numberAxis("time (forward passes; a backward pass counts as two)", 0, end, {whole: true, count: 10}),
+    y: {title: "", ticks: lanes.flatMap((name, lane) => lane % named ? [] : [[(lane + 0.5) / lanes.length, name]])},
+  };
+  const drawing = figure(WIDTH, lanes.length * height, axes, "Point at a pass for its microbatch.", (x, y) => {
+    const pass = passes.find(([lane, start, length]) =>
+      lane === Math.floor(y / height) && start <= x / scale && x / scale < start + length);
+    if (!pass) return "";
+    const [lane, , length, phase, microbatch, chunk] = pass;
+    return `${lanes[lane]}: ${microbatch < 0 ? "once a step" : `microbatch ${microbatch}`}, ${phase}` +
+        (inSeconds ? `, ${inUnits(timeUnit, length)}` : ` through chunk ${chunk}`);
   });
-  for (let stage = 0; stage < stages; ++stage) {
-    drawing.box("#e3e7eb", margin, stage * height, WIDTH - margin, height - 1);
-    if (height > 11) drawing.words("#5b6877", `${axis}=${stage}`, 0, (stage + 0.5) * height, margin);
+  lanes.forEach((_, lane) => drawing.box("#e3e7eb", 0, lane * height, WIDTH, height - 1));
+  for (const [lane, start, length, phase, microbatch] of passes) {
+    const [x, width] = [start * scale, length * scale];
+    drawing.box(COLOURS[phase], x, lane * height, width - (width > 4), height - 1);
+    if (height > 11 && microbatch >= 0) drawing.words("#1d2733", `${microbatch}`, x + 3, (lane + 0.5) * height, width - 4);
   }
-  for (const [stage, start, length, backward, microbatch] of passes) {
-    const [x, width] = [margin + start * tick, length * tick];
-    drawing.box(backward ? COLOURS.backward : COLOURS.forward, x, stage * height, width - (width > 4), height - 1);
-    if (height > 11) drawing.words("#1d2733", `${microbatch}`, x + 3, (stage + 0.5) * height, width - 4);
-  }
-  const keys = legend({forward: COLOURS.forward, backward: COLOURS.backward, bubble: "#e3e7eb"});
-  return section("pipeline", `Pipeline: ${about}`, keys, drawing.node);
+  const {forward, backward, update} = COLOURS;
+  return section("pipeline", title, legend({forward, backward, ...inSeconds && {update}, waiting: "#e3e7eb"}), drawing.node);
 }
 
 // One class of ranks: its ops in order, and above them the bytes that it holds.
 function programFigure(program, ops, tallest, view) {
-  const [chart, strip] = [44, 20];
+  const [chart, strip] = [110, 20];
   const shown = () => program.ops.length / view.zoom;
   const first = () => (program.ops.length - shown()) * view.position;
-  const drawing = figure(WIDTH, chart + strip, program.about, x => {
+  const opAxis = () => numberAxis("op, in the order in which they run", first(), first() + shown(), {whole: true, count: 10});
+  const held = axisInUnits(byteUnit, "live", tallest, {upward: true, count: 4});
+  held.ticks = held.ticks.map(([share, label]) => [share * chart / (chart + strip), label]);
+  const drawing = figure(WIDTH, chart + strip, {x: opAxis(), y: held}, program.about, x => {
     const index = Math.floor(first() + x / WIDTH * shown());
-    return index in program.ops && `${ops[program.ops[index]][1]}. Holds ${byteSize(program.memory[index])}.`;
+    return index in program.ops && `${ops[program.ops[index]][1]}. Holds ${inUnits(byteUnit, program.memory[index])}.`;
   });
   const draw = () => {
     const width = WIDTH / shown();
     drawing.clear();
+    drawing.setAxis("x", opAxis());
     for (let index = Math.floor(first()); index < Math.min(program.ops.length, first() + shown()); ++index) {
       const [kind, words] = ops[program.ops[index]];
       const x = (index - first()) * width;
-      const held = (chart - 2) * program.memory[index] / tallest;
-      drawing.box("#c9d1da", x, chart - 2 - held, Math.max(width, 0.5), held);
+      const height = chart * program.memory[index] / tallest;
+      drawing.box("#c9d1da", x, chart - height, Math.max(width, 0.5), height);
       drawing.box(COLOURS[kind], x, chart, width - (width > 4), strip);
       drawing.words("#1d2733", words.split(" ")[0], x + 3, chart + strip / 2, width - 5);
     }
@@ -49,7 +58,7 @@ function programFigure(program, ops, tallest, view) {
 }
 
 function timelineSection({programs, ops}) {
-  const pageSize = 16;
+  const pageSize = 4;
   const view = {zoom: 1, position: 0};
   const tallest = largest(programs.map(program => largest(program.memory))) || 1;
   const longest = largest(programs.map(program => program.ops.length));
@@ -75,6 +84,6 @@ function timelineSection({programs, ops}) {
   const controls = element("p", {},
       slider("Zoom", value => view.zoom = Math.max(1, longest / 8) ** value),
       slider("Position", value => view.position = value));
-  const keys = legend({...COLOURS, [`memory, up to ${byteSize(tallest)}`]: "#c9d1da"});
+  const keys = legend({...COLOURS, "live tensors": "#c9d1da"});
   return section("timeline", "Ops and memory over one training step", keys, controls, list, more);
 }

@@ -78,10 +78,22 @@ Object normalise_batch(A a, ExprSite& site) {
 }
 
 Object attend(A a, ExprSite& /*site*/) {
-  const std::optional<double> scale =
-      a.has("scale") ? std::optional(a.number("scale", 1)) : std::nullopt;
-  return attention(a.tensor("q"), a.tensor("k"), a.tensor("v"), a.boolean("causal", false), scale,
-                   a.tensor_or_null("mask"));
+  AttentionOptions options{.causal = a.boolean("causal", false),
+                           .mask = a.tensor_or_null("mask"),
+                           .gives_lse = a.boolean("lse", false)};
+  if (a.has("scale")) options.scale = a.number("scale", 1);
+  if (a.has("documents")) {
+    const std::vector<Value> ids = a["documents"].as<Object::List>()
+                                       ? a.tensors("documents")
+                                       : std::vector(2, a.tensor("documents"));
+    if (ids.size() != 2)
+      throw InputError("`documents` is a tensor of ids, or a list of the queries' and the keys'");
+    options.query_documents = ids[0];
+    options.key_documents = ids[1];
+  }
+  const auto [output, lse] = attention(a.tensor("q"), a.tensor("k"), a.tensor("v"), options);
+  if (!lse) return output;
+  return Object::List{output, lse};
 }
 
 std::string reduction_of(A a) { return a.choice("reduction", {"mean", "sum", "none"}); }
@@ -94,58 +106,59 @@ Object classify(A a, ExprSite& /*site*/) {
 }  // namespace
 
 Builtins layer_functions() {
-  return {{"matmul", "x other",
-           [](A a, ExprSite&) -> Object { return matmul(a.x(), a.tensor("other")); }},
-          {"linear", "x weight bias?",
-           [](A a, ExprSite&) -> Object {
-             return linear(a.x(), a.tensor("weight"), a.tensor_or_null("bias"));
-           }},
-          {"einsum", "equation operands*",
-           [](A a, ExprSite&) -> Object {
-             return einsum(a["equation"].word("the equation"), a.tensors("operands"));
-           }},
-          {"embedding", "x weight padding_idx?", look_up},
-          {"gather", "x dim index",
-           [](A a, ExprSite&) -> Object {
-             return gather_elements(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"));
-           }},
-          {"index_select", "x dim index",
-           [](A a, ExprSite&) -> Object {
-             return index_select(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"));
-           }},
-          {"scatter_add", "x dim index src",
-           [](A a, ExprSite&) -> Object {
-             return scatter_add(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"),
-                                a.tensor("src"));
-           }},
-          {"one_hot", "x|input|tensor num_classes?", encode},
-          {"conv2d", "x weight bias? stride? padding? dilation? groups?", convolve},
-          {"max_pool2d", "x kernel_size stride? padding? dilation? ceil_mode?", pool},
-          {"softmax", "x dim dtype?", along_dim<softmax>},
-          {"log_softmax", "x dim dtype?", along_dim<log_softmax>},
-          {"mse_loss", "x target reduction?",
-           [](A a, ExprSite&) -> Object {
-             return mse_loss(a.x(), a.tensor("target"), reduction_of(a));
-           }},
-          {"layer_norm", "x weight bias? eps?",
-           [](A a, ExprSite&) -> Object {
-             return layer_norm(a.x(), a.tensor_or_null("weight"), a.tensor_or_null("bias"),
-                               a.number("eps", 1e-5));
-           }},
-          {"rms_norm", "x weight eps?",
-           [](A a, ExprSite&) -> Object {
-             return rms_norm(a.x(), a.tensor_or_null("weight"), a.number("eps", 1e-6));
-           }},
-          {"batch_norm",
-           "x weight bias eps? momentum?",
-           normalise_batch,
-           {.keeps_statistics = true, .needs_one_stream = true}},
-          {"cross_entropy", "logits|input labels|target ignore_index? reduction? label_smoothing?",
-           classify},
-          {"attention", "q|query k|key v|value causal|is_causal? scale? mask|attn_mask?", attend},
-          {"rope", "x positions? base?", [](A a, ExprSite&) -> Object {
-             return rope(a.x(), a.tensor_or_null("positions"), a.number("base", 10000));
-           }}};
+  return {
+      {"matmul", "x other",
+       [](A a, ExprSite&) -> Object { return matmul(a.x(), a.tensor("other")); }},
+      {"linear", "x weight bias?",
+       [](A a, ExprSite&) -> Object {
+         return linear(a.x(), a.tensor("weight"), a.tensor_or_null("bias"));
+       }},
+      {"einsum", "equation operands*",
+       [](A a, ExprSite&) -> Object {
+         return einsum(a["equation"].word("the equation"), a.tensors("operands"));
+       }},
+      {"embedding", "x weight padding_idx?", look_up},
+      {"gather", "x dim index",
+       [](A a, ExprSite&) -> Object {
+         return gather_elements(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"));
+       }},
+      {"index_select", "x dim index",
+       [](A a, ExprSite&) -> Object {
+         return index_select(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"));
+       }},
+      {"scatter_add", "x dim index src",
+       [](A a, ExprSite&) -> Object {
+         return scatter_add(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"), a.tensor("src"));
+       }},
+      {"one_hot", "x|input|tensor num_classes?", encode},
+      {"conv2d", "x weight bias? stride? padding? dilation? groups?", convolve},
+      {"max_pool2d", "x kernel_size stride? padding? dilation? ceil_mode?", pool},
+      {"softmax", "x dim dtype?", along_dim<softmax>},
+      {"log_softmax", "x dim dtype?", along_dim<log_softmax>},
+      {"mse_loss", "x target reduction?",
+       [](A a, ExprSite&) -> Object {
+         return mse_loss(a.x(), a.tensor("target"), reduction_of(a));
+       }},
+      {"layer_norm", "x weight bias? eps?",
+       [](A a, ExprSite&) -> Object {
+         return layer_norm(a.x(), a.tensor_or_null("weight"), a.tensor_or_null("bias"),
+                           a.number("eps", 1e-5));
+       }},
+      {"rms_norm", "x weight eps?",
+       [](A a, ExprSite&) -> Object {
+         return rms_norm(a.x(), a.tensor_or_null("weight"), a.number("eps", 1e-6));
+       }},
+      {"batch_norm",
+       "x weight bias eps? momentum?",
+       normalise_batch,
+       {.keeps_statistics = true, .needs_one_stream = true}},
+      {"cross_entropy", "logits|input labels|target ignore_index? reduction? label_smoothing?",
+       classify},
+      {"attention",
+       "q|query k|key v|value causal|is_causal? scale? mask|attn_mask? documents? lse?", attend},
+      {"rope", "x positions? base?", [](A a, ExprSite&) -> Object {
+         return rope(a.x(), a.tensor_or_null("positions"), a.number("base", 10000));
+       }}};
 }
 
 }  // namespace shardcheck

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 
 #include "compiler/ops/composites.hpp"
@@ -26,41 +27,88 @@ Value for_each_query_head(Value x, Value q) {
   return repeat_interleave(x, x.dim(-3), q.size(-3) / x.size(-3));
 }
 
+// Query i sees the keys up to i.
+double causal_share(double queries, double keys) {
+  const double corner = std::min(queries, keys);
+  return corner == 0 ? 1 : (corner * (corner + 1) / 2 + (queries - corner) * keys) / queries / keys;
+}
+
+// The ids of `x`'s positions, shaped to broadcast against the scores with the positions on `dim`.
+Value documents_along(Value ids, Value x, int dim) {
+  const bool has_batch = ids.ndim() == 2 && x.ndim() > 2;
+  if (ids.dtype() != DType::int64 ||
+      ids.shape() != (has_batch ? Shape{x.size(0), x.size(-2)} : Shape{x.size(-2)})) {
+    throw InputError(text("`documents` needs an int64 id for each position of {}, but is {}",
+                          x.shape(), ids.type()),
+                     "it is [batch, seq] or [seq]; where the keys are other positions than the "
+                     "queries, write documents=[query_ids, key_ids]");
+  }
+  std::vector<int> sources(x.ndim(), -1);
+  Shape shape(x.ndim(), 1);
+  for (const auto& [to, from] : {std::pair(0, has_batch ? 0 : -1), {dim, ids.ndim() - 1}}) {
+    sources[to] = from;
+    shape[to] = from < 0 ? 1 : ids.size(from);
+  }
+  return arrange(ids, sources, shape);
+}
+
+Value masked_scores(Value q, Value k, const AttentionOptions& options, Value hidden) {
+  Graph& graph = *q.graph;
+  const Value scaled = q * options.scale.value_or(1 / std::sqrt(double(q.size(-1))));
+  Value scores = einsum("...qd,...kd->...qk", {scaled, for_each_query_head(k, q)});
+  if (options.causal) {
+    scores =
+        where(map(Function::le, {iota(graph, k.size(-2)), indices_along(graph, q.size(-2), 0, 2)}),
+              scores, hidden);
+  }
+  if (options.query_documents) {
+    scores = where(map(Function::eq, {documents_along(options.query_documents, q, q.dim(-2)),
+                                      documents_along(options.key_documents, k, q.dim(-1))}),
+                   scores, hidden);
+  }
+  const Value mask = options.mask;
+  if (!mask) return scores;
+  if (broadcast_shapes(scores.shape(), mask.shape()) != scores.shape() ||
+      mask.dtype() == DType::int64) {
+    throw InputError(text("the mask must be boolean or floating and broadcast to {}, but is {}",
+                          scores.shape(), mask.type()));
+  }
+  return mask.dtype() == DType::boolean ? where(mask, scores, hidden) : scores + mask;
+}
+
 }  // namespace
 
-Value attention(Value q, Value k, Value v, bool causal, std::optional<double> scale, Value mask) {
+Attention attention(Value q, Value k, Value v, const AttentionOptions& options) {
   check_attention(q, k, v);
   Graph& graph = *q.graph;
+  graph.origins().set_share_of_scores(
+      graph.context.origin,
+      options.causal ? causal_share(double(q.size(-2)), double(k.size(-2))) : 1);
   Value weights;
+  Value lse;
   {
     const Restore fused(graph.context.within_fused_kernel, true);
-    const Value scaled = q * scale.value_or(1 / std::sqrt(double(q.size(-1))));
-    Value scores = einsum("...qd,...kd->...qk", {scaled, for_each_query_head(k, q)});
     const Value hidden = number(graph, -HUGE_VAL);
-    if (causal) {
-      scores = where(
-          map(Function::le, {iota(graph, k.size(-2)), indices_along(graph, q.size(-2), 0, 2)}),
-          scores, hidden);
-    }
-    if (!mask) {
-      weights = softmax(scores, scores.dim(-1));
+    Value scores = masked_scores(q, k, options, hidden);
+    const int keys = scores.dim(-1);
+    Value blind;
+    if (!options.mask && !options.query_documents) {
+      weights = softmax(scores, keys);
     } else {
-      if (broadcast_shapes(scores.shape(), mask.shape()) != scores.shape() ||
-          mask.dtype() == DType::int64) {
-        throw InputError(text("the mask must be boolean or floating and broadcast to {}, but is {}",
-                              scores.shape(), mask.type()));
-      }
-      scores = mask.dtype() == DType::boolean ? where(mask, scores, hidden) : scores + mask;
       // As in torch, a query that may see no key gets zeros, and not NaN.
-      const Value blind = map(
-          Function::eq, {reduce(detach(scores), Reduction::max, {scores.dim(-1)}, true), hidden});
+      blind = map(Function::eq, {reduce(detach(scores), Reduction::max, {keys}, true), hidden});
       const Value zero = number(graph, 0);
-      weights =
-          cast(where(blind, zero, softmax(where(blind, zero, scores), scores.dim(-1))), q.dtype());
+      scores = where(blind, zero, scores);
+      weights = cast(where(blind, zero, softmax(scores, keys)), q.dtype());
+    }
+    if (options.gives_lse) {
+      lse = logsumexp(widened(scores), {keys}, true);
+      lse = squeeze(blind ? where(blind, hidden, lse) : lse, {keys});
     }
     v = for_each_query_head(v, q);
   }
-  return matmul(weights, v);
+  // The kernel stores both of its results.
+  return {matmul(weights, v), lse ? map(Function::copy, {lse}) : lse};
 }
 
 Value rope(Value x, Value positions, double base) {
