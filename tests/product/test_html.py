@@ -118,7 +118,7 @@ def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
     page = open_report("plan", "specs/starters/pipeline.yaml")
     assert "37.5%" in find(page, ".pipeline h2").text
     assert point_at(page, "pipeline", 0.01, 0.1) == "pp=0: microbatch 0, forward through chunk 0"
-    assert "microbatch" not in point_at(page, "pipeline", 0.06, 0.9)
+    assert point_at(page, "pipeline", 0.06, 0.9) == "Point at a pass for its microbatch."
     assert point_at(page, "timeline", 0.001, 0.9).startswith("matmul for layers.0.wide. Holds ")
     assert len(page.find_elements(By.CSS_SELECTOR, ".timeline canvas")) == 4
 
