@@ -46,6 +46,9 @@ class Reporter {
     if (!options_.is_quiet) terminal_.print(for_people(), line);
   }
 
+  /// The same, but even if only what does not pass is printed.
+  void summarise(const std::string& lines) { terminal_.print(for_people(), lines); }
+
   /// For what stopped the whole command.
   void add_failure(Result failure);
 

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "checker/commands/verify_script.hpp"
+#include "checker/scripts/sweep.hpp"
 #include "cli/command.hpp"
 #include "cli/flags.hpp"
 
@@ -23,6 +24,7 @@ class ScriptVerdictCommand final : public Command {
     command.add_option("--input", inputs_, "A file that no report may replace");
     command.add_option("--allow", options_.allowed, "A cause whose findings are only warnings");
     command.add_flag("--strict", options_.is_strict, "Take warnings for findings");
+    command.add_flag("--has-kept", options_.has_kept, "Hold it against a kept run too");
     return command;
   }
 
@@ -30,8 +32,14 @@ class ScriptVerdictCommand final : public Command {
     std::ofstream requests(requests_);
     std::ifstream answers(answers_);
     reporter.begin(inputs_);
-    reporter.add(verify_script(options_, [&](const scripts::RunRequest& request) {
+    // The first answer, which is not asked for, has the settings of each combination.
+    std::string combinations;
+    if (!std::getline(answers, combinations)) throw Unavailable("the check was interrupted");
+    nlohmann::json::parse(combinations).at("combinations").get_to(options_.combinations);
+    std::vector<Result> results = verify_script(options_, [&](const scripts::RunRequest& request) {
       requests << nlohmann::json{{"kind", request.kind},
+                                 {"combination", request.combination},
+                                 {"is_of_kept", request.is_of_kept},
                                  {"steps", request.steps},
                                  {"is_alone", request.is_alone},
                                  {"loss_scale", request.loss_scale},
@@ -47,10 +55,21 @@ class ScriptVerdictCommand final : public Command {
         reporter.set_progress(answer.at("progress"), answer.at("label"));
       }
       throw Unavailable("the check was interrupted");
-    }));
+    });
+    report(std::move(results), reporter);
   }
 
  private:
+  static void report(std::vector<Result> results, Reporter& reporter) {
+    std::string summary;
+    if (results.size() > 1) {
+      summary = "\n" + scripts::sweep_table(results) + "\n";
+      for (const std::string& note : scripts::note_fewest_options(results)) summary += note + "\n";
+    }
+    for (Result& result : results) reporter.add(std::move(result));
+    if (!summary.empty()) reporter.summarise(summary);
+  }
+
   ScriptOptions options_;
   std::string requests_;
   std::string answers_;

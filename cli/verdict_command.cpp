@@ -18,6 +18,8 @@ class VerdictCommand final : public Command {
     command.add_option("--label", job_.label, "What the report calls it")->required();
     command.add_option("--reference", job_.reference, "The record of the same code on one rank");
     command.add_option("--against", job_.against, "A spec, or an earlier capture");
+    command.add_option("--habits", job_.habits, "The mesh's data, masks and optimizer state");
+    command.add_flag("--skips-tensors", job_.skips_tensors, "Some are not compared");
     add_set_flag(command, settings_);
     add_tolerance_flags(command, atol_, rtol_);
     return command;

@@ -10,13 +10,11 @@
 namespace shardcheck::traces {
 namespace {
 
-std::string cited(const SourceLine& source) { return text("{}:{}", source.file, source.line); }
-
 // The user's lines that led to the rank's call, innermost first.
 std::vector<SourceLine> stack_at(const RankPlace& place) {
   const RecordedCall* call = place.origin.call;
   if (!call || call->source.file.empty()) return {};
-  std::vector<SourceLine> stack{call->source};
+  std::vector<SourceLine> stack{{call->source.file, call->source.line}};
   if (call->callers) stack.insert(stack.end(), call->callers->begin(), call->callers->end());
   return stack;
 }

@@ -96,6 +96,10 @@ Finding finding_of(const Race& race, const Timeline& timeline) {
       race_words(race.cause, racer_of(race.earlier->op, race.earlier->writes, timeline),
                  racer_of(race.later, race.later_writes, timeline));
   finding.location = locate(line_to_change(race, timeline));
+  for (const SourceLine& source :
+       {timeline.lines[race.earlier->op.line], timeline.lines[race.later.line]}) {
+    if (!source.library.empty()) finding.details.push_back(library_sentence(source));
+  }
   finding.step = race.later.step;
   return finding;
 }

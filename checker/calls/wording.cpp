@@ -24,6 +24,7 @@ Finding Wording::finding_about(const MemberCall& call, FindingKind kind) const {
   // The text of a log must be there to be quoted; a rank's code may be on another machine.
   if (source.line <= last_line && (trace_.source != TraceSource::log || is_small_file(source.file)))
     finding.location = locate(source);
+  if (!source.library.empty()) finding.details.push_back(library_sentence(source));
   return finding;
 }
 

@@ -6,6 +6,8 @@
 #include "checker/commands/check.hpp"
 #include "checker/commands/sides.hpp"
 #include "checker/commands/trace_paths.hpp"
+#include "checker/scripts/causes.hpp"
+#include "checker/scripts/habits.hpp"
 #include "core/base/stopwatch.hpp"
 #include "core/comm/record/record_events.hpp"
 #include "core/comm/wait_graph.hpp"
@@ -125,6 +127,32 @@ void require_whole_check(const Verdict& on_calls, bool has_calls, Result& result
   }
 }
 
+// The checks of a script that need no reference. A function is often given one batch on all ranks,
+// so that it matches its reference, and so that is only a warning here.
+void add_checks_of_a_script(const LaunchedJob& job, Result& result) {
+  const scripts::ScriptRun run = scripts::read_script_run(job.habits, result.mesh);
+  Verdict& verdict = result.verdict;
+  if (const auto doubts = run.clues_of("doubt"); !doubts.empty()) {
+    verdict.notes.insert(verdict.notes.end() - 1,
+                         "left out: data and optimizer state, as " + doubts[0]->word);
+    return;
+  }
+  if (run.steps == 0) return;
+  verdict.warnings = scripts::find_usual_choices(run);
+  for (auto found : {scripts::find_same_data(run, {}),
+                     verdict.findings.empty() ? std::nullopt : scripts::find_different_data(run)}) {
+    if (found) verdict.warnings.push_back(std::move(*found));
+  }
+  if (const std::optional<scripts::Drift> drift = scripts::first_drift_of_optimizer(run);
+      drift && verdict.findings.empty()) {
+    Finding finding = scripts::explain_drift(*drift, {run, run}, false);
+    (job.skips_tensors ? verdict.warnings : verdict.findings).push_back(std::move(finding));
+    if (job.skips_tensors) return;
+    verdict.status = Status::fail;
+    verdict.error.reset();
+  }
+}
+
 Result judge_against_reference(const LaunchedJob& job, CompareOptions options) {
   Side reference{"the reference", read_record(job.reference)};
   if (const std::optional<int> rank = first_to_stop(reference.record))
@@ -139,6 +167,7 @@ Result judge_against_reference(const LaunchedJob& job, CompareOptions options) {
   const bool has_calls = mesh.record.has_calls_between_ranks();
   Result result = compare_sides(std::move(reference), std::move(mesh), options);
   require_whole_check(calls.verdict, has_calls, result);
+  if (!job.habits.empty()) add_checks_of_a_script(job, result);
   return result;
 }
 

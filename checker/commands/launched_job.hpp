@@ -11,6 +11,9 @@ struct LaunchedJob {
   std::string label;      ///< What the report calls the record, such as the function's name.
   std::string reference;  ///< The record of the same code on one rank.
   std::string against;    ///< For a capture: a spec, or an earlier capture.
+  /// For `verify`: the folder in which the mesh has also left what a script's run leaves.
+  std::string habits;
+  bool skips_tensors = false;  ///< Then the ranks' optimizers may differ on purpose.
 };
 
 /// The one verdict on it, from how its ranks ended, their calls and their values. If rank 1 raised

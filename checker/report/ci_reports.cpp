@@ -33,6 +33,10 @@ std::string test_case(const Result& result) {
     return out + text(">\n      <system-out>{}</system-out>\n    </testcase>\n",
                       in_xml(verdict_text(result)));
   }
+  if (result.verdict.is_refused) {
+    return out + text(">\n      <skipped message=\"{}\"/>\n    </testcase>\n",
+                      in_xml(result.verdict.error.value().what()));
+  }
   const bool failed = result.verdict.status == Status::fail;
   const std::string kind(failed ? to_string(result.verdict.findings.at(0).kind)
                                 : to_string(result.verdict.status));
@@ -82,7 +86,11 @@ std::string junit_report(const std::vector<Result>& results) {
     cases += test_case(result);
     seconds += result.seconds.total;
   }
-  const auto count = [&](Status status) { return std::ranges::count(results, status, status_of); };
+  const auto count = [&](Status status) {
+    return std::ranges::count_if(results, [&](const Result& one) {
+      return status_of(one) == status && !one.verdict.is_refused;
+    });
+  };
   const std::string totals = text(
       R"(name="shardcheck" tests="{}" failures="{}" errors="{}" time="{:.3f}")", results.size(),
       count(Status::fail), count(Status::error) + count(Status::inconclusive), seconds);
@@ -113,7 +121,7 @@ std::string github_annotations(const Result& result) {
   std::string out;
   for (const Finding& warning : result.verdict.warnings)
     out += annotation(result, warning.location, words_of(warning), "warning");
-  if (result.verdict.status == Status::pass) return out;
+  if (result.verdict.status == Status::pass || result.verdict.is_refused) return out;
   if (const auto& error = result.verdict.error; error && result.verdict.status != Status::fail)
     return out + annotation(result, error->location,
                             error->what() + (error->hint.empty() ? "" : "\n" + error->hint));

@@ -147,6 +147,7 @@ Json result_json(const Result& result) {
                {"mesh", result.seconds.mesh},
                {"compare", result.seconds.compare},
                {"total", result.seconds.total}}}};
+  if (result.verdict.is_refused) entry["refused"] = true;
   for (const auto& [key, value] : result.settings) entry["set"][key] = setting_json(value);
   for (int axis = 0; axis < result.mesh.axis_count(); ++axis) {
     entry["mesh"].push_back(Json::array({result.mesh.name(axis), result.mesh.size(axis)}));

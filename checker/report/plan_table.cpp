@@ -114,7 +114,7 @@ Result reduced_to_row(const Result& result) {
   Result row{.spec = result.spec,
              .settings = result.settings,
              .mesh = result.mesh,
-             .verdict = {status_of(result)},
+             .verdict = {.status = status_of(result), .is_refused = result.verdict.is_refused},
              .plan = {.estimate = result.plan.estimate, .max_memory = result.plan.max_memory}};
   if (row.plan.estimate) row.plan.estimate->tracks = std::vector<Track>();
   for (const ProgramSummary& program : result.plan.programs) {

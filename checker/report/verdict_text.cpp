@@ -50,10 +50,12 @@ std::string title_of(const Result& result) {
 }
 
 std::string verdict_text(const Result& result) {
-  std::string out =
-      text("{}  {}",
-           std::array{"PASS", "FAIL", "ERROR", "INCONCLUSIVE"}.at(size_t(result.verdict.status)),
-           title_of(result));
+  std::string out = text(
+      "{}  {}",
+      result.verdict.is_refused
+          ? "REFUSED"
+          : std::array{"PASS", "FAIL", "ERROR", "INCONCLUSIVE"}.at(size_t(result.verdict.status)),
+      title_of(result));
   if (result.verdict.status == Status::error)
     return out + "\n" + result.verdict.error.value().report() + "\n";
   out += text("   {}{}   {:.2f} s", result.mesh,
@@ -77,13 +79,17 @@ std::string verdict_text(const Result& result) {
 
 std::string summary_text(const std::vector<Result>& results) {
   std::vector<std::string> parts;
+  const auto refused =
+      std::ranges::count_if(results, [](const Result& one) { return one.verdict.is_refused; });
   for (const auto& [status, word] : {std::pair(Status::pass, "passed"),
                                      {Status::fail, "failed"},
                                      {Status::error, "with bad input"},
                                      {Status::inconclusive, "inconclusive"}}) {
-    if (const auto count = std::ranges::count(results, status, status_of); count > 0)
-      parts.push_back(text("{} {}", count, word));
+    const auto count = std::ranges::count(results, status, status_of) -
+                       (status == Status::inconclusive ? refused : 0);
+    if (count > 0) parts.push_back(text("{} {}", count, word));
   }
+  if (refused > 0) parts.push_back(text("{} refused", refused));
   return join(parts, ", ") + "\n";
 }
 

@@ -19,10 +19,13 @@ const ProgramSummary& PlanSummary::fullest_program() const {
 }
 
 Status overall_status(const std::vector<Result>& results) {
-  for (const Status status : {Status::error, Status::fail, Status::inconclusive}) {
-    if (std::ranges::count(results, status, status_of) > 0) return status;
+  for (const Status status : {Status::error, Status::fail, Status::inconclusive, Status::pass}) {
+    if (std::ranges::any_of(results, [&](const Result& one) {
+          return status_of(one) == status && !one.verdict.is_refused;
+        }))
+      return status;
   }
-  return Status::pass;
+  return results.empty() ? Status::pass : Status::inconclusive;
 }
 
 std::string op_label(const ListedOp& op, const Result& result) {

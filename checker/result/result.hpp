@@ -26,6 +26,8 @@ struct Verdict {
   /// The rank of a recorded job whose early end the error tells of.
   std::optional<int> stopped_rank = {};
   std::vector<Finding> warnings = {};  ///< They are shown, and leave the status as it is.
+  /// A script has turned down this combination of a sweep. The status is `inconclusive`.
+  bool is_refused = false;
 };
 
 struct Seconds {
@@ -52,7 +54,8 @@ inline Status status_of(const Result& result) { return result.verdict.status; }
 /// Its own cause, or else its kind.
 const std::string& cause_of(const Finding& finding);
 
-/// The first of error, fail, inconclusive and pass that any result has.
+/// The first of error, fail, inconclusive and pass that any result has. One that is refused counts
+/// only if all are.
 Status overall_status(const std::vector<Result>& results);
 
 /// "all_reduce(dp+tp)", "gelu_grad"

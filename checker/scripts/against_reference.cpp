@@ -30,21 +30,21 @@ class Pairing {
     return assemble(reference_, found->second, {}, shape_of(moment)).values;
   }
 
-  Whole got(const Moment& moment, int64_t terms = 0) const {
+  Whole got(const Moment& moment, int64_t terms = 0, const Tensor& standard = {}) const {
     const auto found = ours_.find(moment);
     if (found == ours_.end() || !std::ranges::all_of(found->second, [&](const Piece* piece) {
           return reference_.layout.contains({piece->rank, piece->name});
         }))
       return {};
-    return assemble(mesh_, found->second, reference_.layout, shape_of(moment), terms);
+    return assemble(mesh_, found->second, reference_.layout, shape_of(moment), terms, standard);
   }
 
   /// Of the ways to reduce replicas that differ, the one that comes nearest to `expected`.
   Tensor got_if_reduced(const Moment& moment, const Tensor& expected) const {
     const Whole plain = got(moment);
     Tensor nearest = plain.values;
-    for (int terms = 1; nearest && plain.has_unequal_replicas && terms <= mesh_.world; ++terms) {
-      if (mesh_.world % terms != 0) continue;
+    for (int terms = 1; nearest && plain.has_unequal_replicas && terms <= mesh_.world(); ++terms) {
+      if (mesh_.world() % terms != 0) continue;
       const Tensor reduced = got(moment, terms).values;
       if (distance(reduced, expected).error < distance(nearest, expected).error) nearest = reduced;
     }
@@ -88,7 +88,8 @@ class ReferenceCheck {
       if (moment.role != Role::raw) compare(moment, *pieces[0]);
     }
     for (const auto& [moment, pieces] : pairing_.ours()) {
-      if (moment.role == Role::gradient && !pairing_.theirs().contains(moment))
+      if (moment.role == Role::gradient && moment.step < reference_.steps &&
+          !pairing_.theirs().contains(moment))
         agreement_.uncompared_gradients.insert(moment.name);
     }
     compare_outputs(mesh_, reference_, agreement_);
@@ -102,8 +103,8 @@ class ReferenceCheck {
     const bool is_gradient = moment.role == Role::gradient;
     const bool reduces_late =
         is_gradient && !mesh_.clues_of("calls-in-update", moment.step).empty();
-    const Tensor got =
-        reduces_late ? pairing_.got_if_reduced(moment, expected) : pairing_.got(moment).values;
+    const Tensor got = reduces_late ? pairing_.got_if_reduced(moment, expected)
+                                    : pairing_.got(moment, 0, expected).values;
     if (!got || !expected) {
       // A param that the mesh never uses, and that has no gradient on one rank, trains nowhere.
       if (is_gradient && (!expected || magnitude(expected) != 0))
@@ -117,25 +118,36 @@ class ReferenceCheck {
     agreement_.values.note(moment.id(), margin);
     if (agreement_.types.emplace(moment.id(), expected.type()).second)
       ++agreement_.counts[is_gradient                  ? "gradient"
+                          : !moment.state.empty()      ? "master weight"
                           : kind == Slot::Kind::buffer ? "buffer"
                                                        : "param"];
+    agreement_.has_nonzero_gradient |= is_gradient && largest_gradient(moment.step) > 0;
     if (holds(margin) || !differing_.insert(moment.id()).second) return;
+    const Piece& ours = *pairing_.ours().at(moment)[0];
+    add({.moment = moment,
+         .kind = kind,
+         .source = ours.source,
+         .margin = margin,
+         .got = got,
+         .expected = expected,
+         .named_at = mesh_.slot_of(ours).named_at});
+  }
+
+  void add(Difference difference) {
     const auto earlier = std::ranges::find_if(agreement_.differences, [&](const Difference& one) {
-      return one.moment.role == moment.role &&
-             (one.kind == Slot::Kind::buffer) == (kind == Slot::Kind::buffer);
+      return one.moment.role == difference.moment.role &&
+             (one.kind == Slot::Kind::buffer) == (difference.kind == Slot::Kind::buffer);
     });
-    if (earlier != agreement_.differences.end()) {
-      ++earlier->later;
+    if (earlier == agreement_.differences.end()) {
+      agreement_.differences.push_back(std::move(difference));
       return;
     }
-    const Piece& ours = *pairing_.ours().at(moment)[0];
-    agreement_.differences.push_back({.moment = moment,
-                                      .kind = kind,
-                                      .source = ours.source,
-                                      .margin = margin,
-                                      .got = got,
-                                      .expected = expected,
-                                      .named_at = mesh_.slot_of(ours).named_at});
+    difference.later = ++earlier->later;
+    // One wrong gradient disturbs others, as through clipping, so the farthest off is reported.
+    const Moment& moment = difference.moment;
+    if (moment.role == Role::gradient && moment.step == earlier->moment.step &&
+        difference.margin.is_closer_to_failing(earlier->margin))
+      *earlier = std::move(difference);
   }
 
   // An update is held against all the change so far, and not against the param.

@@ -30,12 +30,13 @@ struct OutputDifference {
 struct Agreement {
   ValueSummary values = {};
   std::map<TensorId, TensorType> types = {};
-  std::vector<Difference> differences = {};  ///< The first of each role, with buffers apart.
+  std::vector<Difference> differences = {};  ///< One of each role, with buffers apart.
   std::optional<OutputDifference> model_output = {};
   std::optional<OutputDifference> inner_output = {};  ///< It only locates a fault.
   std::set<std::string> uncompared_gradients = {};    ///< Of params that either side trains.
   std::set<std::string> uncompared_buffers = {};
   std::map<std::string, int64_t> counts = {};  ///< Of the tensors compared, by kind.
+  bool has_nonzero_gradient = false;
 
   bool holds() const { return differences.empty() && !model_output; }
 };

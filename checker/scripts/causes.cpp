@@ -13,12 +13,6 @@
 namespace shardcheck::scripts {
 namespace {
 
-std::string cited(const SourceLine& source) { return text("{}:{}", source.file, source.line); }
-
-void point_at(Finding& finding, const SourceLine& source) {
-  if (!source.file.empty()) finding.location = locate(source);
-}
-
 // The first clue of a kind in a step, or with `is_last` the last one of the first rank that has
 // any.
 const Clue* clue_in(const ScriptRun& run, std::string_view what, int step, bool is_last = false) {
@@ -134,10 +128,14 @@ struct Scaling {
 // The one that gives `factor`, or else the first that depends on the ranks.
 Scaling scaling_line(const Runs& runs, int step, double factor) {
   Scaling first;
-  for (const Clue* ours : runs.widened.clues_of("scales", step)) {
+  // What the user's own code does comes before what a library does for it.
+  std::vector<const Clue*> lines = runs.widened.clues_of("scales", step);
+  std::stable_partition(lines.begin(), lines.end(),
+                        [](const Clue* one) { return one->source.library.empty(); });
+  for (const Clue* ours : lines) {
     double theirs = 1;
     for (const Clue* clue : runs.reference->clues_of("scales", step)) {
-      if (cited(clue->source) == cited(ours->source)) theirs = clue->number;
+      if (clue->source == ours->source) theirs = clue->number;
     }
     const Scaling own{ours, ours->number / theirs};
     if (are_close(own.ratio, factor)) return own;
@@ -148,11 +146,11 @@ Scaling scaling_line(const Runs& runs, int step, double factor) {
 
 // A line at which the ranks scale by different numbers, such as their own counts of tokens.
 const Clue* unequal_scaling(const ScriptRun& run, int step) {
-  std::map<std::string, std::map<int, std::set<double>>> factors;
+  std::map<SourceLine, std::map<int, std::set<double>>> factors;
   for (const Clue* clue : run.clues_of("scales", step))
-    factors[cited(clue->source)][clue->rank].insert(clue->number);
+    factors[clue->source][clue->rank].insert(clue->number);
   for (const Clue* clue : run.clues_of("scales", step)) {
-    const auto& by_rank = factors[cited(clue->source)];
+    const auto& by_rank = factors[clue->source];
     if (by_rank.begin()->second != by_rank.rbegin()->second) return clue;
   }
   return nullptr;
@@ -218,7 +216,7 @@ void blame_forward(Finding& finding, const OutputDifference& first) {
   point_at(finding, first.output->source);
   finding.details.push_back(
       text("The forward pass differs already, first in what {} returns here.", first.output->name));
-  if (first.before) {
+  if (first.before && first.before->name != first.output->name) {
     finding.details.push_back(text("The module before it is {}, at {}.", first.before->name,
                                    cited(first.before->source)));
   }
@@ -245,6 +243,14 @@ void explain_gradient(Finding& finding, const Agreement& agreement, const Runs& 
 
 }  // namespace
 
+void point_at(Finding& finding, const SourceLine& source) {
+  if (source.file.empty()) return;
+  const std::string earlier = text("From {}, the library", cited(source_of(finding.location)));
+  std::erase_if(finding.details, [&](const std::string& one) { return one.starts_with(earlier); });
+  finding.location = locate(source);
+  if (!source.library.empty()) finding.details.push_back(library_sentence(source));
+}
+
 void blame_backward(Finding& finding, const ScriptRun& widened, int step) {
   if (const Clue* call = clue_in(widened, "drops-gradient", step)) {
     point_at(finding, call->source);
@@ -253,6 +259,7 @@ void blame_backward(Finding& finding, const ScriptRun& widened, int step) {
     finding.fix = "Use the call of torch.distributed.nn.functional, which has a backward pass.";
     return;
   }
+  point_at(finding, backward_line(widened, step));
   bool is_first = true;
   for (const char* what : {"calls-in-backward", "calls", "writes-gradient"}) {
     const Clue* clue = clue_in(widened, what, step);
@@ -273,15 +280,16 @@ Finding explain_drift(const Drift& drift, const Runs& runs, bool is_only_as_writ
   Finding finding{.kind = FindingKind::replica,
                   .headline = text("{} differs between ranks {} and {}", moment.subject(kind),
                                    first.rank, drift.other->rank),
-                  .location = locate(first.source),
                   .tensor = moment.id(),
                   .step = moment.step,
+                  .axis = run.axis_between(first.rank, drift.other->rank),
                   .ranks = drift.ranks,
                   .details = {text("They should hold the same values, and differ by up to {:.3g} "
                                    "where the largest is {:.3g}.",
                                    drift.margin.error, drift.magnitude)},
                   .consequences = drift.later,
                   .cause = "replicas-differ"};
+  point_at(finding, first.source);
   const Clue* seed = latest(runs.written, "seeds", first.rank, moment.step);
   if (drift.is_of_rate) {
     finding.cause = "rates-differ";
@@ -322,7 +330,6 @@ Finding explain_difference(const Difference& difference, const Agreement& agreem
   const Moment& moment = difference.moment;
   Finding finding{
       .headline = text("{} differs from the reference", moment.subject(difference.kind)),
-      .location = locate(difference.source),
       .tensor = moment.id(),
       .step = moment.step,
       .details = {text("It is off by up to {:.3g} where the largest is {:.3g}; rounding explains "
@@ -333,6 +340,7 @@ Finding explain_difference(const Difference& difference, const Agreement& agreem
       .evidence = std::make_shared<Evidence>(
           Evidence{heat_map(difference.got, difference.expected, difference.margin.bound)}),
       .cause = difference.kind == Slot::Kind::buffer ? "buffer-differs" : "update-differs"};
+  point_at(finding, difference.source);
   const Clue* load = latest(runs.written, "loads", 0, moment.step);
   if (!std::isfinite(magnitude(difference.got)) && !std::isfinite(difference.margin.error)) {
     finding.cause = "not-finite";
@@ -342,6 +350,11 @@ Finding explain_difference(const Difference& difference, const Agreement& agreem
       finding.fix = "After `to_empty`, every param must be initialised or loaded.";
   } else if (moment.role == Role::gradient) {
     explain_gradient(finding, agreement, runs, moment.step, alone);
+    const std::optional<double> factor = factor_between(difference.got, difference.expected);
+    if (factor && !finding.factor && finding.cause == "backward-differs") {
+      finding.factor = factor;
+      finding.headline = text("{} is {} times the reference's", moment.id(), as_ratio(*factor));
+    }
   } else if (moment.role == Role::initial) {
     finding.cause = "restored-wrongly";
     finding.details.emplace_back("On one rank, the script's own checkpoint restores other values.");

@@ -14,6 +14,9 @@ struct Runs {
   const ScriptRun* reference = nullptr;
 };
 
+/// Moves the finding to a line of the user's, and cites the library's line beneath that.
+void point_at(Finding& finding, const SourceLine& source);
+
 /// `is_only_as_written` if the widened run, which has no dropout, does not drift.
 Finding explain_drift(const Drift& drift, const Runs& runs, bool is_only_as_written);
 

@@ -18,10 +18,15 @@ std::vector<std::string> history(const ScriptRun& run, std::string_view what, in
   return words;
 }
 
+bool has_adapter(const ScriptRun& run) { return !run.clues_of("adapter").empty(); }
+
 std::vector<std::string> results_of(const ScriptRun& run, int rank) {
+  // An adapter says which ranks split the data. Their experts may still return other values.
+  const bool is_only_final = has_adapter(run);
   std::vector<std::string> results;
   for (const Output& output : run.outputs) {
-    if (output.rank == rank) results.push_back(output.values);
+    if (output.rank == rank && !(is_only_final && output.model.empty()))
+      results.push_back(output.values);
   }
   for (const Loss& loss : run.losses) {
     if (loss.rank == rank) results.push_back(text("{}", loss.value));
@@ -61,7 +66,7 @@ size_t owner_count(const ScriptRun& run, const Layout& layout) {
 }
 
 bool is_data_parallel_by_hand(const ScriptRun& run, const Layout& layout) {
-  return run.world > 1 && !layout.empty() && run.clues_of("plan").empty() &&
+  return run.world() > 1 && !layout.empty() && run.clues_of("plan").empty() &&
          most_parts(layout) == 1 && owner_count(run, layout) == 1;
 }
 
@@ -102,8 +107,8 @@ std::optional<Finding> find_local_batch_norm(const ScriptRun& run) {
 
 std::optional<Finding> find_same_masks(const ScriptRun& run) {
   std::set<std::vector<int>> groups = groups_of(run, true);
-  if (groups.empty() && groups_of(run, false).empty() && run.world > 1)
-    groups = {{0, run.world - 1}};
+  if (groups.empty() && groups_of(run, false).empty() && run.world() > 1)
+    groups = {{0, run.world() - 1}};
   for (const std::vector<int>& ranks : groups) {
     const std::vector<std::string> masks = history(run, "mask", ranks[0]);
     const std::vector<std::string> others = history(run, "mask", ranks[1]);
@@ -161,17 +166,18 @@ std::string plan_of(const ScriptRun& run, const Layout& layout) {
     if (size > 1) parts.push_back(text("{} over {}", kind, size));
     covered *= size;
   };
-  add("stages or experts", owner_count(run, layout));
+  if (!has_adapter(run)) add("stages or experts", owner_count(run, layout));
   add("tensors cut by hand", most_parts(layout));
-  if (covered < size_t(run.world))
-    add(layout.empty() ? "hand-written calls" : "data parallel by hand", run.world / covered);
-  return parts.empty() ? "one rank" : join(parts, " x ");
+  if (covered < size_t(run.world()))
+    add(layout.empty() ? "hand-written calls" : "data parallel by hand", run.world() / covered);
+  const std::string plan = parts.empty() ? "one rank" : join(parts, " x ");
+  return has_adapter(run) ? text("{}, on {}", plan, run.clues_of("adapter")[0]->word) : plan;
 }
 
 std::optional<Finding> find_same_data(const ScriptRun& widened, const Layout& layout) {
   std::set<std::vector<int>> groups = groups_of(widened, true);
   if (is_data_parallel_by_hand(widened, layout)) {
-    std::vector<int> all(widened.world);
+    std::vector<int> all(widened.world());
     std::iota(all.begin(), all.end(), 0);
     groups.insert(all);
   }
@@ -186,6 +192,7 @@ std::optional<Finding> find_same_data(const ScriptRun& widened, const Layout& la
           .kind = FindingKind::data,
           .headline = text("{} train on the same samples in every step", rank_ranges(ranks)),
           .location = locate(source_of_data(widened)),
+          .axis = widened.axis_between(ranks[0], ranks[1]),
           .ranks = ranks,
           .details = {"Their gradients are averaged, so all but one of them add nothing."},
           .fix =
@@ -210,6 +217,7 @@ std::optional<Finding> find_different_data(const ScriptRun& widened) {
         .headline = text("ranks {} and {} share their layers, and read different samples", ranks[0],
                          *other),
         .location = locate(source_of_data(widened)),
+        .axis = widened.axis_between(ranks[0], *other),
         .ranks = {ranks[0], *other},
         .details = {"A tensor-parallel layer takes its input to be the same on all of its ranks."},
         .fix = "Choose samples and seeds by the data-parallel rank, and not by the global one.",
@@ -224,6 +232,25 @@ std::vector<Finding> find_usual_choices(const ScriptRun& written) {
     if (std::optional<Finding> finding = find(written)) found.push_back(std::move(*finding));
   }
   return found;
+}
+
+bool is_known_race(const Finding& finding, const ScriptRun& written) {
+  const std::string message = finding.message();
+  const auto cites_both = [&](const Clue* race) {
+    return std::ranges::all_of(race->names, [&](const std::string& file) {
+      return message.find(file + ":") != std::string::npos;
+    });
+  };
+  return finding.cause == "unordered-streams" &&
+         std::ranges::any_of(written.clues_of("known-race"), cites_both);
+}
+
+Finding zero_gradients_warning(const ScriptRun& widened) {
+  return {.headline = "every gradient is zero, on one rank too",
+          .location = locate(widened.losses.empty() ? SourceLine{} : widened.losses[0].source),
+          .details = {"So the model learns nothing, and a wrong reduction would not show."},
+          .fix = "Check the loss. A cross entropy over one class, say, is always zero.",
+          .cause = "zero-gradients"};
 }
 
 bool have_other_masks(const ScriptRun& written, int first, int second) {

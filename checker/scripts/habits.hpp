@@ -19,6 +19,11 @@ std::optional<Finding> find_different_data(const ScriptRun& widened);
 /// Local batch norm, one dropout mask on all replicas, and optimizer state that is not restored.
 std::vector<Finding> find_usual_choices(const ScriptRun& written);
 
+/// Whether it is a race between two files of a library, and its adapter knows of that one.
+bool is_known_race(const Finding& finding, const ScriptRun& written);
+
+Finding zero_gradients_warning(const ScriptRun& widened);
+
 /// Whether these two ranks have drawn other dropout masks.
 bool have_other_masks(const ScriptRun& written, int first, int second);
 

@@ -24,7 +24,8 @@ double mean_loss(const ScriptRun& run) {
 std::map<std::pair<int, std::string>, const Piece*> first_pieces(const ScriptRun& run, Role role) {
   std::map<std::pair<int, std::string>, const Piece*> all;
   for (const Piece& piece : run.pieces) {
-    if (piece.step == 0 && piece.role == role) all[{piece.rank, piece.name}] = &piece;
+    if (piece.step == 0 && piece.role == role && piece.state.empty())
+      all[{piece.rank, piece.name}] = &piece;
   }
   return all;
 }
@@ -48,7 +49,10 @@ double predicted_change(const ScriptRun& mesh, const ScriptRun& nudged, Role rol
       const Tensor values = assemble(run, own, {}, slot.shape).values;
       return values ? values_of<double>(values) : std::vector<double>(element_count(slot.shape));
     };
-    const auto first = ends.find({slot.holders.empty() ? slot.rank : slot.holders[0], slot.name});
+    const auto holder = std::ranges::find_if(slot.holders, [&](int rank) {
+      return ends.contains({rank, slot.name});
+    });
+    const auto first = ends.find({holder == slot.holders.end() ? slot.rank : *holder, slot.name});
     if (first == ends.end() || !counted.insert(slot.name + first->second->values).second) continue;
     const std::vector<double> gradient = whole(mesh, gradients);
     const std::vector<double> start = whole(mesh, starts);
@@ -128,6 +132,8 @@ OwnLossVerdict judge_by_own_loss(const ScriptRun& mesh, const std::vector<Script
           "fault",
           applied->factor);
     }
+  } else if (!mesh.clues_of("adapter").empty()) {
+    verdict.doubt = "the gradient is not the loss's own, but the library may add losses to it";
   } else if (const auto stops = mesh.clues_of("stops-gradient", 0); !stops.empty()) {
     verdict.doubt = text("the gradient is not the loss's own, as the script detaches at {}:{}",
                          stops[0]->source.file, stops[0]->source.line);

@@ -1,6 +1,7 @@
 #include "checker/scripts/replicas.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "checker/values/distance.hpp"
@@ -24,7 +25,7 @@ std::map<std::pair<int, std::string>, std::string> identities(const ScriptRun& r
   for (const Piece& piece : run.pieces) {
     // A buffer that starts at zero on all ranks may well be each rank's own count.
     const Slot& slot = run.slot_of(piece);
-    if (piece.step == slot.step && (piece.role == Role::initial || piece.role == Role::updated)) {
+    if (piece.step == slot.step && piece.role != Role::raw && piece.role != Role::state) {
       by_values[{piece.rank, piece.name}] +=
           slot.kind == Slot::Kind::buffer ? text("of {}", piece.rank) : piece.values;
     }
@@ -66,9 +67,8 @@ class ReplicaCheck {
   std::set<int> reduces_late_;
 };
 
-}  // namespace
-
-std::optional<Drift> first_drift(const ScriptRun& run, const Layout& layout, DType precision) {
+std::optional<Drift> first_drift_where(const ScriptRun& run, const Layout& layout, DType precision,
+                                       const std::function<bool(const Drift&)>& counts) {
   auto identity = identities(run, layout);
   const ReplicaCheck check(run, precision);
   std::optional<Drift> first;
@@ -80,13 +80,26 @@ std::optional<Drift> first_drift(const ScriptRun& run, const Layout& layout, DTy
       groups[identity[{piece->rank, piece->name}] + " at " + piece->positions].push_back(piece);
     for (const auto& [_, replicas] : groups) {
       std::optional<Drift> drift = check.compare(moment, replicas);
-      if (!drift) continue;
+      if (!drift || !counts(*drift)) continue;
       drifted.insert(moment.id());
       if (!first) first = std::move(drift);
     }
   }
   if (first) first->later = int64_t(drifted.size()) - 1;
   return first;
+}
+
+}  // namespace
+
+std::optional<Drift> first_drift(const ScriptRun& run, const Layout& layout, DType precision) {
+  return first_drift_where(run, layout, precision, [](const Drift&) { return true; });
+}
+
+std::optional<Drift> first_drift_of_optimizer(const ScriptRun& run) {
+  return first_drift_where(run, {}, DType::float32, [&](const Drift& drift) {
+    return (drift.is_of_rate || drift.moment.role == Role::state) &&
+           !run.slot_of(*drift.first).holders.empty();
+  });
 }
 
 }  // namespace shardcheck::scripts

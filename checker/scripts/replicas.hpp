@@ -19,8 +19,11 @@ struct Drift {
 /// The earliest drift in params, buffers, gradients, optimizer state or rates.
 ///
 /// Ranks share a tensor if `layout` gives them the same part of one whole, or a wrapper or a mesh
-/// says so. With neither, they do if their values were equal both before and after the first
-/// update.
+/// says so. With neither, they do if their values and gradients were equal in the first
+/// step.
 std::optional<Drift> first_drift(const ScriptRun& run, const Layout& layout, DType precision);
+
+/// The same, in optimizer state and rates alone, of params that a wrapper or a mesh shares.
+std::optional<Drift> first_drift_of_optimizer(const ScriptRun& run);
 
 }  // namespace shardcheck::scripts

@@ -6,7 +6,7 @@
 #include <fstream>
 #include <set>
 
-#include "core/comm/record/field.hpp"
+#include "core/comm/record/code_lines.hpp"
 #include "core/tensor/tensor_file.hpp"
 
 namespace shardcheck::scripts {
@@ -20,10 +20,6 @@ double real_of(const Field& field) {
   if (field && field.value->is_string()) return std::strtod(field.word().c_str(), nullptr);
   if (field && field.value->is_boolean()) return double(field.flag_or(false));
   return field.as(&Field::Json::is_number, "a number").get<double>();
-}
-
-SourceLine source_in(const Field& line) {
-  return {line["file"].word_or(""), line["line"] ? line["line"].integer(0, 1 << 30) : 0};
 }
 
 template <class Enum, size_t Count>
@@ -44,7 +40,7 @@ class ValuesReader {
       return;
     }
     const std::string event = line["event"].word();
-    const Event at{rank_, int(line["step"].integer(0, most_steps)), source_in(line)};
+    const Event at{rank_, int(line["step"].integer(0, most_steps)), read_source(line)};
     if (event == "slot") {
       read_slot(at, line);
     } else if (event == "tensor") {
@@ -67,7 +63,7 @@ class ValuesReader {
 
  private:
   std::vector<int> ranks_of(const Field& field) const {
-    const Shape ranks = field ? field.integers(run_.world - 1) : Shape();
+    const Shape ranks = field ? field.integers(run_.world() - 1) : Shape();
     return {ranks.begin(), ranks.end()};
   }
 
@@ -78,7 +74,7 @@ class ValuesReader {
         choice_of<Slot::Kind>(line["kind"], std::array{"param", "buffer", "loose"}),
         line["shape"].integers(most_of_anything),
         ranks_of(line["holders"]),
-        line["named_at"] ? source_in(line["named_at"]) : SourceLine{}};
+        line["named_at"] ? read_source(line["named_at"]) : SourceLine{}};
   }
 
   void read_piece(const Event& at, const Field& line) {
@@ -90,7 +86,7 @@ class ValuesReader {
     piece.state = line["key"].word_or("");
     piece.values = line["values"].word();
     piece.positions = line["positions"].word_or("");
-    piece.partial = line["partial"] ? line["partial"].integer(1, run_.world) : 0;
+    piece.partial = line["partial"] ? line["partial"].integer(1, run_.world()) : 0;
     if (line["rate"]) piece.rate = real_of(line["rate"]);
     if (piece.source.file.empty()) piece.source = slot->second.source;
     run_.pieces.push_back(std::move(piece));
@@ -142,14 +138,23 @@ std::map<int, double> ScriptRun::losses_in(int step) const {
   return sums;
 }
 
+std::string ScriptRun::axis_between(int first, int second) const {
+  if (mesh.axis_count() < 2) return {};
+  Axes axes = mesh.long_axes();
+  std::erase_if(axes, [&](int axis) {
+    return mesh.coordinate(first, axis) == mesh.coordinate(second, axis);
+  });
+  return mesh.label(axes);
+}
+
 Tensor ScriptRun::load(const std::string& key) const {
   const auto path = std::filesystem::path(folder).parent_path() / "tensors" / key;
   return read_tensor_file(path.string()).tensors.at("");
 }
 
-ScriptRun read_script_run(const std::string& folder, int world) {
-  ScriptRun run{.folder = folder, .world = world};
-  for (int rank = 0; rank < world; ++rank) {
+ScriptRun read_script_run(const std::string& folder, const Mesh& mesh) {
+  ScriptRun run{.folder = folder, .mesh = mesh};
+  for (int rank = 0; rank < run.world(); ++rank) {
     const std::string path = text("{}/values-{}.jsonl", folder, rank);
     std::ifstream file(path);
     ValuesReader reader(run, rank);

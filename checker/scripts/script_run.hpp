@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "core/comm/source_line.hpp"
+#include "core/mesh/mesh.hpp"
 #include "core/tensor/tensor.hpp"
 
 // What one run of a script has left beside its calls. docs/records.md describes the files.
@@ -42,7 +43,7 @@ enum class Role : uint8_t {
 struct Piece : Event {
   std::string name = {};
   Role role = Role::initial;
-  std::string state = {};  ///< Which of the optimizer's tensors it is, such as `exp_avg`.
+  std::string state = {};  ///< Which of the optimizer's tensors it is: `exp_avg`, say, or `master`.
   std::string values = {};
   std::string positions = {};  ///< Within the slot's tensor; empty if the rank has all of it.
   /// If not 0, the tensor is the mean of the pieces that share a position, times this.
@@ -81,7 +82,7 @@ struct Clue : Event {
 
 struct ScriptRun {
   std::string folder = {};
-  int world = 0;
+  Mesh mesh = {};
   int steps = 0;  ///< The most that a rank has completed.
   bool is_cut = false;
   std::map<std::pair<int, std::string>, Slot> slots = {};  ///< By rank and name.
@@ -92,6 +93,7 @@ struct ScriptRun {
   std::map<std::pair<int, std::string>, Place> layout =
       {};  ///< A reference's, for the mesh's slots.
 
+  int world() const { return mesh.rank_count(); }
   const Slot& slot_of(const Piece& piece) const { return slots.at({piece.rank, piece.name}); }
 
   /// Those of one kind, and if `step` is given, of that step.
@@ -100,10 +102,13 @@ struct ScriptRun {
   /// For each rank that has one, the sum of the losses that it has run backward from.
   std::map<int, double> losses_in(int step) const;
 
+  /// The axes on which two ranks differ. Empty if the mesh has only one.
+  std::string axis_between(int first, int second) const;
+
   Tensor load(const std::string& key) const;
 };
 
 /// Throws InputError if the files are damaged.
-ScriptRun read_script_run(const std::string& folder, int world);
+ScriptRun read_script_run(const std::string& folder, const Mesh& mesh);
 
 }  // namespace shardcheck::scripts

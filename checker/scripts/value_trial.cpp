@@ -23,6 +23,16 @@ std::string some_of(const std::set<std::string>& names) {
   return join(shown, ", ") + (names.size() > most ? text(" and {} more", names.size() - most) : "");
 }
 
+Layout layout_by_name(const ScriptRun& mesh, const ScriptRun& reference) {
+  Layout layout;
+  for (const auto& [key, slot] : mesh.slots) {
+    const auto whole = reference.slots.find({0, slot.name});
+    if (whole != reference.slots.end() && whole->second.shape == slot.shape)
+      layout[key] = {slot.name};
+  }
+  return layout;
+}
+
 std::optional<double> first_loss(const ScriptRun& run, int step) {
   const auto loss = std::ranges::find(run.losses, step, &Loss::step);
   return loss == run.losses.end() ? std::nullopt : std::optional(loss->value);
@@ -42,18 +52,17 @@ ValueVerdict ValueTrial::judge() {
     return std::move(verdict_);
   }
   widened_ = std::move(*widened.run);
-  RunOutcome reference = run_({.kind = "reference", .steps = widened_.steps});
-  std::optional<std::string> why_none;
-  if (reference.run && reference.run->steps > 0) {
-    reference_ = std::move(reference.run);
-    layout_ = reference_->layout;
-  } else {
-    why_none = "on one rank the script " +
-               (reference.run ? "takes no step" : "stops with: " + reference.failure);
-  }
+  std::optional<Agreement> shared = share_a_reference();
+  std::optional<std::string> why_none = shared ? std::nullopt : make_reference();
+  if (reference_) layout_ = reference_->layout;
   check_replicas();
   const bool has_drifted = !verdict_.findings.empty();
-  if (reference_) why_none = check_against_reference(!has_drifted);
+  if (shared) {
+    report_coverage(std::move(*shared), true);
+  } else if (reference_) {
+    why_none = check_against_reference(!has_drifted);
+  }
+  is_fair_ = !why_none;
   if (why_none) {
     verdict_.notes.push_back("there is no reference, as " + *why_none);
     if (!has_drifted) check_against_own_loss();
@@ -62,6 +71,31 @@ ValueVerdict ValueTrial::judge() {
   if (!data && !verdict_.findings.empty()) data = find_different_data(widened_);
   if (data) verdict_.findings.insert(verdict_.findings.begin(), std::move(*data));
   return std::move(verdict_);
+}
+
+std::optional<Agreement> ValueTrial::share_a_reference() {
+  for (const ScriptRun& proven : proven_) {
+    if (proven.steps != widened_.steps ||
+        !has_the_references_loss({written_, widened_, &proven}, 0))
+      continue;
+    ScriptRun reference = proven;
+    reference.layout = layout_by_name(widened_, proven);
+    Agreement agreement = hold_against_reference(widened_, reference);
+    if (reference.layout.size() < widened_.slots.size() || !agreement.holds() ||
+        !agreement.uncompared_gradients.empty())
+      continue;
+    reference_ = std::move(reference);
+    return agreement;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> ValueTrial::make_reference() {
+  RunOutcome reference = run_({.kind = "reference", .steps = widened_.steps});
+  if (!reference.run) return "on one rank the script stops with: " + reference.failure;
+  if (reference.run->steps == 0) return "on one rank the script takes no step";
+  reference_ = std::move(reference.run);
+  return std::nullopt;
 }
 
 void ValueTrial::check_replicas() {
@@ -78,6 +112,7 @@ std::optional<std::string> ValueTrial::check_against_reference(bool explains) {
   Agreement agreement = hold_against_reference(widened_, reference_.value());
   // Replicas that have drifted apart cannot both be the reference, so that needs no saying.
   if (agreement.holds() || !explains) {
+    if (agreement.holds()) proven_.push_back(*reference_);
     report_coverage(std::move(agreement));
     return std::nullopt;
   }
@@ -100,13 +135,16 @@ std::optional<std::string> ValueTrial::check_against_reference(bool explains) {
       agreement = std::move(again);
     }
   }
+  int last_step = widened_.steps;  // After a wrong update, later steps start from other weights.
   for (const Difference& difference : agreement.differences) {
     // An optimizer that reduces the gradients itself leaves none to give the reference.
     const bool follows = !verdict_.findings.empty() && difference.moment.role == Role::updated &&
                          !widened_.clues_of("calls-in-update", difference.moment.step).empty();
-    if (follows) continue;
+    if (follows || difference.moment.step > last_step) continue;
     verdict_.findings.push_back(explain_difference(difference, agreement, runs(), alone));
     if (difference.moment.role == Role::initial) break;  // All else follows from it.
+    if (difference.moment.role == Role::updated && difference.kind != Slot::Kind::buffer)
+      last_step = difference.moment.step;
   }
   if (agreement.model_output && verdict_.findings.empty())
     verdict_.findings.push_back(explain_output(agreement));
@@ -145,13 +183,15 @@ std::optional<std::string> ValueTrial::why_unfair(const Agreement& agreement,
   return std::nullopt;
 }
 
-void ValueTrial::report_coverage(Agreement agreement) {
+void ValueTrial::report_coverage(Agreement agreement, bool is_shared) {
   std::vector<std::string> parts;
   for (const auto& [kind, count] : agreement.counts) parts.push_back(counted(count, kind));
   const int streams = stream_count(reference_.value(), 0);
-  verdict_.notes.push_back(text(
-      "compared: {}, with one rank in float64{}", parts.empty() ? "nothing" : join(parts, ", "),
-      streams > 1 ? text(", on the samples of {} ranks joined", streams) : ""));
+  verdict_.notes.push_back(text("compared: {}, with one rank in float64{}",
+                                parts.empty() ? "nothing" : join(parts, ", "),
+                                is_shared     ? ", as it ran for an earlier combination"
+                                : streams > 1 ? text(", on the samples of {} ranks joined", streams)
+                                              : ""));
   if (!agreement.uncompared_buffers.empty())
     verdict_.notes.push_back("left out: the buffers " + some_of(agreement.uncompared_buffers));
   if (reference_->steps < widened_.steps) {
@@ -164,6 +204,8 @@ void ValueTrial::report_coverage(Agreement agreement) {
              some_of(agreement.uncompared_gradients)));
   } else if (!agreement.counts.contains("gradient")) {
     verdict_.doubts.emplace_back("no gradient was compared");
+  } else if (!agreement.has_nonzero_gradient && agreement.holds()) {
+    verdict_.warnings.push_back(zero_gradients_warning(widened_));
   }
   verdict_.values = std::move(agreement.values);
   verdict_.types = std::move(agreement.types);

@@ -30,11 +30,12 @@ std::vector<int64_t> positions_in_whole(const ScriptRun& run, const Piece& piece
 }  // namespace
 
 TensorId Moment::id() const {
-  if (role == Role::state) return {text("{}({})", state, name)};
+  if (!state.empty()) return {text("{}({})", state, name)};
   return role == Role::raw || role == Role::gradient ? gradient_of(name) : TensorId{name};
 }
 
 std::string Moment::subject(Slot::Kind kind) const {
+  if (state == "master") return "the master weight of " + name;
   if (role == Role::initial) return "the initial " + name;
   if (role == Role::state) return text("the optimizer's {} for {}", state, name);
   if (role != Role::updated) return to_string(id());
@@ -52,7 +53,8 @@ std::map<Moment, Pieces> pieces_by_moment(const ScriptRun& run, const Layout& la
 }
 
 Whole assemble(const ScriptRun& run, const Pieces& pieces, const Layout& layout, const Shape& shape,
-               int64_t terms) {
+               int64_t terms, const Tensor& standard) {
+  std::vector<double> wanted;
   std::vector<double> sums(element_count(shape));
   std::vector<int> counts(sums.size());
   std::map<std::pair<std::string, std::string>, std::string> seen;
@@ -75,7 +77,15 @@ Whole assemble(const ScriptRun& run, const Pieces& pieces, const Layout& layout,
     const std::vector<int64_t> positions = positions_in_whole(run, *piece, outer, values.size());
     for (size_t i = 0; i < values.size(); ++i) {
       if (positions[i] < 0) continue;  // It is padding.
-      if (counts.at(positions[i])++ == 0 || terms > 0) sums[positions[i]] += values[i];
+      double& sum = sums.at(positions[i]);
+      if (counts[positions[i]]++ == 0 || terms > 0) {
+        sum += values[i];
+      } else if (standard) {
+        if (wanted.empty()) wanted = values_of<double>(standard);
+        const double own = wanted[positions[i]];
+        if (std::isnan(values[i]) || std::fabs(values[i] - own) > std::fabs(sum - own))
+          sum = values[i];
+      }
     }
   }
   if (whole.values || std::ranges::count(counts, 0) > 0) return whole;

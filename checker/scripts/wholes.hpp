@@ -33,8 +33,10 @@ struct Whole {
 };
 
 /// Of replicas the first counts, unless `terms` says that they are to be averaged and multiplied.
+/// Where pieces only overlap, as two stages' parts of a tied param do, the value that is farthest
+/// from `standard` counts.
 Whole assemble(const ScriptRun& run, const Pieces& pieces, const Layout& layout, const Shape& shape,
-               int64_t terms = 0);
+               int64_t terms = 0, const Tensor& standard = {});
 
 /// What a float64 run may be off by, as a share of a tensor. It is above rounding, because scripts
 /// add constants such as 1e-8 to counts that differ between the mesh and one rank.

@@ -5,8 +5,16 @@
 
 #include "core/base/error.hpp"
 #include "core/base/files.hpp"
+#include "core/base/text.hpp"
 
 namespace shardcheck {
+
+std::string cited(const SourceLine& source) { return text("{}:{}", source.file, source.line); }
+
+std::string library_sentence(const SourceLine& source) {
+  if (source.library.empty()) return {};
+  return text("From {}, the library gets there at {}.", cited(source), source.library);
+}
 
 Location locate(const SourceLine& source) {
   constexpr size_t most_bytes = size_t{16} << 20;

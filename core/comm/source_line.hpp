@@ -12,12 +12,19 @@ namespace shardcheck {
 struct SourceLine {
   std::string file = {};
   int64_t line = 0;
+  std::string library = {};  ///< "file:line" within a library that this line has called, if any.
 
   bool operator==(const SourceLine&) const = default;
   bool operator<(const SourceLine& other) const {
-    return std::tie(line, file) < std::tie(other.line, other.file);
+    return std::tie(line, file, library) < std::tie(other.line, other.file, other.library);
   }
 };
+
+/// "train.py:12"
+std::string cited(const SourceLine& source);
+
+/// The sentence that leads from the user's line to the library's. Empty if there is none.
+std::string library_sentence(const SourceLine& source);
 
 /// With the line's text if the file can be read here.
 Location locate(const SourceLine& source);

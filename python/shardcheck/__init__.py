@@ -9,6 +9,7 @@ Each folder imports only those listed before it:
     _record    follows one rank through its training steps, and writes its record
     _launch    starts and watches a process for each rank
     _torch     what `_record` and `_launch` need to know of PyTorch; `_paddle` does the same
+    adapters   public: what `_script` needs to know of Megatron-Core, DeepSpeed and torchtitan
     _script    watches an unchanged PyTorch script, and replays it on one rank
     _api       `capture`, `verify`, `verify_script` and `recording`
 """

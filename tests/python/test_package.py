@@ -15,6 +15,7 @@ LAYERS = {
     "_launch": 2,
     "_torch": 3,
     "_paddle": 3,
+    "adapters": 3,
     "_script": 4,
     "_api": 5,
 }

@@ -70,7 +70,7 @@ def test_a_right_script_passes_against_one_rank(case, plan):
         ("data_parallel averages-twice", "value", "gradient-scaled", 0.5),
         ("data_parallel bfloat16 slightly-off", "value", "gradient-scaled", 1 + 1e-6),
         ("data_parallel fsdp1 orig local-norm", "value", "changed-after-backward", None),
-        ("data_parallel gathers", "value", "backward-differs", None),
+        ("data_parallel gathers", "value", "backward-differs", 0.5),
         ("cut_by_hand sliced backward-sums-twice", "value", "backward-differs", None),
         ("stages local-norm", "value", "changed-after-backward", None),
         ("shared_layers dropout own-masks", "replica", "dropout-masks-differ", None),
@@ -104,6 +104,7 @@ def test_a_script_that_lacks_a_line_fails(case, cause):
     [
         ("data_parallel batch-norm", "local-batch-norm"),
         ("data_parallel sums clips", "summed-loss"),
+        ("data_parallel learns-nothing", "zero-gradients"),
         ("data_parallel same-mask", "same-dropout-mask"),
         ("shared_layers resumes loses-state", "state-not-restored"),
     ],
@@ -112,6 +113,10 @@ def test_a_usual_choice_is_a_warning(case, cause):
     report = check(case)
     assert [warning.cause for warning in report.warnings] == [cause]
     assert "with one rank in float64" in report.text
+
+
+def test_a_mesh_names_the_axis_on_which_replicas_differ():
+    assert failure("data_parallel bypass", world={"node": 1, "dp": 2}).findings[0].axis == "dp"
 
 
 def test_a_usual_choice_hides_no_fault():

@@ -155,6 +155,13 @@ def a_copy_to_the_host_is_read_too_soon(fix):
     loss.item()  # blamed
 
 
+def an_array_of_a_copy_is_read_too_soon(fix):
+    counts = ones(2).to("cpu", non_blocking=True).numpy()  # other
+    if fix:
+        torch.cuda.current_stream().synchronize()
+    counts.sum()  # blamed
+
+
 def a_checkpoint_is_saved_too_soon(fix):
     with torch.inference_mode():
         state = {"weight": ones(4).to("cpu", non_blocking=True)}  # other
@@ -173,9 +180,10 @@ def a_pinned_buffer_is_filled_too_soon(fix):
         copied.record()
 
 
-# The first three make no stream, and so must come first to run without one.
+# The first four make no stream, and so must come first to run without one.
 PROGRAMS = [
     (a_copy_to_the_host_is_read_too_soon, "pinned memory", ["blocking", "synchronize"]),
+    (an_array_of_a_copy_is_read_too_soon, "pinned memory", [True]),
     (a_checkpoint_is_saved_too_soon, "pinned memory", [True]),
     (a_pinned_buffer_is_filled_too_soon, "pinned memory", ["event", "pageable"]),
     (

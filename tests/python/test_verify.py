@@ -192,3 +192,38 @@ def test_how_a_rank_stops_goes_into_its_record(stop, how, error, words, tmp_path
         shardcheck.verify(train, 2, out=tmp_path, timeout=10 if how == "timed_out" else 120)
     assert ends_of(tmp_path / "reference") == [{"event": "end"}]
     assert ends_of(tmp_path / "mesh")[-1]["how"] == how
+
+
+def two_steps_of_ddp(between=lambda optimizer: None, sampled=True):
+    model = nn.parallel.DistributedDataParallel(layers())
+    optimizer = torch.optim.Adam(model.parameters())
+    for _ in range(2):
+        batch = torch.randn(4, 3)
+        model(
+            batch.chunk(dist.get_world_size())[dist.get_rank()] if sampled else batch
+        ).mean().backward()
+        between(optimizer)
+        optimizer.step()
+
+
+def test_a_function_whose_ranks_read_the_same_samples_gets_a_warning():
+    assert shardcheck.verify(two_steps_of_ddp, 2).warnings == ()
+    report = shardcheck.verify(partial(two_steps_of_ddp, sampled=False), 2)
+    assert [warning.cause for warning in report.warnings] == ["same-data"]
+
+
+def test_optimizer_state_that_drifts_fails_before_any_update_shows_it(cause):
+    def keep_a_norm_of_its_own(optimizer):
+        for param, state in optimizer.state.items():
+            state["norm"] = torch.full_like(param, dist.get_rank())
+
+    finding = cause(shardcheck.verify, partial(two_steps_of_ddp, keep_a_norm_of_its_own), 2)
+    assert (finding.kind, finding.tensor) == ("replica", "norm(0.bias)")
+
+
+def test_with_replay_a_function_that_needs_peers_is_held_against_its_own_loss():
+    def train(mesh):
+        assert mesh.size() > 1
+        two_steps_of_ddp()
+
+    assert "the ranks' own" in shardcheck.verify(train, 2, replay=True).text

@@ -14,7 +14,8 @@ std::vector<Field> two_items(const Field& list, std::string_view form) {
 }  // namespace
 
 SourceLine read_source(const Field& line) {
-  return {line["file"].word_or(""), line["line"] ? line["line"].integer(0, most_lines) : 0};
+  return {line["file"].word_or(""), line["line"] ? line["line"].integer(0, most_lines) : 0,
+          line["library"].word_or("")};
 }
 
 std::vector<SourceLine> read_callers(const Field& line) {

@@ -6,7 +6,7 @@
 // Reading what a record says of the user's code.
 namespace shardcheck {
 
-/// An event's `file` and `line`.
+/// An event's `file`, `line` and `library`.
 SourceLine read_source(const Field& line);
 
 /// An event's `callers`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 
+#include "core/comm/record/code_lines.hpp"
 #include "core/comm/record/field.hpp"
 
 namespace shardcheck {
@@ -11,7 +12,6 @@ namespace {
 constexpr int64_t most_buffer_bytes = int64_t{1} << 56;
 constexpr size_t most_strided_dims = 64;
 constexpr int most_streams = 8192;  // Each keeps a time for each other.
-constexpr int64_t most_code_lines = 1 << 22;
 
 int64_t read_serial(const Field& number) { return number.integer(0, INT64_MAX); }
 
@@ -22,8 +22,7 @@ int read_stream(const Field& name, Timeline& timeline) {
 }
 
 Timeline::Op read_timed_op(const Field& line, int step, Timeline& timeline) {
-  const SourceLine source{line["file"].word_or(""),
-                          line["line"] ? line["line"].integer(0, most_code_lines) : 0};
+  const SourceLine source = read_source(line);
   return {.stream = read_stream(line["stream"], timeline),
           .name = timeline.op_names.number(line["op"].word_or("an op")),
           .line = timeline.lines.number(source),

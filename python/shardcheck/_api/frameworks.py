@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Literal
 
 from shardcheck._launch.job import Framework
@@ -17,10 +18,18 @@ TORCH = Framework(
         "torch.distributed.fsdp",
         "torch.distributed.tensor.parallel",
         "shardcheck._torch.rank",
+        "shardcheck._script.task",
     ),
 )
 # Paddle starts threads as it is imported, so it cannot be forked.
 PADDLE = Framework(name="paddle", rank_module="shardcheck._paddle.rank", start_method="spawn")
+
+
+def torch_for(code: str) -> Framework:
+    """These libraries import Inductor, which would take each rank of each run three seconds."""
+    is_slow = "deepspeed" in code or "torchtitan" in code
+    more = ["torch._inductor.compile_fx", "torch._inductor.lowering"] if is_slow else []
+    return dataclasses.replace(TORCH, preloaded=[*TORCH.preloaded, *more])
 
 
 def framework_named(name: str) -> Framework:

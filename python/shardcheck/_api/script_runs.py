@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import shutil
 import subprocess
 import sys
@@ -12,9 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from shardcheck._api.frameworks import TORCH
+from shardcheck._api import kept_runs
+from shardcheck._api.frameworks import torch_for
+from shardcheck._api.preparation import Train
+from shardcheck._api.sweep import Combination
 from shardcheck._core.errors import Inconclusive
-from shardcheck._core.mesh import Mesh
 from shardcheck._core.program import trace
 from shardcheck._launch import loopback
 from shardcheck._launch.job import Job
@@ -25,8 +26,8 @@ from shardcheck._record.options import RecordOptions
 from shardcheck._script.data_plan import counts_of, usage_of
 from shardcheck._script.run import Run
 from shardcheck._script.values import STORE, RecordedRun
+from shardcheck.adapters.registry import known_adapters
 
-_MARKER = "shardcheck-runs.json"
 _MOST_REPLAYS = 3
 # Where each run begins on the progress bar, and what the bar calls it.
 _STAGES = {
@@ -43,14 +44,15 @@ Tell = Callable[..., None]
 class ScriptCheck:
     """What the user has asked for."""
 
-    script: Script
-    mesh: Mesh
-    reference: Script
+    label: str
+    combinations: Sequence[Combination]
+    reference: Train
     steps: int | None
     timeout: float
     allow: Sequence[str] = ()
     strict: bool = False
     out: Path | None = None
+    against: Path | None = None
     shows_output: bool = False
 
 
@@ -60,51 +62,71 @@ class ScriptRuns:
     def __init__(self, check: ScriptCheck, scratch: Path) -> None:
         self._check = check
         self._scratch = scratch
+        self._adapters = known_adapters()
         self._root = scratch / "runs"
-        self._widened: Path | None = None
+        self._widened: dict[int, Path] = {}  # By the number of the combination.
+        self._kept: dict[Path, Path] = {}  # The copy of each kept run.
         (self._root / STORE).mkdir(parents=True)
-        (self._root / _MARKER).write_text(json.dumps({"format": "shardcheck runs", "version": 1}))
 
     def answer(self, request: Mapping[str, Any], tell: Tell) -> None:
         try:
             tell(folder=str(self._carry_out(request, tell)))
         except Inconclusive as reason:
             tell(unavailable=str(reason))
+        except ValueError as error:
+            tell(error=str(error))
         except (OSError, subprocess.SubprocessError) as error:
             tell(unavailable=f"the script could not be run: {error}")
 
     def keep(self) -> None:
-        if out := self._check.out:
-            require_ours(out)
-            # The old runs go only once the new ones lie whole beside them.
-            with tempfile.TemporaryDirectory(prefix=f"{out.name}.", dir=out.parent) as beside:
-                new = Path(shutil.move(self._root, beside))
-                if out.exists():
-                    out.rename(Path(beside) / "old")
-                new.rename(out)
+        if self._check.out and (self._root / "written").exists():
+            settings = [one.settings for one in self._check.combinations]
+            widened = [
+                {"set": settings[at], "folder": one.name} for at, one in self._widened.items()
+            ]
+            kept_runs.write_index(self._root, widened)
+            kept_runs.keep(self._root, self._check.out)
+
+    def _copy_of_kept(self, number: int) -> Path:
+        """A run and its replay must have one store."""
+        assert self._check.against
+        kept = kept_runs.kept_run(self._check.against, self._check.combinations[number].settings)
+        if not self._kept:
+            shutil.copytree(kept.parent / STORE, self._root / STORE, dirs_exist_ok=True)
+        if kept not in self._kept:
+            self._kept[kept] = shutil.copytree(kept, self._new_folder("kept"))
+        return self._kept[kept]
+
+    def _new_folder(self, kind: str) -> Path:
+        earlier = len(list(self._root.glob(f"{kind}*")))
+        return self._root / (f"{kind}-{earlier + 1}" if earlier else kind)
 
     def _carry_out(self, request: Mapping[str, Any], tell: Tell) -> Path:
-        kind = request["kind"]
+        kind, number = request["kind"], request["combination"]
+        if kind == "kept":
+            return self._copy_of_kept(number)
         run = Run(
             kind=kind,
-            train=self._check.reference if kind == "reference" else self._check.script,
             folder=self._root,
             steps=request["steps"] or self._check.steps,
-            mesh_folder=self._widened,
+            mesh_folder=self._copy_of_kept(number)
+            if request["is_of_kept"]
+            else self._widened.get(number),
             is_alone=request["is_alone"],
             loss_scale=request["loss_scale"],
             direction=request["direction"],
+            adapters=self._adapters,
         )
         if kind != "reference":
-            self._launch(run, tell)
+            self._launch(run, number, tell)
             if kind == "widened":
-                self._widened = run.folder
+                self._widened[number] = run.folder
             return run.folder
         # Only by running does the reference show how many microbatches it takes.
-        assert self._widened
-        run.usage = usage_of(RecordedRun(self._widened))
+        assert run.mesh_folder
+        run.usage = usage_of(RecordedRun(run.mesh_folder))
         for _ in range(_MOST_REPLAYS):
-            if not self._launch(run, tell):
+            if not self._launch(run, number, tell):
                 break
             seen = usage_of(RecordedRun(run.folder))
             if counts_of(seen, run.usage) == counts_of(run.usage, seen):
@@ -112,33 +134,37 @@ class ScriptRuns:
             run.usage = seen
         return run.folder
 
-    def _launch(self, run: Run, tell: Tell) -> bool:
+    def _launch(self, run: Run, number: int, tell: Tell) -> bool:
         """Sets the run's `folder`, and returns whether all ranks have finished."""
-        check, earlier = self._check, len(list(self._root.glob(f"{run.kind}*")))
-        run.folder = self._root / (f"{run.kind}-{earlier + 1}" if earlier else run.kind)
+        check, combination = self._check, self._check.combinations[number]
+        run.folder = self._new_folder(run.kind)
         run.folder.mkdir()
-        mesh = check.mesh.of_one_rank() if run.kind == "reference" else check.mesh
-        options = RecordOptions(values=False, races=run.kind == "written")
+        train, mesh = combination.train, combination.mesh
+        if run.kind == "reference":
+            train, mesh = check.reference, mesh.of_one_rank()
+        options = RecordOptions(values=False, races=run.kind == "written", watching=run)
         job = Job(
-            framework=TORCH,
+            framework=torch_for(train.code() if isinstance(train, Script) else ""),
             mesh=mesh,
             backend="gloo",
-            pickled_task=pickled((run, options)),
+            pickled_task=pickled((train, options)),
             record=run.folder,
             scratch=Path(tempfile.mkdtemp(prefix=run.kind, dir=self._scratch)),
             timeout=check.timeout,
             port=loopback.free_port(),
-            is_script=True,
+            is_script=isinstance(train, Script),
             isolates_files=True,
             store=self._root / STORE,
-            gpu_count=check.mesh.rank_count,
+            gpu_count=combination.mesh.rank_count,
         )
         start, words = _STAGES[run.kind]
 
         def show(steps: Mapping[int, int]) -> None:
             done = min(steps.values(), default=0)
             share = min(done / (run.steps or done + 20), 1)
-            tell(progress=start + 0.3 * share, label=f"{check.script} {words}: step {done}")
+            title = " ".join([check.label, *map("=".join, combination.settings.items())])
+            progress = (number + start + 0.3 * share) / len(check.combinations)
+            tell(progress=progress, label=f"{title} {words}: step {done}")
 
         ranks = range(mesh.rank_count)
         outcomes = run_ranks(job, ranks, lambda: trace(run.folder).status == "fail", show)
@@ -149,16 +175,3 @@ class ScriptRuns:
                     print(*(f"[rank {rank}] {line}" for line in lines), sep="\n", file=sys.stderr)
                 output.rename(run.folder / f"output-{rank}.txt")
         return sum(outcome.stop is None for outcome in outcomes.values()) == len(ranks)
-
-
-def require_ours(out: Path) -> None:
-    """Raise unless `out` is new, is empty, or holds nothing but what an earlier check has kept."""
-    if not out.parent.is_dir():
-        raise FileNotFoundError(f"there is no folder {out.parent}")
-    names = {one.name for one in out.iterdir()} if out.exists() else set()
-    kinds = {name.partition("-")[0] for name in names - {_MARKER, STORE}}
-    if names and (_MARKER not in names or not kinds <= _STAGES.keys()):
-        raise FileExistsError(
-            f"{out} holds files that no check has put there, so it is left alone: "
-            "choose a new or an empty folder"
-        )

@@ -8,6 +8,9 @@ from pathlib import Path
 
 from shardcheck._api.frameworks import TORCH, FrameworkName, framework_named
 from shardcheck._api.preparation import Train, name_of, require_installed
+from shardcheck._api.script_runs import ScriptCheck
+from shardcheck._api.sweep import Combination
+from shardcheck._api.verify_script import report_on
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.naming import Naming, Place, Rename
 from shardcheck._core.program import PathLike, refuse_empty_paths, trace, verdict
@@ -20,6 +23,8 @@ from shardcheck._launch.scratch import scratch_folder
 from shardcheck._record.files import clear_records
 from shardcheck._record.options import RecordOptions
 from shardcheck._record.tensors import FLOAT_TYPES
+from shardcheck._script.run import Run
+from shardcheck._script.values import STORE
 
 
 def verify(
@@ -39,6 +44,7 @@ def verify(
     backend: str | None = None,
     out: PathLike | None = None,
     timeout: float = 120,
+    replay: bool = False,
 ) -> Report:
     """Run `train` on one rank and on `mesh`, and compare outputs, gradients and updated params.
 
@@ -46,6 +52,7 @@ def verify(
     process starts from `seed`, with `dtype` as the default type. `reference` runs on the one rank
     instead. `place`, `rename` and `skip` describe the mesh's tensors by name. With
     `copy_weights`, its params start as pieces of the reference's. `out` keeps both records.
+    With `replay`, the function is instead checked as `verify_script` checks a script.
 
     Raises CheckFailed, Inconclusive or RankError unless the check passes.
     """
@@ -60,6 +67,19 @@ def verify(
         raise ValueError(f'`backend` is "gloo", or for torch "nccl", not {backend!r}')
     library = framework_named(framework)
     require_installed(library)
+    if replay:
+        if library is not TORCH or any((place, rename, skip, copy_weights, atol, rtol)):
+            raise ValueError("`replay` is for torch, and finds names, places and bounds by itself")
+        check = ScriptCheck(
+            label=name_of(train),
+            combinations=[Combination(train, layout)],
+            reference=reference or train,
+            steps=None,
+            timeout=timeout,
+            out=Path(out).absolute() if out else None,
+        )
+        return report_on(check).require_pass()
+    carrier = backend or _default_backend(library, layout)
     with scratch_folder() as scratch:
         records = Path(out).absolute() if out else scratch
 
@@ -67,7 +87,7 @@ def verify(
             return Job(
                 framework=library,
                 mesh=shape,
-                backend=backend or _default_backend(library, layout),
+                backend=carrier,
                 pickled_task=pickled((function, options)),
                 record=records / name,
                 scratch=Path(tempfile.mkdtemp(prefix=name, dir=scratch)),
@@ -84,6 +104,11 @@ def verify(
 
         weights_from = reference_job.record if copy_weights else None
         options = RecordOptions(naming=naming, weights_from=weights_from)
+        habits = scratch / "habits" / "beside" if library is TORCH and carrier == "gloo" else None
+        if habits:
+            for folder in (habits, habits.parent / STORE):
+                folder.mkdir(parents=True)
+            options.watching = Run(kind="beside", folder=habits, steps=None)
         job = make_job("mesh", layout, train, options)
         if _have_finished(outcomes, 1):
             ranks = range(layout.rank_count)
@@ -92,7 +117,13 @@ def verify(
                 _require_patterns_used(naming.place, on_mesh)
             outcomes += on_mesh
         report = verdict(
-            job.record, name_of(train), reference=reference_job.record, atol=atol, rtol=rtol
+            job.record,
+            name_of(train),
+            reference=reference_job.record,
+            habits=habits,
+            skips_tensors=bool(skip),
+            atol=atol,
+            rtol=rtol,
         )
     return report.with_notes(_notes_on_casts(outcomes, dtype)).require_pass()
 

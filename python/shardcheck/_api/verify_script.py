@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -10,10 +11,12 @@ from pathlib import Path
 from typing import IO
 
 from shardcheck._api.frameworks import TORCH
+from shardcheck._api.kept_runs import kept_run, require_ours
 from shardcheck._api.preparation import require_installed
-from shardcheck._api.script_runs import ScriptCheck, ScriptRuns, require_ours
+from shardcheck._api.script_runs import ScriptCheck, ScriptRuns
+from shardcheck._api.sweep import Variations, combinations
 from shardcheck._core.mesh import Mesh, MeshShape
-from shardcheck._core.program import PathLike, find_program, report_of
+from shardcheck._core.program import PathLike, find_program, refuse_empty_paths, report_of
 from shardcheck._core.report import Report
 from shardcheck._launch.scratch import scratch_folder
 from shardcheck._launch.script import Script
@@ -26,17 +29,21 @@ def run_check(check: ScriptCheck, flags: Sequence[str], output: IO[bytes] | None
     require_installed(TORCH)
     if check.out:
         require_ours(check.out)
-    script = check.script
-    if not script.is_module and not Path(script.target).is_file():
-        raise FileNotFoundError(f"there is no script {script.target}")
+    if check.against:
+        kept_run(check.against, {})
+    script = check.reference
+    files = [script.target] if isinstance(script, Script) and not script.is_module else []
+    if files and not Path(files[0]).is_file():
+        raise FileNotFoundError(f"there is no script {files[0]}")
     (requests, their_requests), (their_answers, answers) = os.pipe(), os.pipe()
     command = [
         str(find_program()),
         "script-verdict",
-        f"--label={script}",
+        f"--label={check.label}",
         f"--requests=/dev/fd/{their_requests}",
         f"--answers=/dev/fd/{their_answers}",
-        *([] if script.is_module else [f"--input={script.target}"]),
+        *(f"--input={file}" for file in files),
+        *(["--has-kept"] if check.against else []),
         *(f"--allow={cause}" for cause in check.allow),
         *(["--strict"] if check.strict else []),
         *flags,
@@ -51,17 +58,20 @@ def run_check(check: ScriptCheck, flags: Sequence[str], output: IO[bytes] | None
         for descriptor in theirs:
             os.close(descriptor)
         runs = ScriptRuns(check, scratch)
+        settings = [list(one.settings.items()) for one in check.combinations]
+        # The program may have left already, having refused the name of a report.
+        with contextlib.suppress(BrokenPipeError):
+            os.write(answers, json.dumps({"combinations": settings}).encode() + b"\n")
         for line in asked:
             runs.answer(json.loads(line), lambda **fields: print(json.dumps(fields), file=told))
         program.wait()
-        if any(scratch.glob("runs/written")):
-            runs.keep()
+        runs.keep()
     return program.returncode
 
 
 def verify_script(
     script: PathLike,
-    world: MeshShape,
+    world: MeshShape | Sequence[int],
     args: Sequence[str] = (),
     *,
     module: bool = False,
@@ -69,12 +79,16 @@ def verify_script(
     steps: int = DEFAULT_STEPS,
     allow: Sequence[str] = (),
     strict: bool = False,
+    vary: Variations | None = None,
     out: PathLike | None = None,
+    against: PathLike | None = None,
     timeout: float = 120,
 ) -> Report:
     """Do what `shardcheck verify --world WORLD SCRIPT ARGS` does, with the same options.
 
-    With `module`, `script` is the name that `python -m` takes. `world` may be a mesh.
+    With `module`, `script` is the name that `python -m` takes. `world` may be a mesh, or a list of
+    sizes. `vary` gives each flag its values: None leaves it out, and True gives the flag alone. The
+    findings of a sweep's report are those of the first combination that has the sweep's status.
 
     Raises CheckFailed, Inconclusive or RankError unless the check passes.
     """
@@ -84,21 +98,31 @@ def verify_script(
             raise TypeError(f"`{name}` is a list of words: write {words.split()!r}")
     if steps < 0:
         raise ValueError(f"`steps` cannot be negative, and is {steps}")
-    if out is not None and not os.fspath(out):
-        raise ValueError("`out` is empty")
+    refuse_empty_paths(out=out, against=against)
+    meshes = [Mesh(one) for one in world] if isinstance(world, Sequence) else [Mesh(world)]
+    if not meshes:
+        raise ValueError("`world` is empty")
     on_one_rank = args if reference_args is None else reference_args
     check = ScriptCheck(
-        script=Script(os.fspath(script), list(args), module),
-        mesh=Mesh(world),
+        label=os.fspath(script),
+        combinations=combinations(
+            Script(os.fspath(script), list(args), module), meshes, vary or {}
+        ),
         reference=Script(os.fspath(script), list(on_one_rank), module),
         steps=steps or None,
         timeout=timeout,
         allow=allow,
         strict=strict,
         out=Path(out).absolute() if out else None,
+        against=Path(against).absolute() if against else None,
     )
+    return report_on(check).require_pass()
+
+
+def report_on(check: ScriptCheck) -> Report:
+    __tracebackhide__ = True
     with scratch_folder() as scratch, (scratch / "words").open("w+b") as words_file:
         status = run_check(check, ["--json", str(scratch / "report.json")], words_file)
         text = (scratch / "words").read_text(errors="replace")
         body = (scratch / "report.json").read_text() if status >= 0 else ""
-    return report_of(body, text, status).require_pass()
+    return report_of(body, text, status)

@@ -48,7 +48,8 @@ def report_of(body: str, text: str, status: int) -> Report:
     __tracebackhide__ = True
     if not body:
         raise RuntimeError(f"shardcheck ended with status {status}: {text}")
-    result = json.loads(body)["results"][0]
+    report = json.loads(body)
+    result = next(one for one in report["results"] if one["status"] == report["status"])
     if "rank" in (error := result["error"] or {}):
         raise (RankError if result["status"] == "error" else Inconclusive)(error["message"])
     keys = [field.name for field in dataclasses.fields(Finding)]
@@ -106,6 +107,8 @@ def verdict(
     *,
     reference: Path | None = None,
     against: PathLike | None = None,
+    habits: Path | None = None,
+    skips_tensors: bool = False,
     settings: Mapping[str, object] | None = None,
     atol: float | None = None,
     rtol: float | None = None,
@@ -115,5 +118,8 @@ def verdict(
     If that is the early end of a rank, it is raised as RankError or Inconclusive.
     """
     __tracebackhide__ = True
-    flags = _flags(label=label, reference=reference, against=against, atol=atol, rtol=rtol)
+    flags = _flags(
+        label=label, reference=reference, against=against, habits=habits, atol=atol, rtol=rtol
+    )
+    flags += ["--skips-tensors"] if skips_tensors else []
     return _run("verdict", *flags, *_settings(settings), "--", record)

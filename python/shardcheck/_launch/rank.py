@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import os
 import pickle
@@ -31,6 +32,7 @@ _THREAD_SECONDS = 2
 
 
 def rank_main(job: Job, rank: int, launcher: Connection) -> None:
+    gc.freeze()  # Collecting would visit, and so copy, all that the fork server has imported.
     end_with_launcher()
     os.environ.clear()
     os.environ.update(job.environment)
@@ -70,7 +72,7 @@ def _run(job: Job, rank: int) -> Outcome:
         writer = RankWriter(job.record, rank, job.mesh, is_partial=job.is_partial)
         adapter = framework.make_adapter(job.mesh, is_fake=job.is_fake)
         tracker = StepTracker(writer, adapter, options)
-        with tracker.running(patches):
+        with tracker.running(patches), options.watching():
             if _takes_mesh(train):
                 train(framework.make_device_mesh(job))
             else:

@@ -34,5 +34,9 @@ class Script:
             if leaving.code:
                 raise
 
+    def code(self) -> str:
+        """Of a module, only its name."""
+        return self.target if self.is_module else Path(self.target).read_text(errors="replace")
+
     def __str__(self) -> str:
         return self.target

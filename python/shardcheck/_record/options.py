@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,3 +18,5 @@ class RecordOptions:
     steps: int | None = None  # Stop recording after this many optimizer steps.
     ends_script: bool = False  # After `steps`, stop the user's code too.
     weights_from: Path | None = None  # Start from the initial params of this one-rank record.
+    # What else watches the user's code.
+    watching: Callable[[], AbstractContextManager[None]] = nullcontext

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from shardcheck._core.naming import Naming
 from shardcheck._record.adapter import Adapter, Tensor
@@ -39,7 +40,7 @@ class Outputs:
         """Record every tensor. By `label`, a pipeline's stage is not taken for the whole model."""
         fields = {"optional": True, "final": True, "variant": f"of {label}"}
         fields |= self._adapter.user_site()
-        for index, tensor in enumerate(self._tensors_in(output)):
+        for index, tensor in enumerate(filter(self._adapter.is_tensor, leaves_of(output))):
             name = f"{_MODEL_OUTPUT}[{index}]" if index else _MODEL_OUTPUT
             # What the user says of the last module's output holds if the model hands it on.
             aliases = self._latest_names if tensor is self._latest else []
@@ -52,14 +53,15 @@ class Outputs:
                 self._tensors.add_piece(name, piece, fields)
         self._latest = None
 
-    def _tensors_in(self, output: object) -> Iterator[Tensor]:
-        if self._adapter.is_tensor(output):
-            yield output
-        elif isinstance(output, Mapping):
-            yield from self._tensors_in(list(output.values()))
-        elif isinstance(output, tuple | list):
-            for part in output:
-                yield from self._tensors_in(part)
-        elif dataclasses.is_dataclass(output):
-            for field in dataclasses.fields(output):
-                yield from self._tensors_in(getattr(output, field.name, None))
+
+def leaves_of(value: object) -> Iterator[Any]:
+    """What a model's input or output holds, in any mappings, sequences and dataclasses."""
+    if isinstance(value, Mapping):
+        yield from leaves_of(list(value.values()))
+    elif isinstance(value, tuple | list):
+        for part in value:
+            yield from leaves_of(part)
+    elif dataclasses.is_dataclass(value):
+        yield from leaves_of([getattr(value, one.name, None) for one in dataclasses.fields(value)])
+    else:
+        yield value

@@ -6,7 +6,7 @@ import functools
 import os
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import FrameType
 from typing import Literal
@@ -21,6 +21,8 @@ _MOST_FRAMES = 12
 Site = tuple[str, int]  # A file and a line.
 _Owner = Literal["user", "library", "platform"]  # The last is Python, the framework and us.
 
+_thin_layers = ["typing_extensions", "wrapt", "decorator"]
+
 
 def frames() -> Iterator[FrameType]:
     """The current stack, innermost first."""
@@ -29,6 +31,10 @@ def frames() -> Iterator[FrameType]:
 
 def is_users_file(file: str) -> bool:
     return _owner_of(file) == "user"
+
+
+def is_platform_file(file: str) -> bool:
+    return _owner_of(file) == "platform"
 
 
 def user_frames() -> list[Site]:
@@ -45,17 +51,37 @@ def user_frames() -> list[Site]:
 
 
 def user_site() -> Fields:
-    """The `file` and `line` of the innermost of `user_frames`."""
-    sites = user_frames()
-    return {"file": sites[0][0], "line": sites[0][1]} if sites else {}
+    """The `file` and `line` of the innermost of `user_frames`, and the `library` line beneath."""
+    return _site_fields(user_frames())
 
 
 def call_site() -> Fields:
     """The same, with the nearest of the others as `callers`."""
     sites = user_frames()
+    return _site_fields(sites) | ({"callers": sites[1:_MOST_FRAMES] or None} if sites else {})
+
+
+def look_past(modules: Iterable[str]) -> None:
+    """These modules of a library only hand calls on, so their lines are not worth citing."""
+    _thin_layers.extend(modules)
+
+
+def _site_fields(sites: list[Site]) -> Fields:
     if not sites:
         return {}
-    return {"file": sites[0][0], "line": sites[0][1], "callers": sites[1:_MOST_FRAMES] or None}
+    fields: Fields = {"file": sites[0][0], "line": sites[0][1]}
+    line = None
+    for frame in frames():
+        owner = _owner_of(frame.f_code.co_filename)
+        if owner == "user":
+            return fields | ({"library": line} if line else {})
+        if owner == "library" and not line and not _is_thin(frame):
+            line = f"{frame.f_code.co_filename}:{frame.f_lineno}"
+    return fields
+
+
+def _is_thin(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).startswith(tuple(_thin_layers))
 
 
 def _outwards_from(frame: FrameType | None) -> Iterator[FrameType]:

@@ -13,7 +13,7 @@ from typing import Literal
 
 from shardcheck._core.mesh import Mesh
 from shardcheck._record.files import events_path
-from shardcheck._record.sites import is_users_file
+from shardcheck._record.sites import is_platform_file, is_users_file
 from shardcheck._record.writer import RankWriter
 
 _OWN_PACKAGE = f"{Path(__file__).parents[1]}/"
@@ -54,14 +54,28 @@ def _users_traceback(error: BaseException) -> str:
     return "".join(summary.format())
 
 
+def is_deliberate(error: BaseException, *, counts_torch: bool) -> bool:
+    """Whether an exit, a `raise` or an `assert` has ended the script, and not some slip."""
+    file = _file_that_raises(error)
+    return isinstance(error, SystemExit) or bool(
+        file and (counts_torch or not is_platform_file(file))
+    )
+
+
 def _is_raised_by_user(error: BaseException) -> bool:
     """Such as `assert dist.is_nccl_available(), "needs NCCL"`, which has lost no peer."""
+    file = _file_that_raises(error)
+    return bool(file and is_users_file(file))
+
+
+def _file_that_raises(error: BaseException) -> str | None:
+    """None unless the error comes from a `raise` or an `assert`."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    if not last or not is_users_file(last.tb_frame.f_code.co_filename):
-        return False
-    return dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    if not last or dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
+        return None
+    return last.tb_frame.f_code.co_filename
 
 
 def record_stop(stop: Stop, folder: Path, rank: int, mesh: Mesh, *, is_partial: bool) -> None:

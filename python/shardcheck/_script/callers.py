@@ -14,7 +14,15 @@ _BETWEEN = (
 
 
 def is_called_by_user() -> bool:
-    return is_users_file(_caller_past(_BETWEEN).f_code.co_filename)
+    return is_users_file(caller().f_code.co_filename)
+
+
+def caller() -> FrameType:
+    return _caller_past(_BETWEEN)
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__", ""))
 
 
 def caller_outside_torch() -> FrameType:
@@ -23,7 +31,5 @@ def caller_outside_torch() -> FrameType:
 
 def _caller_past(modules: tuple[str, ...]) -> FrameType:
     return next(
-        frame
-        for frame in frames()
-        if not frame.f_back or not frame.f_globals.get("__name__", "").startswith(modules)
+        frame for frame in frames() if not frame.f_back or not module_of(frame).startswith(modules)
     )

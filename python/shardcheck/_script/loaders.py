@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -18,10 +20,12 @@ from torch.utils.data.dataloader import _BaseDataLoaderIter
 from shardcheck._core.errors import Inconclusive
 from shardcheck._record.sites import user_frames
 from shardcheck._script.data_plan import DataPlan
+from shardcheck._script.nominal_types import mark, nominal_type
 from shardcheck._script.origins import Origin, Origins
-from shardcheck._script.outputs import tensors_in
-from shardcheck._script.quiet import as_array, unobserved
+from shardcheck._script.quiet import as_array, nested_tensors, unobserved
 from shardcheck._script.values import Store, ValueLog, digest
+from shardcheck._torch.gpu.patching import wrap
+from shardcheck.adapters import Adapter
 
 
 class _Fetched(NamedTuple):
@@ -36,12 +40,16 @@ class _Pickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         # A row of a data set would bring the whole set's storage with it.
         if type(value) is torch.Tensor and not value.is_complex():
-            return _tensor_of, (as_array(value), value.dtype)
+            return _tensor_of, (as_array(value), value.dtype, nominal_type(value))
         return NotImplemented
 
 
-def _tensor_of(values: Any, dtype: torch.dtype) -> torch.Tensor:
-    return torch.from_numpy(values.copy()).to(dtype)
+def _tensor_of(values: Any, dtype: torch.dtype, nominal: torch.dtype) -> torch.Tensor:
+    with unobserved():
+        tensor = torch.from_numpy(values.copy()).to(dtype)
+    if dtype is torch.float64:
+        mark(tensor, nominal)
+    return tensor
 
 
 def _keep(value: object, store: Store) -> str:
@@ -85,18 +93,12 @@ class Loaders:
 
         def begin_pass(iterator: Any, loader: Any) -> None:
             begin(iterator, loader)
-            site = _site()
-            iterator._shardcheck_pass = site, self._passes[site]
-            self._passes[site] += 1
+            iterator._shardcheck_pass = self._new_pass(_site())
             if not self._plan:
                 iterator._collate_fn = _KeepingCollate(iterator._collate_fn, self._log.store)
 
         def fetch_batch(iterator: Any) -> Any:
-            was_paused, self._origins.is_paused = self._origins.is_paused, True
-            try:
-                return (self._replay if self._plan else self._record)(iterator, fetch)
-            finally:
-                self._origins.is_paused = was_paused
+            return self._next(iterator, fetch)
 
         # Schedules and epochs are worked out from it, so the reference is told the ranks'.
         def count_batches(loader: Any) -> int:
@@ -110,6 +112,35 @@ class Loaders:
         patches.enter_context(mock.patch.object(iterator_class, "__init__", begin_pass))
         patches.enter_context(mock.patch.object(iterator_class, "__next__", fetch_batch))
         patches.enter_context(mock.patch.object(DataLoader, "__len__", count_batches))
+
+    def follow_library(self, patches: ExitStack, adapter: Adapter) -> None:
+        """Such a loader gives finished batches. It goes by its name, which outlasts its lines."""
+
+        def begin_pass(begin: Any, loader: object) -> Iterator[Any]:
+            batches, site = begin(loader), f"loader {type(loader).__name__}"
+            iterator = SimpleNamespace(_shardcheck_pass=self._new_pass(site), join=adapter.join)
+
+            def fetch(_: object) -> Any:
+                batch = next(batches)
+                return (
+                    batch if self._plan else _Fetched(batch, *[_keep(batch, self._log.store)] * 2)
+                )
+
+            return iter(functools.partial(self._next, iterator, fetch), object())
+
+        for loader_class in adapter.loaders():
+            wrap(patches, loader_class, "__iter__", begin_pass)
+
+    def _new_pass(self, site: str) -> tuple[str, int]:
+        self._passes[site] += 1
+        return site, self._passes[site] - 1
+
+    def _next(self, iterator: Any, fetch: Any) -> Any:
+        was_paused, self._origins.is_paused = self._origins.is_paused, True
+        try:
+            return (self._replay if self._plan else self._record)(iterator, fetch)
+        finally:
+            self._origins.is_paused = was_paused
 
     def _mark(self, batch: Any, site: str, shares: Sequence[int] = ()) -> Any:
         self._origins.mark_batch(batch, Origin(site, self._fetches[site], shares=shares))
@@ -145,6 +176,10 @@ class Loaders:
         batches = [load(part["batch"]) for part in parts if part["batch"]]
         if len(batches) == len(parts) == 1:
             return self._mark(batches[0], site)
+        if hasattr(iterator, "join"):
+            with unobserved():
+                joined_batch = iterator.join(batches)
+            return self._mark(joined_batch, site)
         samples = [load(part["samples"]) for part in parts]
         collate = iterator._collate_fn
         # One that draws random numbers, as to mask tokens, would not give the ranks' batches again.
@@ -152,13 +187,13 @@ class Loaders:
         if iterator._auto_collation and is_repeatable and isinstance(samples[0], list):
             joined = [sample for part in parts for sample in load(part["samples"])]
             return self._mark(collate(joined), site, [len(one) for one in samples])
-        shares = [len(next(tensors_in(one), [0])) for one in batches]
+        shares = [len(next(nested_tensors(one), [0])) for one in batches]
         return self._mark(_concatenated(batches, site), site, shares)
 
 
 def _digests(batch: object) -> list[str]:
     with unobserved():
-        return [digest(as_array(tensor)) for tensor in tensors_in(batch)]
+        return [digest(as_array(tensor)) for tensor in nested_tensors(batch)]
 
 
 def _concatenated(batches: list[Any], site: str) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -32,10 +31,9 @@ class MeshTensors:
         self.store = run.store
         self._events: dict[tuple[int, str, str, int], Fields] = {}
         used = set()
-        self._by_step: dict[tuple[str, int], list[Fields]] = defaultdict(list)
         for event in run.events("tensor"):
-            self._events[event["rank"], event["name"], event["role"], event["step"]] = event
-            self._by_step[event["role"], event["step"]].append(event)
+            role = " ".join(filter(None, [event["role"], event.get("key")]))  # "initial master"
+            self._events[event["rank"], event["name"], role, event["step"]] = event
             if event["role"] != "initial":
                 used.add((event["rank"], event["name"]))
         self.held = [

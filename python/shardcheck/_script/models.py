@@ -17,7 +17,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from shardcheck._record.sites import user_site
 from shardcheck._record.writer import Fields
-from shardcheck._script.slots import Slot, flat_slots, slot_of
+from shardcheck._script.libraries import Libraries
+from shardcheck._script.slots import Slot, declare, flat_slots, master_of, slot_of
 
 # What wrappers call the module that they wrap. It has the wrapper's own name.
 _WRAPPED = {
@@ -55,7 +56,8 @@ class Models:
     names as one that is called plainly.
     """
 
-    def __init__(self, patches: ExitStack) -> None:
+    def __init__(self, patches: ExitStack, libraries: Libraries) -> None:
+        self._libraries = libraries
         self.slots: list[Slot] = []
         self._models: list[Model] = []
         self._members: dict[int, Member] = {}
@@ -76,6 +78,10 @@ class Models:
     def slots_of(self, tensor: torch.Tensor) -> list[Slot]:
         return self._by_tensor.get(id(tensor), [])
 
+    def knows(self, tensor: torch.Tensor) -> bool:
+        """A rank's master weights may be all padding, and then have no slot."""
+        return id(tensor) in self._by_tensor
+
     def add(self, module: Module) -> Model | None:
         """The new part of the model that `module` belongs to; None if it has no params."""
         root = module
@@ -85,8 +91,8 @@ class Models:
             root = parent
         if next(root.parameters(), None) is None:
             return None
-        members = list(_walk(root, "", None, set()))
-        slots = [one for one in _slots(members) if not self.slots_of(one.tensor)]
+        members = self._members_of(root)
+        slots = [one for one in self._slots_in(members) if not self.slots_of(one.tensor)]
         members = [one for one in members if not self.member(one.module)]
         # If an earlier model has taken one of the names, they all get the model's class in front.
         inner = [one.module for one in members if not one.name] or [root]
@@ -99,6 +105,7 @@ class Models:
         for slot in slots:
             slot.name = prefix + slot.path
             self._keep(slot)
+        self._find_masters()
         self._models.append(Model(root, members, slots))
         return self._models[-1]
 
@@ -111,11 +118,36 @@ class Models:
         """A model that has run may be sharded or moved later, which gives it new tensors."""
         for model in self._models:
             old = {slot.path: slot for slot in model.slots}
-            for new in _slots(list(_walk(model.root, "", None, set()))):
-                if (slot := old.get(new.path)) and slot.tensor is not new.tensor:
+            for new in self._slots_in(self._members_of(model.root)):
+                if (slot := old.get(new.path)) and (
+                    slot.tensor is not new.tensor or new.is_declared
+                ):
                     self._by_tensor.pop(id(slot.tensor), None)
                     vars(slot).update(vars(new), name=slot.name)
                     self._by_tensor.setdefault(id(slot.tensor), []).append(slot)
+        self._find_masters()
+
+    def _members_of(self, root: Module) -> list[Member]:
+        return list(_walk(root, "", None, set(), self._libraries))
+
+    def _slots_in(self, members: list[Member]) -> list[Slot]:
+        slots = list(_slots(members))
+        unplaced = {id(slot.tensor): slot for slot in slots if not slot.is_buffer}
+        for member in members:
+            self._libraries.note_use(member.module)
+            if any(id(param) in unplaced for param in member.module.parameters()):
+                for shard in self._libraries.ask("shards", member.module, member.name):
+                    if slot := unplaced.pop(id(shard.param), None):
+                        declare(slot, shard)
+        return slots
+
+    def _find_masters(self) -> None:
+        masters = self._libraries.ask("masters")
+        self._by_tensor |= {id(master.tensor): [] for master in masters}
+        for master in masters:
+            for slot in self.slots_of(master.param) if master.count else []:
+                slot.master = master_of(slot, master)
+                self._by_tensor[id(master.tensor)].append(slot.master)
 
     def _keep(self, slot: Slot) -> Slot:
         self.slots.append(slot)
@@ -132,7 +164,11 @@ class Models:
 
 
 def _walk(
-    module: Module, name: str, wrapper: DistributedDataParallel | None, seen: set[int]
+    module: Module,
+    name: str,
+    wrapper: DistributedDataParallel | None,
+    seen: set[int],
+    libraries: Libraries,
 ) -> Iterator[Member]:
     if id(module) in seen:
         return
@@ -140,8 +176,8 @@ def _walk(
     yield Member(module, name, wrapper)
     inner = module if isinstance(module, DistributedDataParallel) else wrapper
     for key, child in module.named_children():
-        is_wrapped = key in _WRAPPED or inner is module
-        yield from _walk(child, name if is_wrapped else f"{name}.{key}".lstrip("."), inner, seen)
+        own = "" if key in _WRAPPED or inner is module else libraries.child_name(module, key)
+        yield from _walk(child, f"{name}.{own}".strip("."), inner, seen, libraries)
 
 
 def _slots(members: list[Member]) -> Iterator[Slot]:

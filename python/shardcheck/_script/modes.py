@@ -5,40 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from shardcheck._script.nominal_types import NominalTypes
 from shardcheck._script.op_clues import OpClues
 from shardcheck._script.origins import Origins
-from shardcheck._script.quiet import as_array, is_readable, local_part, unobserved
+from shardcheck._script.quiet import as_array, is_readable, unobserved
 from shardcheck._script.training import Training
 from shardcheck._script.values import digest
-from shardcheck._script.widening import WideFunctions, run_widened
+from shardcheck._script.widening import run_widened
 from shardcheck._torch.autograd import is_in_backward
+from shardcheck._torch.plain_ops import PlainOpMode, local_part
 
 _WRITES = ("__iadd__", "__isub__", "__imul__", "__set__", "__setitem__")
 _LEAST_MASK = 32  # Smaller masks are too often equal by chance.
 
 
-class _PlainOps(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        raise NotImplementedError
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
-            return NotImplemented  # They come back as ops on plain tensors.
-        if not isinstance(func, torch._ops.OpOverload):
-            return func(*args, **kwargs or {})
-        return self.run(func, args, kwargs or {})
-
-
-class DropoutMasks(_PlainOps):
+class DropoutMasks(PlainOpMode):
     """Records a digest of each mask, in a run as written."""
 
     def __init__(self, training: Training) -> None:
@@ -55,14 +38,16 @@ class DropoutMasks(_PlainOps):
         return result
 
 
-class WideOps(_PlainOps):
-    def __init__(self, clues: OpClues) -> None:
+class WideOps(PlainOpMode):
+    def __init__(self, clues: OpClues, types: NominalTypes) -> None:
         super().__init__()
+        self._types = types
         self._clues = clues
 
     def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = run_widened(func, args, kwargs)
         with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+            self._types.follow(func, args, kwargs, result)
             self._clues.note(func, args, result)
         return result
 
@@ -71,7 +56,7 @@ class Functions(TorchFunctionMode):
     """Sees updates that are made by hand. A widened run also has `origins` and `wide`."""
 
     def __init__(
-        self, training: Training, origins: Origins | None = None, wide: WideFunctions | None = None
+        self, training: Training, origins: Origins | None = None, wide: NominalTypes | None = None
     ) -> None:
         super().__init__()
         self._training = training

@@ -31,7 +31,7 @@ class Nudge(Watcher):
         for slot in slots:
             sharers = [one for one in self._mesh.held if one.name == slot.name and not one.step]
             own = next((one for one in sharers if one.rank == self._log.rank), None)
-            if not own or slot.kind != "param" or not self._mesh.event(own, "gradient"):
+            if not own or slot.kind != "param":
                 continue
             # Replicas must move alike. Without a wrapper, only their equal values show them.
             key = self._mesh.key(own, "initial", "gradient")
@@ -41,6 +41,8 @@ class Nudge(Watcher):
                 if one.rank in (own.holders or [own.rank])
                 and (event := self._mesh.event(one, "gradient"))
             ]
+            if not pieces:
+                continue
             norm = float(np.linalg.norm(self._mesh.assembled(own.shape, pieces)[0]))
             step = min(self._change / norm, _LONGEST_STEP) if norm > 0 else _LONGEST_STEP
             seed = hashlib.sha256(repr((slot.name, key, self._direction)).encode()).digest()

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import dis
+import itertools
 from typing import Any
 
 import torch
 
 from shardcheck._record.sites import frames, is_users_file
 from shardcheck._record.writer import Fields
-from shardcheck._script.outputs import tensors_in
-from shardcheck._script.quiet import is_readable, local_part
+from shardcheck._script.callers import module_of
+from shardcheck._script.quiet import is_readable
 from shardcheck._script.training import Training, Update, Watcher
 from shardcheck._torch.autograd import is_in_backward
 from shardcheck._torch.calls import is_call
+from shardcheck._torch.plain_ops import local_part, tensors_in
 
 _SCALING = ("mul", "mul_", "div", "div_", "_foreach_mul_", "_foreach_div_")
 
@@ -53,18 +55,23 @@ class OpClues(Watcher):
                 self._note_scaling(func, args[1])
             elif func._opname == "mul" and getattr(args[1], "requires_grad", False):
                 self._note_scaling(func, first)
-            elif first.requires_grad and first.ndim and not next(tensors_in(result), first).ndim:
+            elif first.requires_grad and first.ndim and not next(tensors_in([result]), first).ndim:
                 self._clue("makes-loss")
 
     def _note_call(self, func: Any, args: Any) -> None:
         frame = next((one for one in frames() if is_users_file(one.f_code.co_filename)), None)
-        if frame is None:
+        # What a training library does for the script says nothing of which line is at fault.
+        if frame is None or self._is_made_by_library(frame):
             return
         # Autograd knows nothing of a plain collective, so what it gives has no gradient.
         if torch.is_grad_enabled() and any(one.grad_fn for one in tensors_in(args)):
             self._clue("drops-gradient")
         elif _is_made_by(frame):
             self._clue("calls-in-backward" if is_in_backward() else "calls")
+
+    def _is_made_by_library(self, users_frame: Any) -> bool:
+        inner = itertools.takewhile(lambda one: one is not users_frame, frames())
+        return any(self._training.libraries.has_module(module_of(one)) for one in inner)
 
     def _note_scaling(self, func: Any, number: Any) -> None:
         if isinstance(number, torch.Tensor):

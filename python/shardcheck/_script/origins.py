@@ -21,12 +21,13 @@ import torch
 from torch.distributed.tensor import DTensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from shardcheck._script.callers import caller_outside_torch, is_called_by_user
+from shardcheck._script.callers import caller_outside_torch, is_called_by_user, module_of
 from shardcheck._script.models import Member
-from shardcheck._script.outputs import tensors_in
-from shardcheck._script.quiet import as_array, is_readable, unobserved
+from shardcheck._script.nominal_types import mark, nominal_type
+from shardcheck._script.quiet import as_array, is_readable, nested_tensors, unobserved
 from shardcheck._script.slots import Slot
 from shardcheck._script.training import Training, Watcher
+from shardcheck._torch.plain_ops import tensors_in
 
 _RANDOM = {
     *("rand", "randn", "randint", "randperm", "rand_like", "randn_like", "randint_like"),
@@ -95,11 +96,11 @@ class Origins(Watcher):
                 self._tags[slot.tensor] = _LEARNT
 
     def before_call(self, member: Member, args: Any, kwargs: Any) -> None:
-        for tensor in tensors_in([args, kwargs]):
+        for tensor in nested_tensors([args, kwargs]):
             self._use((self._tag(tensor) or _LEARNT).origins)
 
     def mark_batch(self, batch: object, origin: Origin) -> None:
-        for tensor in tensors_in(batch):
+        for tensor in nested_tensors(batch):
             self._tags[tensor] = _Tag((origin,), is_learnt=False)
 
     def follow(self, name: str, args: Any, kwargs: dict[str, Any], result: Any) -> Any:
@@ -109,14 +110,14 @@ class Origins(Watcher):
         if not isinstance(first, torch.Tensor) or self.is_paused:
             return result
         with torch._C.DisableTorchFunction():
-            inputs = [*_tensors(args), *_tensors(kwargs.values())]
+            inputs = [*tensors_in(args), *tensors_in(kwargs.values())]
             # Only the source of a copy lives on in it.
             tags = [self._tag(one) for one in (inputs[1:] if name == "copy_" else inputs)]
             origins = tuple(dict.fromkeys(one for tag in tags if tag for one in tag.origins))
             if first.requires_grad:
                 self._use(origins)
                 return result
-            outputs = [*_tensors(result)] if is_many else [first]
+            outputs = [*tensors_in(result)] if is_many else [first]
             if name not in _RANDOM and any(tag and tag.is_learnt for tag in tags):
                 if name in ("detach", "__get__") and inputs[0].grad_fn is not None:
                     origins += self._detached()
@@ -172,6 +173,9 @@ class Origins(Watcher):
         if not is_source and not is_called_by_user():
             return None
         frame = caller_outside_torch()
+        # What a training library makes of Python's numbers is a count or a scale, and no sample.
+        if name in _FROM_OUTSIDE and self._training.libraries.has_module(module_of(frame)):
+            return None
         file = frame.f_code.co_filename
         return f"{name} at {file}:{frame.f_lineno}+{frame.f_lasti}"
 
@@ -188,6 +192,8 @@ class Origins(Watcher):
         self._counts[site] += 1
         with unobserved():
             if self._replace and (given := self._replace(origin, tensor)) is not tensor:
+                if given.dtype is torch.float64:
+                    mark(given, nominal_type(tensor))
                 if inputs and inputs[0] is tensor and site.split()[0].endswith("_"):
                     tensor.data = given
                 else:
@@ -242,11 +248,3 @@ def _starts_a_batch(
 
 def _is_batch(origin: Origin) -> bool:
     return origin.values is None and not origin.stops_gradient
-
-
-def _tensors(values: Iterable[object]) -> Iterable[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, tuple | list):
-            yield from (one for one in value if isinstance(one, torch.Tensor))

@@ -6,10 +6,8 @@ is small, and rows can be matched whatever their order and whichever rank had th
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import hashlib
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,21 +16,10 @@ from torch.distributed.tensor import DTensor
 
 from shardcheck._core.placement import Array
 from shardcheck._script.models import Member, Model
-from shardcheck._script.quiet import as_array, is_readable, local_part
+from shardcheck._script.quiet import as_array, is_readable, nested_tensors
 from shardcheck._script.training import Training, Watcher
 from shardcheck._script.values import digest
-
-
-def tensors_in(value: object) -> Iterator[torch.Tensor]:
-    if isinstance(value, torch.Tensor):
-        yield value
-    elif isinstance(value, Mapping):
-        yield from tensors_in(list(value.values()))
-    elif isinstance(value, tuple | list):
-        for part in value:
-            yield from tensors_in(part)
-    elif dataclasses.is_dataclass(value):
-        yield from tensors_in([getattr(value, one.name, None) for one in dataclasses.fields(value)])
+from shardcheck._torch.plain_ops import local_part
 
 
 class InputRecorder(Watcher):
@@ -42,7 +29,7 @@ class InputRecorder(Watcher):
         self._log = training.log
 
     def before_call(self, member: Member, args: Any, kwargs: Any) -> None:
-        parts = (local_part(one) for one in tensors_in([args, kwargs]))
+        parts = (local_part(one) for one in nested_tensors([args, kwargs]))
         digests = [digest(as_array(one)) for one in parts if is_readable(one)]
         self._log.add("input", digest="".join(one[:16] for one in digests), **member.site)
 
@@ -58,7 +45,7 @@ class OutputRecorder(Watcher):
         self._first_steps |= {id(member): self._log.step for member in model.members}
 
     def after_call(self, member: Member, output: object, *, is_outermost: bool) -> None:
-        tensors = [one for one in tensors_in(output) if one.requires_grad]
+        tensors = [one for one in nested_tensors(output) if one.requires_grad]
         if is_outermost:
             # By its layers, a pipeline's stage is not taken for the whole model.
             model = _layers_digest(member.module)

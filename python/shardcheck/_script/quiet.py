@@ -6,11 +6,10 @@ import contextlib
 from collections.abc import Iterator
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import _disable_current_modes
 
 from shardcheck._core.placement import Array
+from shardcheck._record.outputs import leaves_of
 from shardcheck._torch.accesses import unwatched
 
 
@@ -18,13 +17,6 @@ from shardcheck._torch.accesses import unwatched
 def unobserved() -> Iterator[None]:
     with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad(), unwatched():
         yield
-
-
-def local_part(tensor: torch.Tensor) -> torch.Tensor:
-    """The plain tensor that holds this rank's values. A call that is bringing them is awaited."""
-    if isinstance(tensor, DTensor):
-        tensor = tensor._local_tensor
-    return tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
 
 
 def as_array(local: torch.Tensor) -> Array:
@@ -45,3 +37,7 @@ def is_readable(local: torch.Tensor) -> bool:
         and not (local.is_meta or local.is_nested or local.is_quantized)
         and not torch._C._functorch.is_functorch_wrapped_tensor(local)
     )
+
+
+def nested_tensors(value: object) -> Iterator[torch.Tensor]:
+    return (one for one in leaves_of(value) if isinstance(one, torch.Tensor))

@@ -20,10 +20,11 @@ from shardcheck._script.layout import Layout, Whole
 from shardcheck._script.mesh_tensors import MeshTensors
 from shardcheck._script.models import Model
 from shardcheck._script.origins import Origin
-from shardcheck._script.quiet import as_array, local_part
+from shardcheck._script.quiet import as_array
 from shardcheck._script.slots import Slot
 from shardcheck._script.training import Training, Update, Watcher
 from shardcheck._script.values import RecordedRun
+from shardcheck._torch.plain_ops import local_part
 
 
 class Replay(Watcher):
@@ -80,6 +81,11 @@ class Replay(Watcher):
             if slot.kind == "loose" and not np.array_equal(values, own[slot.name]):
                 self._plan.doubts.append(f"`{slot.name}`, of no module, began with other values")
             slot.overwrite(slot.current(), values)
+            if slot.master:  # The script may have edited the mesh's since they were copied.
+                masters, has_all = self._mesh.assembled(
+                    slot.shape, self._pieces(slot, "initial master")
+                )
+                slot.master.overwrite(slot.master.current(), masters if has_all else values)
 
     def end_step(self, slots: Sequence[Slot]) -> None:
         self._log.clue("streams", count=self._plan.streams_in(self._log.step))
@@ -105,7 +111,7 @@ class Replay(Watcher):
                 slot.overwrite(gradient, values)
 
     def _pieces(self, slot: Slot, role: str) -> list[tuple[Fields, np.ndarray | None]]:
-        step = None if role == "initial" else self._log.step
+        step = None if role.startswith("initial") else self._log.step
         places = self._layout.places.get(slot.name, [])
         events = [(self._mesh.event(one.held, role, step), one.positions) for one in places]
         return [(event, positions) for event, positions in events if event]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,11 @@ from torch.distributed.tensor import DTensor, Replicate, distribute_tensor
 from shardcheck._core.errors import Inconclusive
 from shardcheck._core.placement import Array
 from shardcheck._record.writer import Fields
-from shardcheck._script.quiet import as_array, is_readable, local_part
+from shardcheck._script.quiet import as_array, is_readable
 from shardcheck._script.values import Store
 from shardcheck._torch.gpu.everywhere import with_function_modes
+from shardcheck._torch.plain_ops import local_part
+from shardcheck.adapters import Master, Shard
 
 
 @dataclass(eq=False, kw_only=True)
@@ -36,17 +38,21 @@ class Slot:
     is_buffer: bool = False
     positions: Array | None = None  # Row-major; None if the rank has them all.
     holders: list[int] | None = None  # The ranks that a wrapper or a mesh says have this tensor.
-    flat_param: Any = None  # FSDP1's, in whose shard the values lie at `window`.
-    window: slice | None = None
+    locate: Callable[[], torch.Tensor] | None = None  # Where its values are, if not in `tensor`.
+    window: slice | None = (
+        None  # Its elements of `tensor`, if that is a flat one of several params.
+    )
+    is_declared: bool = False  # An adapter has said where it lies.
+    is_stale_after_step: bool = False
+    master: Slot | None = None  # What an optimizer updates in its place.
 
     @property
     def kind(self) -> str:
         return "buffer" if self.is_buffer else "loose" if self.module is None else "param"
 
     def current(self) -> torch.Tensor:
-        if self.flat_param is not None:
-            shard: torch.Tensor = getattr(self.flat_param, "_local_shard", self.flat_param.data)
-            return shard[self.window]
+        if self.locate:
+            return self.locate()
         if self.is_buffer and self.module is not None:  # A module may replace it by another tensor.
             buffer = self.module._buffers.get(self.path.rpartition(".")[2])
             return self.tensor if buffer is None else buffer
@@ -54,7 +60,7 @@ class Slot:
 
     def part_of(self, like_tensor: torch.Tensor) -> torch.Tensor:
         """The slot's share of a gradient or of optimizer state, which are laid out as `tensor`."""
-        return like_tensor[self.window] if self.tensor is self.flat_param else like_tensor
+        return like_tensor.view(-1)[self.window] if self.window else like_tensor
 
     def gradient(self) -> torch.Tensor | None:
         gradient = self.tensor.grad
@@ -112,6 +118,7 @@ def flat_slots(handle: Any, paths: dict[int, str]) -> Iterator[Slot]:
         name = f"{paths[id(info.module)]}.{info.param_name}".lstrip(".")
         count, first = shard.numel_in_shard or 0, shard.intra_param_start_idx or 0
         offset = shard.offset_in_shard or 0
+        window = slice(offset, offset + count)
         yield Slot(
             name=name,
             path=name,
@@ -120,9 +127,35 @@ def flat_slots(handle: Any, paths: dict[int, str]) -> Iterator[Slot]:
             module=info.module,
             positions=np.arange(first, first + count),
             holders=holders,
-            flat_param=flat,
-            window=slice(offset, offset + count),
+            locate=functools.partial(_in_local_shard, flat, window),
+            window=None if handle._use_orig_params else window,
         )
+
+
+def _in_local_shard(flat: Any, window: slice) -> torch.Tensor:
+    shard: torch.Tensor = getattr(flat, "_local_shard", flat.data)
+    return shard[window]
+
+
+def declare(slot: Slot, shard: Shard) -> None:
+    slot.name = slot.path = shard.name or slot.name
+    slot.shape, slot.holders = tuple(shard.shape), sorted(shard.holders)
+    slot.positions = None if shard.positions is None else np.asarray(shard.positions).reshape(-1)
+    slot.locate, slot.is_stale_after_step = shard.values, shard.is_stale_after_step
+    slot.is_declared = True
+
+
+def master_of(slot: Slot, master: Master) -> Slot:
+    positions = np.arange(math.prod(slot.shape)) if slot.positions is None else slot.positions
+    window = slice(master.offset, master.offset + master.count)
+    return replace(
+        slot,
+        tensor=master.tensor,
+        positions=positions[master.start : master.start + master.count],
+        locate=lambda: master.tensor.data.view(-1)[window],
+        window=window,
+        master=None,
+    )
 
 
 def positions_of(tensor: DTensor) -> Array | None:

@@ -9,9 +9,9 @@ import torch
 from torch.distributed.tensor import DTensor
 
 from shardcheck._record.writer import Fields
-from shardcheck._script.quiet import local_part
 from shardcheck._script.slots import Slot
 from shardcheck._script.training import Training, Update, Watcher
+from shardcheck._torch.plain_ops import local_part
 
 
 class StateRecorder(Watcher):
@@ -35,16 +35,21 @@ class StateRecorder(Watcher):
             about["named_at"] = self._training.models.named_at(slot.module)
             self._log.add("slot", name=slot.name, kind=slot.kind, **about, **self._training.site())
             self._add("initial", slot, slot.current())
+            if slot.master:
+                self._add("initial", slot.master, slot.master.current(), key="master")
 
     def before_backward(self, outputs: Sequence[Any], gradients: Sequence[Any]) -> None:
         for output, gradient in zip(outputs, gradients, strict=True):
-            if isinstance(output, torch.Tensor) and output.numel() == 1:
+            # Megatron shrinks what a stage has sent on to one element, but not its gradient.
+            is_number = isinstance(output, torch.Tensor) and output.numel() == 1
+            if is_number and (gradient is None or gradient.numel() == 1):
                 scale = 1 if gradient is None else float(local_part(gradient))
                 value = float(local_part(output)) * scale * _partial_terms(output)
                 self._log.add("loss", value=repr(value), **self._training.site())
 
     def after_backward(self) -> None:
-        for slot in self._training.models.slots:
+        # A library's hooks have taken the gradients of the params that it has declared.
+        for slot in (one for one in self._training.models.slots if not one.is_declared):
             if (gradient := None if slot.is_buffer else slot.gradient()) is not None:
                 self._has_had_gradient.add(slot.name)
                 if self._is_widened:
@@ -78,13 +83,22 @@ class StateRecorder(Watcher):
         self._raw.clear()
         for slot in filter(self._is_used, slots):
             member = self._training.models.member(slot.module)
-            if not (slot.is_buffer and member and member.has_own_statistics):
-                self._add("updated", slot, slot.current())
+            if slot.is_buffer and member and member.has_own_statistics:
+                continue
+            if slot.master:
+                self._add("updated", slot.master, slot.master.current(), key="master")
+            if newest := slot.master if slot.is_stale_after_step else slot:
+                self._add("updated", newest, newest.current())
 
     def _is_used(self, slot: Slot) -> bool:
         """A pipeline's rank may build the whole model, and never touch the other stages."""
         member = self._training.models.member(slot.module)
-        return not member or member.was_called or slot.name in self._has_had_gradient
+        return (
+            slot.is_declared
+            or not member
+            or member.was_called
+            or slot.name in self._has_had_gradient
+        )
 
     def _add(self, role: str, slot: Slot, tensor: torch.Tensor | None, **more: object) -> None:
         member = self._training.models.member(slot.module)

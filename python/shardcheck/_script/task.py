@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+import functools
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from shardcheck._record.steps import StepTracker
+from shardcheck._record.stop import is_deliberate
 from shardcheck._script.batch_norm import note_local_batch_norm, split_batch_norm
 from shardcheck._script.checkpoints import Checkpoints
 from shardcheck._script.data_plan import DataPlan
 from shardcheck._script.loaders import Loaders
 from shardcheck._script.models import Model
 from shardcheck._script.modes import DropoutMasks, Functions, WideOps
+from shardcheck._script.nominal_types import NominalTypes
 from shardcheck._script.nudge import Nudge
 from shardcheck._script.op_clues import OpClues
 from shardcheck._script.origins import Origins
@@ -21,25 +25,35 @@ from shardcheck._script.settings import note_rates, note_seeds
 from shardcheck._script.state import StateRecorder
 from shardcheck._script.training import Training, Watcher
 from shardcheck._script.values import RecordedRun, ValueLog
-from shardcheck._script.widening import WideFunctions, widen_in_place, widen_policies
+from shardcheck._script.widening import widen_in_place, widen_policies
 from shardcheck._script.wrappers import Wrappers, note_replicated_inputs
 from shardcheck._torch.gpu import keep_full_precision, run_everywhere
 
 
-def carry_out(run: Run) -> None:
+@contextmanager
+def watching(run: Run) -> Iterator[None]:
     tracker = StepTracker.active
     assert tracker
     writer = tracker.writer
     log = ValueLog(run.folder, writer.rank, writer.mesh.rank_count)
     with ExitStack() as patches:
         training = Training(log, patches, run.steps, tracker.cut_short)
-        is_widened = run.kind != "written"
+        training.is_guest = run.kind == "beside"
+        is_widened = run.kind not in ("written", "beside")
         recorder = StateRecorder(training, lambda: writer.call_count, is_widened=is_widened)
         if is_widened:
             _watch_widened(run, training, recorder, patches)
         else:
             _watch_as_written(training, recorder, patches)
-        run.train()
+        if run.kind == "written":
+            run_everywhere(lambda: Functions(training), patches)
+        training.libraries.install(run.adapters)
+        try:
+            yield
+        except (Exception, SystemExit) as error:
+            if is_deliberate(error, counts_torch=not training.models.slots):
+                log.clue("refuses")
+            raise
         training.finish()
 
 
@@ -50,11 +64,10 @@ def _watch_as_written(training: Training, recorder: Watcher, patches: ExitStack)
     note_seeds(training, patches)
     note_rates(training, patches)
     run_everywhere(lambda: DropoutMasks(training), patches)
-    run_everywhere(lambda: Functions(training), patches)
 
 
 def _watch_widened(run: Run, training: Training, recorder: Watcher, patches: ExitStack) -> None:
-    wide = WideFunctions(patches)
+    wide = NominalTypes(patches, training.libraries.has_module)
     widen_policies(patches)
     keep_full_precision(patches)
     training.watchers.append(_WideModels())
@@ -80,9 +93,11 @@ def _watch_widened(run: Run, training: Training, recorder: Watcher, patches: Exi
         note_replicated_inputs(training, patches)
         note_rates(training, patches)
     training.watchers += [origins, clues, OutputRecorder(training)]
-    Loaders(training.log, origins, plan).install(patches)
+    loaders = Loaders(training.log, origins, plan)
+    loaders.install(patches)
+    training.libraries.on_adapter.append(functools.partial(loaders.follow_library, patches))
     origins.install(patches)
-    run_everywhere(lambda: WideOps(clues), patches)
+    run_everywhere(lambda: WideOps(clues, wide), patches)
     run_everywhere(lambda: Functions(training, origins, wide), patches)
 
 

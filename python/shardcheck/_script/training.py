@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 from unittest import mock
@@ -19,13 +19,17 @@ from torch.optim.optimizer import (
 )
 
 from shardcheck._record.closures import closure_in, with_closure
-from shardcheck._record.sites import user_site
+from shardcheck._record.sites import frames, user_site
 from shardcheck._record.writer import Fields
+from shardcheck._script.callers import module_of
+from shardcheck._script.libraries import Libraries
 from shardcheck._script.models import Member, Model, Models
 from shardcheck._script.quiet import unobserved
 from shardcheck._script.slots import Slot
 from shardcheck._script.values import ValueLog
 from shardcheck._torch.autograd import is_in_backward
+from shardcheck._torch.gpu.patching import wrap
+from shardcheck.adapters import Adapter
 
 
 @dataclass
@@ -76,7 +80,8 @@ class Training:
         self, log: ValueLog, patches: ExitStack, steps: int | None, stop: Callable[[], NoReturn]
     ) -> None:
         self.log = log
-        self.models = Models(patches)
+        self.libraries = Libraries(log, patches)
+        self.models = Models(patches, self.libraries)
         self.watchers: list[Watcher] = []
         self.loss_scale = 1.0
         self.has_optimizer = False
@@ -86,11 +91,14 @@ class Training:
         self._stop = stop
         self._thread = threading.local()
         self._optimizer_depth = 0
+        self._is_in_library_step = False
         self._update: Update | None = None
         self._updated: dict[str, Slot] = {}
         self._updates = 0
         self._updates_before = 1  # In the previous step.
         self._is_finished = False
+        # Another recorder makes the check, so what cannot be followed only ends this watching.
+        self.is_guest = False
         self._install(patches)
 
     @property
@@ -100,13 +108,15 @@ class Training:
     def site(self) -> Fields:
         return user_site()
 
-    def finish(self, *, is_cut: bool = False) -> None:
+    def finish(self, *, is_cut: bool = False, has_handed_on: bool = True) -> None:
+        """Without `has_handed_on`, other ranks may yet be sent what the optimizer has done."""
         if self._is_finished:
             return
         self._is_finished = True
         if self._updates:
-            # The loop has had no time to hand on what the optimizer has done, as to other ranks.
-            self._tell("end_step", [*self._updated.values()] if is_cut else self.models.slots)
+            self._tell(
+                "end_step", self.models.slots if has_handed_on else [*self._updated.values()]
+            )
         self.log.add("end", steps=self.log.step + bool(self._updates), cut=is_cut)
         self.log.close()
 
@@ -118,9 +128,24 @@ class Training:
             self._tell("before_update", Update(None, [slot]))
 
     def _tell(self, method: str, *args: Any, **kwargs: Any) -> None:
-        with unobserved():
+        with self._own_work():
             for watcher in self.watchers:
                 getattr(watcher, method)(*args, **kwargs)
+
+    @contextmanager
+    def _own_work(self) -> Iterator[None]:
+        try:
+            with unobserved():
+                yield
+        except Exception as error:
+            if not self.is_guest:
+                raise
+            self._leave(str(error))
+
+    def _leave(self, why: str) -> None:
+        self.log.clue("doubt", why=why)
+        self.watchers.clear()
+        self._is_finished = True
 
     def _begin_step(self) -> None:
         if not self._updates or (self._optimizer_depth > 0 and self._update):
@@ -143,6 +168,9 @@ class Training:
         if not member:
             return call(module, *args, **kwargs)
         member.was_called = True
+        if is_outermost:
+            self._thread.is_rehearsal = not self.log.step and _is_inferring_shapes()
+        trains = trains and not self._thread.is_rehearsal
         if trains:
             if is_outermost:
                 self._begin_step()
@@ -163,7 +191,8 @@ class Training:
             # A loss, or a layer whose params its wrapper has taken. The wrapper runs first.
             return None
         self._begin_step()
-        with unobserved():
+        model = None
+        with self._own_work():
             model = self.models.add(module)
         if model:
             self._tell("on_model", model)
@@ -189,12 +218,17 @@ class Training:
         return result
 
     def _before_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> Any:
+        if _is_container(optimizer):
+            return None
         self._optimizer_depth += 1
         if self._optimizer_depth > 1 or self._is_finished:  # One optimizer may call another.
             return None
         closure = closure_in(args[1:], kwargs)
         if closure is None:
             self._begin_update(optimizer)
+            return None
+        if self.is_guest:  # The other recorder has to find its own closure there.
+            self._leave("the optimizer is given a closure")
             return None
 
         def evaluate(*inner_args: Any, **inner_kwargs: Any) -> Any:
@@ -211,18 +245,19 @@ class Training:
 
     def _begin_update(self, optimizer: Optimizer) -> None:
         held = [(one, group) for group in optimizer.param_groups for one in group["params"]]
-        is_known = [bool(self.models.slots_of(tensor)) for tensor, _ in held]
+        is_known = [self.models.knows(tensor) for tensor, _ in held]
         # A checkpoint's loader takes a step with no rate, to make the state that it will fill.
         is_idle = not any(is_known) and not any(group.get("lr", 1) for _, group in held)
         if not self.has_gradients or is_idle:
             return
-        with unobserved():
-            if not all(is_known) and not self._updates:
+        loose: list[Slot] = []
+        with self._own_work():
+            if not all(is_known) and not self._updated:
                 self.models.follow_replaced_params()
             loose = [
                 self.models.add_loose(tensor)
                 for tensor, _ in held
-                if not self.models.slots_of(tensor) and tensor.grad is not None
+                if not self.models.knows(tensor) and tensor.grad is not None
             ]
         self._tell("on_slots", loose)
         update = Update(optimizer)
@@ -238,15 +273,34 @@ class Training:
             self._update, self.is_updating = update, True
 
     def _after_step(self, optimizer: Optimizer, args: Any, kwargs: Any) -> None:
+        if _is_container(optimizer):
+            return
         self._optimizer_depth -= 1
         if self._optimizer_depth or not self._update:
             return
         update, self._update, self.is_updating = self._update, None, False
         self._tell("after_update", update)
+        if not self._is_in_library_step:
+            self._count_update(has_handed_on=False)
+
+    def _run_library_step(self, step: Any, stepper: object, /, *args: Any, **kwargs: Any) -> Any:
+        """It is one update, however many optimizers it runs. A rank may have none to run."""
+        if self._is_in_library_step or self._is_finished or not self.has_gradients:
+            return step(stepper, *args, **kwargs)
+        self.libraries.note_use(stepper)
+        self._is_in_library_step = True
+        try:
+            result = step(stepper, *args, **kwargs)
+        finally:
+            self._is_in_library_step = False
+        self._count_update(has_handed_on=True)
+        return result
+
+    def _count_update(self, *, has_handed_on: bool) -> None:
         self._updates += 1
         # All ranks stop here, and not at their next forward pass, which some reach by a call.
         if self.log.step + 1 == self._most_steps and self._updates == self._updates_before:
-            self.finish(is_cut=True)
+            self.finish(is_cut=True, has_handed_on=has_handed_on)
             self._stop()
 
     def _install(self, patches: ExitStack) -> None:
@@ -262,6 +316,11 @@ class Training:
             self.has_optimizer = True
             make(*args, **kwargs)
 
+        def follow_steps(adapter: Adapter) -> None:
+            for owner, method in adapter.steps():
+                wrap(patches, owner, method, self._run_library_step)
+
+        self.libraries.on_adapter.append(follow_steps)
         run_backward = functools.partial(self._run_backward, run)
         patches.enter_context(mock.patch.object(Module, "_call_impl", call_module))
         patches.enter_context(mock.patch.object(Optimizer, "__init__", make_optimizer))
@@ -270,3 +329,20 @@ class Training:
         )
         patches.enter_context(register_optimizer_step_pre_hook(self._before_step))
         patches.enter_context(register_optimizer_step_post_hook(self._after_step))
+
+
+def _is_container(optimizer: Optimizer) -> bool:
+    """It only steps others, whose groups have the rates."""
+    inner = getattr(optimizer, "optimizers", None)
+    return (
+        isinstance(inner, list) and bool(inner) and all(isinstance(one, Optimizer) for one in inner)
+    )
+
+
+def _is_inferring_shapes() -> bool:
+    """A pipeline first runs each stage on made-up inputs, to learn what it is to receive."""
+    return any(
+        frame.f_code.co_name.startswith(("_initialize_stage", "_prepare_forward_infra"))
+        and module_of(frame).startswith("torch.distributed.pipelining")
+        for frame in frames()
+    )

@@ -40,6 +40,12 @@ class Wrappers(Watcher):
         )
 
     def on_model(self, model: Model) -> None:
+        if axes := self._training.libraries.ask("axes"):
+            for axis in axes:
+                self._log.clue(
+                    "plan", kind=axis.kind, ranks=list(axis.ranks), averages=axis.splits_data
+                )
+            return
         averaged = [group for member in model.members for group in _averaging(member.module)]
         for kind, ranks in averaged:
             self._log.clue("plan", kind=kind, ranks=ranks, averages=True)

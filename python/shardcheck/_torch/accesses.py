@@ -22,14 +22,15 @@ from shardcheck._record.sites import user_site
 from shardcheck._record.timeline import DEFAULT, HOST, Event, Footprint, Op, Timeline
 from shardcheck._record.writer import RankWriter
 from shardcheck._torch import footprints, host_syncs
+from shardcheck._torch.array_reads import WatchedArray
 from shardcheck._torch.footprints import Use, footprint_of, storage_key, storages_in
-from shardcheck._torch.gpu import residence, streams
+from shardcheck._torch.gpu import memory, residence, streams
 from shardcheck._torch.gpu.patching import wrap
 
 Storage = torch.UntypedStorage
 
 # Methods that read a tensor and run no op that a mode could see, and what findings call them.
-_READERS = {"tolist": "tolist", "numpy": "numpy", "__repr__": "print", "__reduce_ex__": "save"}
+_READERS = {"tolist": "tolist", "__repr__": "print", "__reduce_ex__": "save"}
 
 
 class _ThreadState(threading.local):
@@ -83,6 +84,7 @@ class AccessWatcher:
         streams.observe(self, patches)
         for method, name in _READERS.items():
             wrap(patches, torch.Tensor, method, functools.partial(self._read_into_python, name))
+        wrap(patches, torch.Tensor, "numpy", self._share_with_numpy)
         wrap(patches, Storage, "resize_", self._resize)
         wrap(patches, torch.cuda, "synchronize", self._synchronize_real_gpu)
         wrap(patches, DistributedDataParallel, "__init__", self._make_ddp)
@@ -156,8 +158,8 @@ class AccessWatcher:
     def record_stream(self, tensor: torch.Tensor, stream: str) -> None:
         with self._lock:
             self._drop_freed()
-            for memory in residence.memories(tensor):
-                self._timeline.record_stream(storage_key(memory), stream)
+            for own in residence.memories(tensor):
+                self._timeline.record_stream(storage_key(own), stream)
 
     def synchronize(self) -> None:
         with self._lock:
@@ -244,6 +246,17 @@ class AccessWatcher:
         self._made_by_autograd.discard(key)
         self._cancel_loans(key)
         self._timeline.free(key)
+
+    def _share_with_numpy(self, share: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            is_awaited = (
+                self._watches_thread() and memory.is_pinned(tensor) and self._follows_any([tensor])
+            )
+        if not is_awaited:
+            return self._read_into_python("numpy", share, tensor, *args, **kwargs)
+        array = share(tensor, *args, **kwargs).view(WatchedArray)
+        array.on_read = lambda: self._read_into_python("numpy", lambda _: None, tensor)
+        return array
 
     def _read_into_python(
         self, name: str, read: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any

@@ -7,7 +7,6 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard
 from torch.distributed.tensor.placement_types import _StridedShard
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
@@ -28,12 +27,7 @@ from shardcheck._torch.autograd import is_in_backward, watch_gradients
 from shardcheck._torch.calls import type_name
 from shardcheck._torch.casts import Precisions
 from shardcheck._torch.modes import watch_ops
-
-
-def _local(tensor: torch.Tensor) -> torch.Tensor:
-    if isinstance(tensor, DTensor):
-        tensor = tensor._local_tensor
-    return tensor.wait() if isinstance(tensor, AsyncCollectiveTensor) else tensor
+from shardcheck._torch.plain_ops import local_part
 
 
 def _has_plain_values(tensor: torch.Tensor) -> bool:
@@ -144,11 +138,11 @@ class TorchAdapter:
     @unwatched()
     def overwrite(self, tensor: Tensor, values: Array) -> None:
         with torch.no_grad():
-            _local(tensor).copy_(torch.from_numpy(values))
+            local_part(tensor).copy_(torch.from_numpy(values))
 
     @unwatched()
     def piece(self, tensor: Tensor) -> Piece | None:
-        local = _local(tensor).detach()
+        local = local_part(tensor).detach()
         if not _has_plain_values(local):
             return None
         if local.layout != torch.strided:

@@ -9,6 +9,8 @@ from typing import Any
 
 import torch
 
+from shardcheck._torch.plain_ops import tensors_in, written_arguments
+
 _NARROW_TYPES = (torch.float32, torch.float16, torch.bfloat16)  # From the finest to the coarsest.
 _MOVING_OPS = (
     "cat",
@@ -82,7 +84,7 @@ def _flows(
 ) -> Iterator[tuple[list[torch.Tensor], list[torch.Tensor], list[torch.Tensor]]]:
     """Each set of an op's results, the operands that they may be a cast of, and all operands."""
     named = dict(zip(_argument_names(func), args, strict=False)) | {**kwargs}
-    written = [named.pop(name, None) for name in _written_arguments(func)]
+    written = [named.pop(name, None) for name in written_arguments(func).values()]
     if func._opname.startswith("_foreach_"):
         # The tensors of a list may differ in type, and each meets only those at its own index.
         lists = [one for one in named.values() if isinstance(one, list | tuple)]
@@ -134,14 +136,5 @@ def _reads_values(func: Any) -> bool:
     return not takes_shape and name not in ("view", "set_")
 
 
-@functools.cache
-def _written_arguments(func: Any) -> list[str]:
-    return [one.name for one in func._schema.arguments if one.is_write]
-
-
 def _floats(values: Iterable[object]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from _floats(value)
-        elif isinstance(value, torch.Tensor) and (value.is_floating_point() or value.is_complex()):
-            yield value
+    return (one for one in tensors_in(values) if one.is_floating_point() or one.is_complex())

@@ -10,6 +10,7 @@ import torch
 
 from shardcheck._record.timeline import Footprint
 from shardcheck._torch.call_sizes import CallTensors
+from shardcheck._torch.plain_ops import tensors_in, written_arguments
 
 _READS_INTO_PYTHON = ("_local_scalar_dense", "item", "is_nonzero", "equal", "allclose")
 _USUAL_NAMES = {"_local_scalar_dense": "item", "_to_copy": "to"}
@@ -25,22 +26,18 @@ def storage_key(storage: torch.UntypedStorage) -> int:
     return int(storage._cdata)
 
 
-def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
-    """Those that have memory of their own."""
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            if torch._C._has_storage(value) and not (value.is_meta or value.is_nested):
-                yield value
-        elif isinstance(value, list | tuple):
-            yield from tensors_in(value)
+def tensors_with_memory(values: Iterable[object]) -> Iterator[torch.Tensor]:
+    for tensor in tensors_in(values):
+        if torch._C._has_storage(tensor) and not (tensor.is_meta or tensor.is_nested):
+            yield tensor
 
 
 def storages_in(values: Iterable[object]) -> Iterator[torch.UntypedStorage]:
-    return (tensor.untyped_storage() for tensor in tensors_in(values))
+    return (tensor.untyped_storage() for tensor in tensors_with_memory(values))
 
 
 def uses_of(values: Iterable[object], *, writes: bool) -> list[Use]:
-    return [Use(tensor.untyped_storage(), tensor, writes) for tensor in tensors_in(values)]
+    return [Use(tensor.untyped_storage(), tensor, writes) for tensor in tensors_with_memory(values)]
 
 
 def footprint_of(tensor: torch.Tensor) -> Footprint:
@@ -78,11 +75,11 @@ def uses_of_op(
     """The op's uses of its arguments, and the results that it has allocated."""
     if _changes_only_metadata(func):
         return [], []
-    written = _written_arguments(func)
+    written = written_arguments(func)
     uses = [
         use
         for name, value in (*enumerate(args), *kwargs.items())
-        for use in uses_of([value], writes=name in written)
+        for use in uses_of([value], writes=name in written or name in written.values())
     ]
     known = {storage_key(use.storage) for use in uses}
     new = [use for use in uses_of([result], writes=True) if storage_key(use.storage) not in known]
@@ -100,13 +97,6 @@ def _changes_only_metadata(func: Any) -> bool:
 @functools.cache
 def _takes_only_shapes(func: Any) -> bool:
     return bool(func._opname.startswith("new_") or func._opname.endswith("_like"))
-
-
-@functools.cache
-def _written_arguments(func: Any) -> set[int | str]:
-    """Each by its position and by its name."""
-    arguments = enumerate(func._schema.arguments)
-    return {key for index, one in arguments if one.is_write for key in (index, one.name)}
 
 
 def uses_of_call(call: CallTensors, *, is_root: bool) -> list[tuple[Use, Footprint]]:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from shardcheck._torch.footprints import footprint_of, reads_into_python, tensors_in
+from shardcheck._torch.footprints import footprint_of, reads_into_python, tensors_with_memory
 from shardcheck._torch.gpu import memory
 from shardcheck._torch.gpu.residence import HOST, destination, first_gpu, gpu_of
 
@@ -32,7 +32,7 @@ def of_op(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: obj
     if func._opname == "lift_fresh":  # `torch.tensor(data, device=...)` makes a blocking copy.
         gpu = destination.asked
     elif _may_need_values(func) and _needs_values(func._opname, args, kwargs):
-        gpu = first_gpu(tensors_in(args))
+        gpu = first_gpu(tensors_with_memory(args))
     else:
         return _NONE
     return _NONE if gpu == HOST else HostSync(gpu)
@@ -47,14 +47,14 @@ def _may_need_values(func: Any) -> bool:
 
 def _needs_values(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> bool:
     if "index" in name:  # A mask is turned into indices.
-        return any(one.dtype in (torch.bool, torch.uint8) for one in tensors_in(args[1:2]))
+        return any(one.dtype in (torch.bool, torch.uint8) for one in tensors_with_memory(args[1:2]))
     return kwargs.get("output_size") is None
 
 
 def _of_copy(func: Any, args: Sequence[Any], kwargs: Mapping[str, Any], result: object) -> HostSync:
     is_in_place = func._schema.is_mutable
-    targets = tensors_in(args[:1] if is_in_place else [result])
-    sources = tensors_in(args[1:2] if is_in_place else args[:1])
+    targets = tensors_with_memory(args[:1] if is_in_place else [result])
+    sources = tensors_with_memory(args[1:2] if is_in_place else args[:1])
     named = dict(zip((one.name for one in func._schema.arguments), args, strict=False))
     is_non_blocking = named.get("non_blocking") or kwargs.get("non_blocking")
     waits_for, pinned = None, []

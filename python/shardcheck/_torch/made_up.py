@@ -15,17 +15,15 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from shardcheck._core.errors import Inconclusive
 from shardcheck._launch.reliance import Degree, Reliance
 from shardcheck._record.sites import frames, user_frames
 from shardcheck._torch.gpu import run_everywhere
-from shardcheck._torch.gpu.residence import memories, tensors_in
+from shardcheck._torch.gpu.residence import memories
+from shardcheck._torch.plain_ops import PlainOpMode, tensors_in, written_arguments
 
 _MARK = "_made_up"
 _FEW = 8  # A floating tensor with more elements than this is a model's data.
@@ -106,18 +104,11 @@ def _act_on(degree: int) -> None:
             rely(degree)
 
 
-class _Spreading(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
-            return NotImplemented  # They come back as ops on plain tensors.
-        kwargs = kwargs or {}
+class _Spreading(PlainOpMode):
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction():
             result = func(*args, **kwargs)
-            if isinstance(func, torch._ops.OpOverload) and not func.is_view:
+            if not func.is_view:
                 _spread(func, args, kwargs, result)
         return result
 
@@ -134,14 +125,12 @@ def _spread(func: Any, args: Sequence[Any], kwargs: dict[str, Any], result: obje
         _act_on(_degree_of(one for one in tensors_in(args[1:]) if one.dtype == torch.bool))
     elif _reveals_values(func) and not isinstance(result, float):
         _act_on(degree)
-    written = [args[at] if at < len(args) else kwargs.get(key) for at, key in _written_by(func)]
+    written = [
+        args[at] if at < len(args) else kwargs.get(key)
+        for at, key in written_arguments(func).items()
+    ]
     for tensor in tensors_in([result, *written]):
         _mark_result(tensor, degree)
-
-
-@functools.cache
-def _written_by(func: Any) -> list[tuple[int, str]]:
-    return [(at, one.name) for at, one in enumerate(func._schema.arguments) if one.is_write]
 
 
 def _fills_its_memory(tensor: torch.Tensor) -> bool:

@@ -8,8 +8,6 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
 from shardcheck._record.adapter import Listener
@@ -19,6 +17,7 @@ from shardcheck._torch.autograd import tell_of_zeroing
 from shardcheck._torch.call_streams import CallStreams
 from shardcheck._torch.calls import CallRecorder, is_call, type_name
 from shardcheck._torch.casts import Precisions
+from shardcheck._torch.plain_ops import PlainOpMode, is_distributed
 from shardcheck._torch.threads import follow_threads
 
 # Their kernels call the ops of `c10d`, and wait for the work that those return.
@@ -49,14 +48,10 @@ def _follow_casts_in_callbacks(
     """A future's callback runs in the backend's thread, where DDP's hooks unpack a bucket."""
     then = torch._C.Future.then
 
-    class CastMode(TorchDispatchMode):
-        def __torch_dispatch__(
-            self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-        ) -> Any:
-            if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
-                return NotImplemented
-            result = func(*args, **(kwargs or {}))
-            for dtype in precisions.note_op(func, args, kwargs or {}, result):
+    class CastMode(PlainOpMode):
+        def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+            result = func(*args, **kwargs)
+            for dtype in precisions.note_op(func, args, kwargs, result):
                 listener.on_narrowing_cast(type_name(dtype))
             return result
 
@@ -96,8 +91,8 @@ class _OpMode(TorchDispatchMode):
         self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
-            return NotImplemented  # They come back as ops on plain tensors.
+        if is_distributed(types):
+            return NotImplemented
         if is_call(func):
             self._precisions.note_call(args)
             return self._calls.communicate(func, args, kwargs, self._thread)

@@ -12,7 +12,6 @@ import torch.distributed as dist
 import torch.nn.functional as F
 from torch import nn
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_shard
-from torch.distributed.optim import ZeroRedundancyOptimizer
 from torch.utils.data import DataLoader, DistributedSampler, TensorDataset
 
 words = set(sys.argv[1:])
@@ -70,12 +69,18 @@ params = list(model.parameters())
 assert params[0].dtype == torch.float32
 held = [one.detach().clone().requires_grad_() for one in params] if "masters" in words else params
 if "zero" in words:
+    from torch.distributed.optim import ZeroRedundancyOptimizer  # Importing it is slow.
+
     optimizer = ZeroRedundancyOptimizer(held, torch.optim.AdamW, lr=0.01)
 elif "no-optimizer" not in words:
     optimizer = torch.optim.AdamW(held, lr=0.01)
 
 
 def backward(x, y):
+    if "bfloat16" in words:  # Only a cast to another type copies.
+        narrow = x.bfloat16()
+        assert (narrow * 2).dtype == torch.bfloat16 and (narrow * x).dtype == torch.float32
+        assert narrow.to(torch.bfloat16) is narrow and narrow.float() is not narrow
     if "noise" in words:
         x = x + torch.randn_like(x)
     with torch.autocast("cuda", dtype=torch.bfloat16, enabled="bfloat16" in words):
@@ -87,6 +92,8 @@ def backward(x, y):
             predicted + torch.cat(parts).mean(0) if world > 1 else predicted + predicted.mean(0)
         )
     loss = F.mse_loss(predicted.float(), y.cuda(), reduction="sum" if "sums" in words else "mean")
+    if "learns-nothing" in words:
+        loss = loss * 0
     if "divides-twice" in words:
         loss = loss / world  # divides-twice
     if "slightly-off" in words and world > 1:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import importlib.abc
 import sys
 from collections.abc import Callable, Mapping
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
+
+from shardcheck._launch.imports import after_import
 
 # It is given the original function, and then the caller's arguments.
 Wrapper = Callable[..., Any]
@@ -79,33 +79,4 @@ def _replace_everywhere(replacements: Mapping[int, object], package: str) -> Non
 
 
 def wrap_on_import(name: str, wrappers: Mapping[str, Wrapper]) -> None:
-    if name in sys.modules:
-        wrap(sys.modules[name], wrappers)
-        return
-    if _FINDER not in sys.meta_path:
-        sys.meta_path.insert(0, _FINDER)
-    _FINDER.waiting.setdefault(name, []).append(wrappers)
-
-
-class _Finder(importlib.abc.MetaPathFinder):
-    def __init__(self) -> None:
-        self.waiting: dict[str, list[Mapping[str, Wrapper]]] = {}
-
-    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in self.waiting:
-            return None
-        others = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (other.find_spec(name, path, target) for other in others)), None)
-        if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_and_wrap(module: ModuleType) -> None:
-                execute(module)
-                for wrappers in self.waiting.pop(module.__name__, []):
-                    wrap(module, wrappers)
-
-            spec.loader.exec_module = execute_and_wrap  # type: ignore[method-assign]
-        return spec
-
-
-_FINDER = _Finder()
+    after_import(name, lambda module: wrap(module, wrappers))

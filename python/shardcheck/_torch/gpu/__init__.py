@@ -14,6 +14,7 @@ from shardcheck._torch.gpu import (
     buckets,
     collectives,
     compiling,
+    deepspeed_ops,
     devices,
     everywhere,
     functions,
@@ -43,6 +44,7 @@ def install(gpu_count: int, patches: ExitStack) -> None:
     for part in (memory, streams, legacy_types, compiling, attention, batch_norm, collectives):
         part.install(patches)
     buckets.install(patches)
+    deepspeed_ops.install(patches)
     everywhere.install(patches)
     functions.install(patches)
     run_everywhere(ops.GpuOps, patches)

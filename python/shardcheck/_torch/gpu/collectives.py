@@ -20,7 +20,7 @@ from torch._C import _distributed_c10d as c10d
 from shardcheck._torch.call_sizes import CallTensors
 from shardcheck._torch.gpu import works
 from shardcheck._torch.gpu.patching import replace, wrap
-from shardcheck._torch.gpu.residence import tensors_in
+from shardcheck._torch.plain_ops import tensors_in
 
 _Op: Any = dist.ReduceOp.RedOpType
 

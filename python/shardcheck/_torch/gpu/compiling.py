@@ -13,8 +13,12 @@ from shardcheck._torch.gpu.patching import wrap
 
 
 def _compile(compile_: Callable[..., Any], model: Any = None, **options: Any) -> Any:
-    # Merely choosing Inductor imports it, which takes seconds and asks the driver for the card.
-    return compile_(model, backend="eager", disable=options.get("disable", False))
+    # Naming any backend imports them all, which takes seconds and asks the driver for the card.
+    return compile_(model, backend=_eager, disable=options.get("disable", False))
+
+
+def _eager(graph: Any, _: object) -> Any:
+    return graph.forward
 
 
 def install(patches: ExitStack) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,7 +13,7 @@ import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode_stack
 from torch.utils._python_dispatch import TorchDispatchMode, _pop_mode, _push_mode
 
-from shardcheck._torch.gpu.patching import wrap
+from shardcheck._torch.gpu.patching import replace, wrap
 
 Mode = TorchFunctionMode | TorchDispatchMode
 
@@ -32,8 +33,27 @@ def run_everywhere(make_mode: Callable[[], Mode], patches: contextlib.ExitStack)
 
 def install(patches: contextlib.ExitStack) -> None:
     wrap(patches, torch.autograd, "_engine_run_backward", with_function_modes)
+    engine = torch.autograd.Variable._execution_engine
+    replace(patches, torch.autograd.Variable, _execution_engine=_Engine(engine))
     wrap(patches, threading.Thread, "_bootstrap_inner", _run_thread)
     wrap(patches, torch._C._autograd, "_push_saved_tensors_default_hooks", _push_hooks)
+
+
+class _Engine:
+    """Megatron calls autograd's engine itself, past the function in which all others meet."""
+
+    def __init__(self, engine: Any) -> None:
+        self._engine = engine
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._engine, name)
+
+    def run_backward(self, *args: Any, **kwargs: Any) -> Any:
+        if sys._getframe(1).f_globals.get("__name__") == "torch.autograd.graph":
+            return self._engine.run_backward(*args, **kwargs)
+        names = ("tensors", "grad_tensors", "keep_graph", "create_graph", "inputs")
+        args += tuple(kwargs.pop(name) for name in names[len(args) :] if name in kwargs)
+        return torch.autograd._engine_run_backward(*args, **kwargs)  # type: ignore[attr-defined]
 
 
 def with_function_modes(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import functools
-import sys
+import itertools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from types import FrameType
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
+from shardcheck._record.sites import frames
 from shardcheck._torch.gpu import autocast, legacy_types, memory
 from shardcheck._torch.gpu.devices import device_of, gpu_named, gpu_or_current
 from shardcheck._torch.gpu.everywhere import run_everywhere, with_function_modes
@@ -27,8 +29,8 @@ from shardcheck._torch.gpu.residence import (
     gpu_of,
     mark,
     mark_memory,
-    tensors_in,
 )
+from shardcheck._torch.plain_ops import tensors_in
 
 Keywords = dict[str, Any]
 
@@ -89,9 +91,17 @@ def _attribute(getter: Any, tensor: torch.Tensor, *rest: Any) -> Any:
 
 def _is_asked_by_us() -> bool:
     """The recorder asks `is_cuda` to learn whether NCCL itself carries a call."""
-    frame = sys._getframe(2)
-    while frame.f_back and frame.f_code.co_name == "__torch_function__":
-        frame = frame.f_back
+    # The question has come down through all of our function modes, and their helpers.
+    asker = None
+    for frame in itertools.takewhile(_is_ours, frames()):
+        if frame.f_code.co_name == "__torch_dispatch__":
+            break
+        if frame.f_code.co_name == "__torch_function__":
+            asker = frame.f_back
+    return asker is not None and _is_ours(asker)
+
+
+def _is_ours(frame: FrameType) -> bool:
     return str(frame.f_globals.get("__name__")).startswith("shardcheck.")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from shardcheck._torch.gpu.devices import Card, gpu_or_current
-from shardcheck._torch.gpu.patching import replace, returning
+from shardcheck._torch.gpu.patching import replace, returning, wrap
 from shardcheck._torch.gpu.residence import HOST, gpu_of_memory, mark_memory, memories
 
 _PINNED = "_virtual_gpu_pinned"
@@ -39,6 +39,15 @@ def _restore(storage: Any, location: str) -> Any:
     if not location.startswith("cuda"):
         return None
     mark_memory(getattr(storage, "_untyped_storage", storage), gpu_or_current(location))
+    return storage
+
+
+def _storage_at(make: Any, pointer: int, device: torch.device, size: int) -> Any:
+    """Recomputation makes storages at the null pointer, for tensors that have no values."""
+    if device.type != "cuda":
+        return make(pointer, device, size)
+    storage = make(pointer, torch.device("cpu"), size)
+    mark_memory(storage, gpu_or_current(device))
     return storage
 
 
@@ -76,6 +85,7 @@ def install(patches: ExitStack) -> None:
         _set_allocator_settings=returning(None),
         _snapshot=lambda *_, **__: {"segments": [], "device_traces": []},
     )
+    wrap(patches, torch._C, "_construct_storage_from_data_pointer", _storage_at)
     serialization = torch.serialization
     replace(patches, serialization, _package_registry=list(serialization._package_registry))
     serialization.register_package(_BEFORE_THE_CPU, _location_of, _restore)

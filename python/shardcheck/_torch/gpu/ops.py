@@ -8,37 +8,27 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import is_fake
-from torch.distributed._functional_collectives import AsyncCollectiveTensor
-from torch.distributed.tensor import DTensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from shardcheck._torch.gpu import collectives, generators, kernels
 from shardcheck._torch.gpu.devices import gpu_named
 from shardcheck._torch.gpu.refusals import refuse
-from shardcheck._torch.gpu.residence import HOST, destination, first_gpu, mark, tensors_in
+from shardcheck._torch.gpu.residence import HOST, destination, first_gpu, mark
+from shardcheck._torch.plain_ops import PlainOpMode, has_fresh_results, tensors_in
 
 _CPU = torch.device("cpu")
 
 
-class GpuOps(TorchDispatchMode):
-    supports_higher_order_operators = True
-
-    def __torch_dispatch__(
-        self, func: Any, types: Any, args: Any = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if any(issubclass(own, DTensor | AsyncCollectiveTensor) for own in types):
-            return NotImplemented  # They come back as ops on plain tensors.
+class GpuOps(PlainOpMode):
+    def run(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         with torch._C.DisableTorchFunction():
-            return _run(func, args, kwargs or {})
+            return _run(func, args, kwargs)
 
 
 def _run(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    if not isinstance(func, torch._ops.OpOverload):
-        return func(*args, **kwargs)
     if func.namespace == "c10d":
         return collectives.carry_out(func, args, kwargs)
     is_fresh, is_random = _traits(func)
-    if not is_fresh and not is_random:
+    if not is_fresh and not is_random and func not in kernels.STAND_INS:
         return func(*args, **kwargs)
     gpu = destination.asked
     if (named := gpu_named(kwargs.get("device"))) not in (None, HOST):  # C++ has asked for it.
@@ -65,9 +55,7 @@ def _run(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
 @functools.cache
 def _traits(func: Any) -> tuple[bool, bool]:
     """Whether an op's results have memory of their own, and whether it draws random numbers."""
-    returns = func._schema.returns
-    is_fresh = bool(returns) and all(one.alias_info is None for one in returns)
-    return is_fresh, torch.Tag.nondeterministic_seeded in func.tags
+    return has_fresh_results(func), torch.Tag.nondeterministic_seeded in func.tags
 
 
 def _has_no_values(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:

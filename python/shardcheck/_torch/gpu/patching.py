@@ -16,7 +16,9 @@ def replace(patches: ExitStack, owner: Any, **stand_ins: object) -> None:
 
     A module's function or class is also replaced in its submodules, which import it by name.
     """
-    submodules = _submodules(owner.__name__) if isinstance(owner, ModuleType) else []
+    submodules = (
+        _submodules(owner.__name__, len(sys.modules)) if isinstance(owner, ModuleType) else []
+    )
     for name, stand_in in stand_ins.items():
         original = getattr(owner, name, None)
         holders = [one for one in submodules if vars(one).get(name) is original]
@@ -39,6 +41,8 @@ def returning(value: object) -> Callable[..., Any]:
     return lambda *_, **__: value
 
 
-def _submodules(package: str) -> list[ModuleType]:
+@functools.cache
+def _submodules(package: str, _: int) -> list[ModuleType]:
+    """The second argument is the number of modules, which tells when to look again."""
     prefix = f"{package}."
     return [one for name, one in list(sys.modules.items()) if name.startswith(prefix) and one]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch._C import _functorch
+
+from shardcheck._torch.plain_ops import tensors_in
 
 HOST = -1  # In place of a GPU's index, as `Tensor.get_device` has it.
 
@@ -69,11 +71,3 @@ def first_gpu(tensors: Iterable[torch.Tensor], default: int = HOST) -> int:
         if default != HOST:
             break
     return default
-
-
-def tensors_in(values: Iterable[object]) -> Iterator[torch.Tensor]:
-    for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple) and value and not isinstance(value[0], int | float):
-            yield from tensors_in(value)

@@ -57,7 +57,7 @@ def _next_stream_id(gpu: int, priority: int) -> int:
 
 
 class Stream:
-    device_type = "cuda"
+    device_type = 1  # c10 numbers its kinds of device, and this is CUDA.
 
     def __init__(self, device: Any = None, priority: int = 0, **known: Any) -> None:
         self.device_index = gpu_or_current(known.get("device_index", device))
