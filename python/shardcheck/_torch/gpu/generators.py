@@ -114,7 +114,9 @@ class _DefaultGenerators(tuple[GpuGenerator, ...]):
 
 def install(gpu_count: int, patches: ExitStack) -> None:
     generators = _DefaultGenerators(map(GpuGenerator, range(gpu_count)))
-    replace(patches, torch.cuda, default_generators=generators)
+    # A CUDA build that has looked for a driver before the fork would leave the GPUs unseeded.
+    replace(patches, torch.cuda, default_generators=generators, _is_in_bad_fork=lambda: False)
+    replace(patches, torch._C, _accelerator_getDefaultGenerator=generators.__getitem__)
     patches.callback(setattr, torch, "Generator", _CpuGenerator)
     torch.Generator = Generator  # type: ignore[misc]
 
