@@ -74,7 +74,8 @@ class ScriptCheck {
       if (written.steps == 0) doubt("no optimizer takes a step, so there is no gradient to check");
       if (calls.empty() && !(options_.has_kept && written.world() == 1))
         doubt("no rank makes a call with another, so the ranks share nothing");
-      if (on_calls.status == Status::inconclusive) doubt(on_calls.error.value().what());
+      if (on_calls.status == Status::inconclusive && !calls.empty())
+        doubt(on_calls.error.value().what());
       const auto unknown = written.clues_of("doubt");
       if (!unknown.empty()) doubts_.insert(doubts_.begin(), unknown[0]->word);
       if (verdict_.findings.empty() && has_finished && written.steps > 0 && unknown.empty())
