@@ -45,8 +45,8 @@ double Hardware::peak_flops(DType type) const {
 Hardware default_hardware() {
   return {.efficiency = 0.49,
           .attention_efficiency = 0.7,
-          .launch = 68e-6,
-          .slack = 0.23,
+          .launch = 58.3e-6,
+          .slack = 0.239,
           .context = gibibyte,
           .buffers = gibibyte / 4};
 }

@@ -11,8 +11,8 @@ hardware:
   gpu: h100
   links:
     - {ranks: 8, bandwidth: 450GB}
-    - {bandwidth: 50GB, efficiency: 0.42, latency: 39us}
-sharding: {level: 1, bucket: 384MiB}
+    - {bandwidth: 50GB, efficiency: 0.389, latency: 39us}
+sharding: {level: 1, bucket: 256MiB}
 runtime: {streams: 2}
 train:
   optimizer: adamw(lr=3e-4)

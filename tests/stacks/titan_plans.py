@@ -54,9 +54,13 @@ def plant(bug):
         utils.dist_sum_tensor = count
     if bug == "experts":  # The experts' gradient is multiplied by the number of their ranks.
         combine = AllToAllTokenDispatcher.combine
-        AllToAllTokenDispatcher.combine = lambda self, routed, *rest: combine(
-            self, 2 * routed - routed.detach(), *rest
-        )
+
+        def combine_wrongly(dispatcher, routed, *rest):
+            if routed.requires_grad:
+                routed.register_hook(lambda gradient: 2 * gradient)
+            return combine(dispatcher, routed, *rest)
+
+        AllToAllTokenDispatcher.combine = combine_wrongly
     if bug == "norm":  # Each stage clips by the norm of its own gradients.
         clip = utils.clip_grad_norm_
         utils.clip_grad_norm_ = lambda *args, **named: clip(*args, **named | {"pp_mesh": None})

@@ -169,7 +169,7 @@ class Training:
             return call(module, *args, **kwargs)
         member.was_called = True
         if is_outermost:
-            self._thread.is_rehearsal = not self.log.step and _is_inferring_shapes()
+            self._thread.is_rehearsal = self._is_rehearsing()
         trains = trains and not self._thread.is_rehearsal
         if trains:
             if is_outermost:
@@ -185,6 +185,14 @@ class Training:
         if trains:
             self._tell("after_call", member, output, is_outermost=is_outermost)
         return output
+
+    def _is_rehearsing(self) -> bool:
+        """A pipeline first runs each stage on made-up inputs, to learn what it is to receive."""
+        return not self.log.step and any(
+            frame.f_code.co_name.startswith(("_initialize_stage", "_prepare_forward_infra"))
+            and module_of(frame).startswith("torch.distributed.pipelining")
+            for frame in frames()
+        )
 
     def _add_model(self, module: Module) -> Member | None:
         if next(module.parameters(), None) is None and not isinstance(module, torch.nn.Sequential):
@@ -203,7 +211,7 @@ class Training:
         if is_in_backward() or self._is_finished:
             return run(outputs, gradients, *args, **keys)
         self._begin_step()
-        accumulates = keys.get("accumulate_grad", True)
+        accumulates = keys.get("accumulate_grad", True) and not self._is_rehearsing()
         if accumulates:
             self._tell("before_backward", outputs, gradients)
             if self.loss_scale != 1:
@@ -336,13 +344,4 @@ def _is_container(optimizer: Optimizer) -> bool:
     inner = getattr(optimizer, "optimizers", None)
     return (
         isinstance(inner, list) and bool(inner) and all(isinstance(one, Optimizer) for one in inner)
-    )
-
-
-def _is_inferring_shapes() -> bool:
-    """A pipeline first runs each stage on made-up inputs, to learn what it is to receive."""
-    return any(
-        frame.f_code.co_name.startswith(("_initialize_stage", "_prepare_forward_infra"))
-        and module_of(frame).startswith("torch.distributed.pipelining")
-        for frame in frames()
     )
