@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import signal
 import sys
 
 from shardcheck._cli import capture, verify
@@ -17,6 +18,8 @@ def main() -> int:
         return verify.main(sys.argv[2:])
     if sys.argv[1:] in (["-h"], ["--help"]):
         print("For PyTorch scripts, see: shardcheck verify --help, or capture --help\n", flush=True)
+    # Python ignores it, and the program would inherit that, and complain of `| head`.
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
         os.execv(find_program(), ["shardcheck", *sys.argv[1:]])
     except OSError as error:
