@@ -43,7 +43,9 @@ def test_json_reports_follow_their_schema(shardcheck, one_of_each_status):
         "inconclusive",
     }
     jsonschema.validate(report, schema)
-    assert set(report["results"][0]) == set(schema["definitions"]["result"]["properties"])
+    # Only a script's sweep has results that are refused.
+    fields = set(schema["definitions"]["result"]["properties"]) - {"refused"}
+    assert set(report["results"][0]) == fields
     jsonschema.validate(json.loads(shardcheck("run", "--json", "-", status=2)), schema)
 
 
