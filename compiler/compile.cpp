@@ -7,6 +7,7 @@
 #include "compiler/partition/buckets.hpp"
 #include "compiler/schedule/fused_steps.hpp"
 #include "compiler/schedule/lower.hpp"
+#include "compiler/schedule/weight_gradients.hpp"
 #include "compiler/syntax/limits.hpp"
 #include "core/ops/flops.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 MeshProgram on_one_device(const Graph& graph, const Mesh& mesh,
                           const std::vector<int>& body_of_microbatch) {
   const PartitionOptions options{mesh, -1, int(body_of_microbatch.size())};
-  const Timetable timetable = lay_out(Schedule::one_f_one_b, 1, 1, options.microbatches, true);
+  const Timetable timetable = lay_out({}, options.microbatches, true);
   return lower(partition(graph, options), options, {graph, timetable, body_of_microbatch});
 }
 
@@ -47,16 +48,34 @@ std::map<DType, double> flops_by_type(const Graph& graph) {
   std::map<DType, double> flops;
   for (int id = 0; id < graph.size(); ++id) {
     const Node& node = graph[id];
-    const auto* product = node.as<op::Contract>();
-    if (!product) continue;
-    flops[node.type.dtype] +=
-        flops_of(*product, graph[node.operands[0]].type.shape, node.type.shape) *
-        graph.origins()[node.origin].share_of_scores.value_or(1);
+    if (!node.as<Op>() || !is_product(*node.as<Op>())) continue;
+    const TensorType& left = graph[node.operands[0]].type;
+    flops[left.dtype] += flops_of(*node.as<Op>(), left.shape, node.type.shape) *
+                         graph.origins()[node.origin].share_of_scores.value_or(1);
   }
   return flops;
 }
 
-void add_mesh_program(const Spec& spec, Expansion& expansion, int microbatches_run,
+void note_sizes_from_data(const Spec& spec, bool for_running, Compiled& compiled) {
+  std::vector<std::string> steps;
+  for (const Program& program : compiled.mesh.distinct) {
+    for (const Instruction& instruction : program.instructions) {
+      const Call* call = instruction.call();
+      if (!call || !call->planned_rows) continue;
+      if (call->written) compiled.has_written_sizes_from_data = true;
+      std::string step = with_numbers_as_stars(compiled.mesh.origins[instruction.origin].serves);
+      if (std::ranges::count(steps, step) == 0) steps.push_back(std::move(step));
+    }
+  }
+  if (for_running || steps.empty()) return;
+  compiled.notes.push_back(
+      text("`plan` could not match the sizes of the all_to_all calls for {}, as they come from "
+           "data; `run` does. "
+           "The fullest rank is taken to get {} times the mean (`runtime.imbalance`)",
+           some_of(steps), spec.runtime.imbalance));
+}
+
+void add_mesh_program(const Spec& spec, Expansion& expansion, const CompileOptions& how,
                       Compiled& compiled) {
   const Graph& graph = *expansion.graph;
   const Pipeline pipeline = spec.pipeline.value_or(Pipeline{});
@@ -64,7 +83,10 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, int microbatches_r
   const PartitionOptions options{.mesh = spec.mesh,
                                  .stage_axis = has_stages ? pipeline.axis : -1,
                                  .microbatches = expansion.microbatches(),
-                                 .manual_axes = spec.runtime.manual};
+                                 .manual_axes = spec.runtime.manual,
+                                 .layout = pipeline.layout,
+                                 .imbalance = spec.runtime.imbalance,
+                                 .has_room_for_any_routing = how.for_running};
   const int64_t nodes_in_a_section = graph.size() / int(graph.sections().size());
   if ((int64_t(options.stage_count()) * pipeline.chunks + nodes_in_a_section) *
           options.microbatches >
@@ -78,15 +100,27 @@ void add_mesh_program(const Spec& spec, Expansion& expansion, int microbatches_r
     if (std::ranges::count(compiled.notes, warning) == 0) compiled.notes.push_back(warning);
   }
   const int streams = streams_in_force(spec, program, compiled.notes);
-  compiled.timetable = lay_out(pipeline.schedule, options.stage_count(), pipeline.chunks,
-                               microbatches_run, spec.train.has_value());
+  compiled.timetable = lay_out(pipeline, how.first_microbatch_only ? 1 : options.microbatches,
+                               spec.train.has_value());
+  if (has_stages && pipeline.written.lists_transfers)
+    compiled.notes.emplace_back(
+        "the schedule's SEND and RECV actions are not checked: only the order of its passes is");
+  compiled.differs_from_plan =
+      how.for_running && std::ranges::any_of(program.values, [](const SpmdValue& value) {
+        return std::ranges::any_of(value.cuts, is_routed);
+      });
+  std::vector<bool> is_weight_gradient;
+  if (compiled.timetable.splits_backward())
+    is_weight_gradient = find_weight_gradients(program, graph);
   compiled.dependence = Dependence(graph, std::move(program.node_of_probe));
   compiled.forbidden_calls = std::move(program.forbidden_calls);
   compiled.mesh = lower(std::move(program), options,
                         {.graph = graph,
                          .timetable = compiled.timetable,
                          .body_of_microbatch = expansion.body_of_microbatch,
-                         .streams = streams});
+                         .streams = streams,
+                         .is_weight_gradient = std::move(is_weight_gradient)});
+  note_sizes_from_data(spec, how.for_running, compiled);
   if (spec.train && !spec.train->fused.empty()) fuse_steps(compiled.mesh, Plan(spec, spec.mesh));
 }
 
@@ -137,8 +171,7 @@ Compiled compile(const Spec& spec, const CompileOptions& options) {
   Compiled compiled;
   compiled.notes = spec.expect.notes;
   compiled.notes.insert(compiled.notes.end(), on_mesh.notes.begin(), on_mesh.notes.end());
-  add_mesh_program(spec, on_mesh, options.first_microbatch_only ? 1 : on_mesh.microbatches(),
-                   compiled);
+  add_mesh_program(spec, on_mesh, options, compiled);
   compiled.coarsest_type =
       coarsest_type(compiled.mesh, options.widens ? DType::float64 : spec.dtype);
   if (options.for_running) {

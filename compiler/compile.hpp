@@ -30,6 +30,11 @@ struct Compiled {
   std::map<DType, double> model_flops;
   DType coarsest_type = DType::float64;  ///< Of all floating tensors.
 
+  /// The mesh has buffers for as many rows of a `dispatch` as could ever come. A plan has only
+  /// those that it expects, so it must be compiled apart.
+  bool differs_from_plan = false;
+  bool has_written_sizes_from_data = false;  ///< Only a run shows whether they match.
+
   std::vector<Definition> inner_steps;
   WrittenCalls written_calls;
   std::vector<ShapeMisfit> misfits;
@@ -40,7 +45,7 @@ struct Compiled {
 
 struct CompileOptions {
   bool widens = false;            ///< Everything is float64, on data rounded to the spec's types.
-  bool for_running = true;        ///< Otherwise only `mesh` is made.
+  bool for_running = true;        ///< Otherwise only `mesh` is made, as a plan.
   std::string opened_block = {};  ///< See ExpandOptions.
   /// The mesh runs only its first microbatch, which is enough to see what each one costs.
   bool first_microbatch_only = false;

@@ -26,7 +26,7 @@ class Simulation final : public Run {
                   .probes = {}},
         device_(device),
         sharing_(device),
-        exchange_(programs_, device) {
+        exchange_(programs_, origins_, device) {
     if (device.fuses()) {
       for (Program& program : programs_.distinct) fuse(program, programs.microbatches);
     }
@@ -39,6 +39,7 @@ class Simulation final : public Run {
     Ranks ready(executors_.size());
     std::iota(ready.begin(), ready.end(), 0);
     for (Executor& executor : executors_) executor.begin_step();
+    exchange_.begin_step();
     while (!ready.empty()) {
       boost::container::flat_map<std::pair<int, size_t>, Ranks> cohorts;
       for (const int rank : ready) {
@@ -48,6 +49,10 @@ class Simulation final : public Run {
       ready = exchange_.make_calls(ready, executors_);
     }
     ensure(std::ranges::all_of(executors_, &Executor::finished), "the simulated ranks hang");
+  }
+
+  std::span<const CallTerms> sized_calls(int rank) const override {
+    return exchange_.sized_calls(rank);
   }
 
  private:

@@ -55,6 +55,14 @@ std::map<GroupKey, PlannedCalls> by_group(PlannedCalls calls, int rank) {
   return groups;
 }
 
+bool takes_sizes_from_data(const MeshProgram& plan) {
+  return std::ranges::any_of(plan.distinct, [](const Program& program) {
+    return std::ranges::any_of(program.instructions, [](const Instruction& one) {
+      return one.call() && one.call()->planned_rows;
+    });
+  });
+}
+
 class PlanCheck {
  public:
   PlanCheck(Trace& trace, const MeshProgram& plan, const PlanAllowances& allowances)
@@ -73,6 +81,13 @@ class PlanCheck {
                            plan_.mesh.rank_count())};
       finding.fix = "Give the spec the job's mesh, with --set mesh.AXIS=SIZE.";
       return finding;
+    }
+    if (trace_.source == TraceSource::log && takes_sizes_from_data(plan_)) {
+      trace_.doubts.emplace_back(
+          "the plan has all-to-alls whose sizes come from data. A log shows them as any number of "
+          "transfers, "
+          "so it cannot be held against the plan; dumps can");
+      return std::nullopt;
     }
     std::map<int, std::map<GroupKey, Seen>> seen_of_rank;
     for (const int rank : trace_.ranks_seen) seen_of_rank[rank];

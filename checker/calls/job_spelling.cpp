@@ -83,6 +83,7 @@ bool JobSpelling::fits(const CallTerms& terms, const RecordedCall& planned) cons
   if (trace_.library == KnownLibrary::gloo && wanted.kind == Collective::reduce_scatter &&
       made.kind == Collective::all_reduce)
     made.kind = Collective::reduce_scatter;
+  if (planned.terms.has_sizes_from_data) wanted.count.reset();
   if (is_in_bytes(made)) {
     wanted.count = wanted.bytes();
     wanted.dtype.reset();

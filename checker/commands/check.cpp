@@ -7,9 +7,11 @@
 #include "checker/diagnosis/causes.hpp"
 #include "checker/diagnosis/fixes.hpp"
 #include "checker/diagnosis/misfits.hpp"
+#include "checker/diagnosis/unequal_sizes.hpp"
 #include "checker/diagnosis/written_update.hpp"
 #include "checker/estimate/estimate.hpp"
 #include "checker/plan/expectations.hpp"
+#include "checker/plan/schedule_hang.hpp"
 #include "checker/plan/summary.hpp"
 #include "checker/plan/unjoined_steps.hpp"
 #include "checker/values/expected_values.hpp"
@@ -38,10 +40,13 @@ class SpecCheck {
   }
 
   void run() {
-    const std::optional<Finding> stall = find_fault_in_calls(compiled_);
-    summarise_plan(spec_, compiled_, result_);
-    if (spec_.hardware && !stall)
-      result_.plan.estimate = estimate_plan(spec_, compiled_, result_.plan);
+    std::optional<Finding> stall = find_schedule_hang(spec_, compiled_.timetable);
+    if (!stall) stall = find_fault_in_calls(compiled_);
+    if (compiled_.differs_from_plan) {
+      describe_plan(compile(spec_, {.for_running = false}), !stall);
+    } else {
+      describe_plan(compiled_, !stall);
+    }
     check_expected_names(spec_, compiled_);
     std::vector<Finding> of_plan;
     for (const ForbiddenCall& call : compiled_.forbidden_calls)
@@ -57,7 +62,7 @@ class SpecCheck {
       saver_.reset();
     }
     if (options_.runs && options_.tries_fixes && !result_.verdict.findings.empty() &&
-        !is_backend_at_fault_ && !has_tried_fixes_)
+        !is_backend_at_fault_ && !has_tried_fixes_ && compiled_.timetable.cycle.empty())
       suggest_fix();
     for (Finding& finding : result_.verdict.findings) explain_written_update(spec_, finding);
     if (!stall)
@@ -68,6 +73,12 @@ class SpecCheck {
   }
 
  private:
+  void describe_plan(const Compiled& plan, bool can_run) {
+    summarise_plan(spec_, plan, result_);
+    result_.verdict.notes = compiled_.notes;
+    if (spec_.hardware && can_run) result_.plan.estimate = estimate_plan(spec_, plan, result_.plan);
+  }
+
   double available_memory() const {
     return options_.max_memory.value_or(double(available_host_memory()));
   }
@@ -125,11 +136,18 @@ class SpecCheck {
   void check_values() {
     if (!options_.record_path.empty()) recorder_.emplace(compiled_.mesh);
     try {
+      // Real ranks would hang on sizes that differ, or read what was never sent.
+      if (compiled_.has_written_sizes_from_data && &backend_ != &options_.simulator)
+        passes_on_simulator(spec_, compiled_, true);
       if (needs_float64_run(spec_, compiled_))
         check_values_of(compile(spec_, {.widens = true}), false);
       if ((result_.verdict.findings.empty() && !doubt_) || saver_ || recorder_)
         check_values_of(compiled_, true);
       if (recorder_) recorder_->finish();
+    } catch (const UnequalSizes& sizes) {
+      if (result_.verdict.findings.empty())
+        result_.verdict.findings.push_back(finding_of(sizes, compiled_.mesh));
+      saver_.reset();
     } catch (const RankFailure& failure) {
       // If bad input has stopped the rank, this throws the error with its line.
       if (failure.refused_values) passes_on_simulator(first_steps(steps_reached_), compiled_, true);

@@ -8,6 +8,7 @@
 #include "checker/values/judge.hpp"
 #include "checker/values/memory_guard.hpp"
 #include "checker/values/recorder.hpp"
+#include "checker/values/row_sorter.hpp"
 #include "core/base/platform/host_memory.hpp"
 #include "core/tensor/elements.hpp"
 
@@ -160,7 +161,8 @@ class SpecMatching {
   WholeTensors simulate_step(Run& mesh, Data& data) const {
     Recorder recorder(compiled_.mesh);
     recorder.begin_step({}, {});
-    mesh.step(data, recorder);
+    RowSorter sorter(compiled_.mesh, recorder);
+    mesh.step(data, sorter);
     WholeTensors tensors;
     for (const RecordedTensor& held : recorded_tensors(recorder.record())) {
       if (held.first->id.microbatch) tensors[held.id()] = held.assembled();

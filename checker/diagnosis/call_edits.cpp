@@ -97,6 +97,7 @@ void CallEdit::apply_to(Spec& spec) const {
   if (!spec.train) return;
   for (Steps* steps : {&spec.train->before, &spec.train->after, &spec.train->update})
     edit_steps(*this, *steps);
+  for (ParamRule& rule : spec.train->params) edit_steps(*this, rule.update);
 }
 
 std::vector<CallEdit> offer_edits(const WrittenCalls& calls, const Mesh& mesh) {

@@ -70,6 +70,7 @@ void for_each_block(AnySpec& spec, const Visit& visit) {
   for (auto& module : spec.modules) within(module.second.steps);
   if (!spec.train) return;
   for (auto* steps : {&spec.train->before, &spec.train->after, &spec.train->update}) within(*steps);
+  for (auto& rule : spec.train->params) within(rule.update);
 }
 
 Candidate wrapping(const LocalBlock* block, size_t index, const std::string& function,
@@ -107,8 +108,8 @@ std::vector<Candidate> added_calls(const Spec& spec, const Finding& cause) {
           add("identity", ", backward=all_reduce");
           continue;
         }
-        for (const char* rest :
-             {", backward=identity", ", backward=all_reduce", ", op=avg, backward=all_reduce"})
+        for (const char* rest : {", backward=identity", ", backward=all_reduce",
+                                 ", op=avg, backward=all_reduce", ", op=max"})
           add("all_reduce", rest);
       }
     }

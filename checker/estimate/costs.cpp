@@ -92,10 +92,10 @@ class KernelCosts {
       return;
     }
     uses_[instruction.result].writer = current();
-    if (const auto* product = primitive_of<op::Contract>(instruction)) {
+    if (const Op* op = std::get_if<Op>(&instruction.action); op && is_product(*op)) {
+      const TensorType& left = reg(instruction.operands[0]).type;
       kernel.seconds_at_peak +=
-          flops_of(*product, reg(instruction.operands[0]).type.shape, type.shape) /
-          hardware_.peak_flops(type.dtype);
+          flops_of(*op, left.shape, type.shape) / hardware_.peak_flops(left.dtype);
     }
   }
 

@@ -14,7 +14,7 @@ double tokens_in_a_step(const std::vector<DataSource>& sources) {
   for (const DataSource& source : sources) {
     const Shape& shape = source.type.shape;
     if (!source.is_input || shape.empty()) continue;
-    if (source.type.dtype == DType::int64) ids = std::max(ids, source.type.count());
+    if (is_integer(source.type.dtype)) ids = std::max(ids, source.type.count());
     vectors = std::max(vectors, element_count(with_dim(shape, int(shape.size()) - 1, 1)));
   }
   return double(ids > 0 ? ids : vectors);

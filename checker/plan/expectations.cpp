@@ -60,9 +60,15 @@ class PlanChecker {
       if (!matches(rule.pattern, name) || parse_tensor_id(rule.pattern).role != tensor.id.role)
         continue;
       any = true;
-      const Placement wanted = request_for({rule}, {name}, tensor.type.ndim(), result_.mesh)
-                                   .value()
-                                   .over(tensor.placement, tensor.type.shape, result_.mesh);
+      PlacementRequest request =
+          request_for({rule}, {name}, tensor.type.ndim(), result_.mesh).value();
+      const Axes grouped = std::exchange(request.grouped, {});
+      Placement wanted = request.over(tensor.placement, tensor.type.shape, result_.mesh);
+      for (const int axis : grouped) {
+        if (describe_axis(wanted, axis) == "grouped") continue;
+        wanted.replicate(axis);
+        wanted.cuts[0].push_back({.axis = axis, .by_expert = true});
+      }
       if (wanted == tensor.placement) continue;
       findings.push_back({.kind = FindingKind::sequence,
                           .headline = text("{} is placed {}, not {}", tensor.id,

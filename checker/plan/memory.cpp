@@ -51,6 +51,7 @@ class TensorCounter final : public Device, public Data, public Sink {
     return {type, buffer};
   }
 
+  bool has_values() const override { return false; }
   void launch(const Op& /*op*/, std::span<const Tensor> /*operands*/,
               const Tensor& /*result*/) override {}
   Tensor piece(int /*source*/, const Region& /*region*/) override {
@@ -104,14 +105,14 @@ void run_next(Executor& executor, TensorCounter& counter) {
   size_t position = executor.position();
   counter.turn_to(position);
   if (!executor.next().call()) return executor.run_local(counter, counter, counter);
-  SmallVector<Message> messages = executor.pending_calls();
+  SmallVector<Message> messages = executor.pending_calls(counter);
   for (Message& message : messages) {
     counter.turn_to(position++);
     message.result = message.call().kind == Collective::send
                          ? message.operand
                          : counter.arrival(*message.result_type);
   }
-  executor.complete_calls(messages);
+  executor.complete_calls(messages, counter);
 }
 
 void count_step(const MeshProgram& programs, int rank, TensorCounter& counter, Memory& memory,

@@ -157,10 +157,12 @@ std::vector<TensorSummary> tensors_of(const Spec& spec, const Compiled& compiled
   // A tensor that has a whole-batch form, as the loss does, is shown in that form.
   std::map<TensorId, size_t> per_microbatch;
   for (const Probe& probe : compiled.mesh.probes) {
-    if (probe.role == Probe::Role::share || probe.role == Probe::Role::replaced_gradient) continue;
+    if (probe.role == Probe::Role::share || probe.role == Probe::Role::replaced_gradient ||
+        probe.role == Probe::Role::routing)
+      continue;
     TensorSummary summary{.id = probe.tensor,
                           .type = probe.type,
-                          .placement = probe.placement,
+                          .placement = probe.shown_placement(),
                           .stages = probe.stages};
     if (!probe.per_microbatch && per_microbatch.contains(probe.tensor))
       tensors[per_microbatch.at(probe.tensor)] = summary;

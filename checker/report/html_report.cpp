@@ -101,13 +101,13 @@ std::string pipeline_title(const PlanSummary& plan) {
 
 // In both schedules, a pass is [lane, start, length, phase, microbatch], and perhaps its chunk.
 Json ideal_schedule(const PlanSummary& plan) {
+  constexpr std::array phases{"forward", "backward", "backward", "weights' gradient"};
   Json schedule = Json::object({{"title", pipeline_title(plan)}});
   for (size_t stage = 0; stage < plan.pipeline->in_flight.size(); ++stage)
     schedule["lanes"].push_back(text("{}={}", plan.pipeline->axis, stage));
   for (const TimedPass& pass : plan.pipeline->passes) {
-    schedule["passes"].push_back({pass.stage, pass.start, pass.length,
-                                  pass.backward ? "backward" : "forward", pass.microbatch,
-                                  pass.chunk});
+    schedule["passes"].push_back({pass.stage, pass.start, pass.length, phases.at(size_t(pass.kind)),
+                                  pass.microbatch, pass.chunk});
   }
   return schedule;
 }

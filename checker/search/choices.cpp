@@ -157,13 +157,17 @@ Options Choices::microbatches(const Spec& on_mesh) const {
 
 Options Choices::schedules(const Spec& on_mesh) const {
   constexpr int most_chunks = 8;
-  // A list of steps to split at suits only the spec's own chunks.
-  if (!on_mesh.pipeline || !on_mesh.pipeline->repeat ||
+  // A list of steps to split at, or a layout, suits only the spec's own chunks.
+  if (!on_mesh.pipeline || on_mesh.pipeline->repeats.empty() || on_mesh.pipeline->is_layout_given ||
       on_mesh.mesh.size(on_mesh.pipeline->axis) == 1)
     return {{}};
   std::vector<Assignments> options{{"pipeline.schedule=1f1b"}};
   for (int chunks = 2; chunks <= most_chunks; ++chunks)
     options.push_back({"pipeline.schedule=interleaved", text("pipeline.chunks={}", chunks)});
+  // The user's own framework may well lack the others that split the backward pass.
+  if (const Schedule own = on_mesh.pipeline->schedule;
+      own == Schedule::zero_bubble || is_v_shaped(own))
+    options.push_back({text("pipeline.schedule={}", own)});
   return unpinned(options);
 }
 

@@ -9,6 +9,7 @@
 #include "checker/plan/summary.hpp"
 #include "compiler/expand/plan.hpp"
 #include "compiler/read/reader.hpp"
+#include "compiler/schedule/orders.hpp"
 
 namespace shardcheck {
 namespace {
@@ -37,7 +38,7 @@ Mesh shorten(Spec& spec, const RepeatedLayers& layers) {
   Step& repeat = spec.model[layers.step];
   repeat.expr.parts[1] = {.kind = Expr::Kind::integer, .integer = 1};
   spec.mesh = with_size(whole, axis, 3);
-  spec.pipeline = {.axis = axis, .repeat = repeat, .starts = {}};
+  spec.pipeline = {.axis = axis, .repeats = {{repeat}}, .layout = {0, 1, 2}};
   return whole;
 }
 
@@ -130,9 +131,7 @@ std::optional<RepeatedLayers> repeated_layers(const Spec& spec) {
   std::optional<RepeatedLayers> longest;
   for (size_t step = 0; step < spec.model.size(); ++step) {
     const Expr& expr = spec.model[step].expr;
-    const bool may_be_cut =
-        !spec.pipeline ||
-        (spec.pipeline->repeat && spec.pipeline->repeat->name == spec.model[step].name);
+    const bool may_be_cut = !spec.pipeline || spec.pipeline->shared(spec.model[step].name);
     if (expr.kind != Expr::Kind::call || expr.text != "repeat" || expr.parts.size() < 3 ||
         !may_be_cut)
       continue;

@@ -88,6 +88,16 @@ void doubt_what_a_kink_may_give(Ruling& ruling) {
            type));
 }
 
+// The least difference before a cast to 8 bits can move its result by a whole place.
+void doubt_what_8_bits_may_give(Ruling& ruling) {
+  const Comparison& comparison = ruling.comparison;
+  DType type = comparison.probe->type.dtype;
+  if (!is_float8(type) && comparison.expected) type = comparison.expected.dtype();
+  if (!is_float8(type)) return;
+  ruling.doubt_up_to((type == DType::float8_e4m3fn ? 0.125 : 0.25) * comparison.distance.magnitude,
+                     text("that is within one place of {}. Compare it before it is cast", type));
+}
+
 }  // namespace
 
 double rounding_floor(DType coarsest) {
@@ -220,6 +230,7 @@ void Judge::weigh(Ruling& ruling, int step) const {
     return;
   doubt_what_rounding_seldom_gives(ruling);
   if (ruling.holds()) return;
+  doubt_what_8_bits_may_give(ruling);
   if (comparison.probe->is_gradient()) {
     weigh_noise(ruling, step);
     doubt_what_a_kink_may_give(ruling);

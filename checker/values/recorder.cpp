@@ -49,8 +49,11 @@ void Recorder::set_rounding(const Probe& probe, double rounding) {
 void Recorder::end_step(const Run& run) {
   for (auto& [rank, own] : record_.ranks) {
     const std::vector<RecordedCall>* issued = run.issued_calls(rank);
-    for (const RecordedCall& call : issued ? *issued : logger_.planned(rank, step_))
+    auto sized = run.sized_calls(rank).begin();
+    for (const RecordedCall& call : issued ? *issued : logger_.planned(rank, step_)) {
       own.calls.push_back(call);
+      if (call.terms.has_sizes_from_data) own.calls.back().terms = *sized++;
+    }
     for (auto piece = own.pieces.rbegin(); piece != own.pieces.rend() && piece->step == step_;
          ++piece) {
       TensorId of_any_microbatch = piece->id;

@@ -6,6 +6,7 @@
 #include "checker/values/expected_values.hpp"
 #include "checker/values/not_finite.hpp"
 #include "checker/values/recorder.hpp"
+#include "checker/values/row_sorter.hpp"
 #include "core/base/stopwatch.hpp"
 #include "core/tensor/elements.hpp"
 
@@ -169,7 +170,8 @@ ValueOutcome ValueCheck::run() const {
     if (recorder) recorder->begin_step(compiled.sources, data.sources());
     BothSinks sinks(comparer, recorder);
     const Stopwatch mesh_time;
-    mesh->step(data, sinks);
+    RowSorter sorter(compiled.mesh, sinks);
+    mesh->step(data, sorter);
     outcome.seconds.mesh += mesh_time.seconds() - comparer.seconds();
     const Stopwatch judging_time;
     comparer.finish();

@@ -3,6 +3,7 @@
 #include "compiler/ops/block_code.hpp"
 #include "compiler/ops/factors.hpp"
 #include "compiler/ops/primitives.hpp"
+#include "compiler/ops/routing.hpp"
 #include "core/base/error.hpp"
 
 namespace shardcheck {
@@ -26,8 +27,8 @@ void Differentiator::sweep(int first, int end) {
         .forward = id,
         .within_fused_kernel = forward.within_fused_kernel,
         .tracks_gradients = false};
-    const Value gradient =
-        graph_.add_direct(node::GradientSum{}, take_gradients(graph_.value(id)), forward.type);
+    const Value gradient = graph_.add_direct(node::GradientSum{}, take_gradients(graph_.value(id)),
+                                             graph_.gradient_type(forward.type));
     graph_.context.origin = origin;
     pass_back(graph_.value(id), gradient);
   }
@@ -39,7 +40,7 @@ void Differentiator::pass_back(Value forward, Value gradient) {
   const auto give = [&](int operand, Value share) {
     const Value receiver = graph_.value(node.operands[operand]);
     if (!share) return;
-    share = cast(share, receiver.dtype());
+    share = cast(share, graph_.computed(receiver.dtype()));
     if (share == gradient) share = alias(share);  // It is still an op of the backward pass.
     share.node().within_fused_kernel = receiver.node().within_fused_kernel;
     add_gradient(receiver, share);
@@ -51,6 +52,11 @@ void Differentiator::pass_back(Value forward, Value gradient) {
     }
   } else if (const auto* redirect = node.as<node::Redirect>()) {
     give(redirect->receiver, redirect->rule(backward));
+  } else if (node.as<node::Dispatch>()) {
+    give(0, sum_to(undispatch(gradient, graph_.value(node.operands[1])),
+                   backward.operand_type(0).shape));
+  } else if (node.as<node::Undispatch>()) {
+    give(0, dispatch(gradient, graph_.value(node.operands[1])));
   } else if (const auto* whole = node.as<node::Whole>()) {
     give(0, whole->by_pretending ? graph_.add(*whole, {gradient}, gradient.type()) : gradient);
   } else if (const auto* named = node.as<node::Named>()) {
@@ -85,8 +91,8 @@ void Differentiator::pass_through_block(Value block, Value gradient) {
   const Value ran = graph_.add_direct(node::BlockBackward{}, operands, {});
   for (int operand = 0; operand < int(node.operands.size()); ++operand) {
     if (!code.operands[operand].gets_gradient) continue;
-    const Value share =
-        graph_.add_direct(node::BlockGradient{operand}, {ran}, backward.operand_type(operand));
+    const Value share = graph_.add_direct(node::BlockGradient{operand}, {ran},
+                                          graph_.gradient_type(backward.operand_type(operand)));
     observe(share, code.operands[operand].share_probe);
     add_gradient(graph_.value(node.operands[operand]), share);
   }

@@ -12,9 +12,9 @@ namespace {
 const std::multimap<std::string, Builtin>& builtins() {
   static const auto table = [] {
     std::multimap<std::string, Builtin> all;
-    for (const auto group :
-         {data_functions, constant_functions, elementwise_functions, shape_functions,
-          reduction_functions, layer_functions, plain_functions, block_functions}) {
+    for (const auto group : {data_functions, constant_functions, elementwise_functions,
+                             shape_functions, reduction_functions, layer_functions,
+                             expert_functions, plain_functions, block_functions}) {
       for (const Builtin& builtin : group()) all.emplace(builtin.name, builtin);
     }
     return all;
@@ -56,7 +56,7 @@ DType dtype_argument(const Arguments& arguments, const ExprSite& site, DType oth
   if (const std::optional<DType> type = parse_dtype(word)) return site.graph.honoured(*type);
   throw InputError(arguments.location("dtype"), text("there is no type `{}`", word),
                    "the types are float (the spec's dtype), float64, float32, bfloat16, float16, "
-                   "int64 and bool");
+                   "float8_e4m3fn, float8_e5m2, int64, int32 and bool");
 }
 
 Axes axes_named(const Object& words, const ExprSite& site) {

@@ -53,6 +53,7 @@ Builtins elementwise_functions();
 Builtins shape_functions();
 Builtins reduction_functions();
 Builtins layer_functions();
+Builtins expert_functions();
 Builtins plain_functions();
 Builtins block_functions();
 

@@ -101,7 +101,7 @@ Value power(Value base, const Object& exponent) {
     throw InputError("integers cannot be raised to a negative power", "cast(x, float) first");
   }
   const bool keeps_type =
-      is_floating(base.dtype()) || (exponent.is_integer() && base.dtype() == DType::int64);
+      is_floating(base.dtype()) || (exponent.is_integer() && is_integer(base.dtype()));
   if (exponent.is_number() && exponent.number("") == 2 && keeps_type) return base * base;
   return map(F::pow, {base, exponent.operand(*base.graph, "an exponent")});
 }

@@ -10,58 +10,56 @@ namespace shardcheck {
 namespace {
 
 // The functions of torch, torch.nn.functional and torch.distributed that specs lack. Many are
-// spelt nearly like one of ours that does something else, as `sign` is like `sin`.
+// spelt nearly like one of ours that does something else, as `sinh` is like `sin`.
 constexpr std::string_view only_in_pytorch =
     " "
     "absolute acos acosh adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d "
-    "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d add addbmm addcdiv addcmul "
-    "addmm addmv addr adjoint affine_grid all all_gather_into_tensor all_gather_object "
+    "adaptive_max_pool1d adaptive_max_pool2d adaptive_max_pool3d add addbmm addcdiv addcmul addmm "
+    "addmv addr adjoint affine_grid all all_gather_into_tensor all_gather_object "
     "all_to_all_single allclose alpha_dropout aminmax angle any arccos arccosh arcsin arcsinh "
     "arctan arctan2 arctanh argmin argwhere as_strided as_strided_scatter as_tensor asarray asin "
     "asinh atan atan2 atanh atleast_1d atleast_2d atleast_3d avg_pool1d avg_pool2d avg_pool3d "
     "baddbmm bartlett_window batch_isend_irecv bernoulli bilinear binary_cross_entropy "
-    "binary_cross_entropy_with_logits bincount bitwise_and bitwise_left_shift bitwise_not "
-    "bitwise_or bitwise_right_shift bitwise_xor blackman_window block_diag bmm broadcast_shapes "
+    "binary_cross_entropy_with_logits bitwise_and bitwise_left_shift bitwise_not bitwise_or "
+    "bitwise_right_shift bitwise_xor blackman_window block_diag bmm broadcast_shapes "
     "broadcast_tensors broadcast_to bucketize can_cast cartesian_prod cdist ceil celu "
     "chain_matmul channel_shuffle cholesky cholesky_inverse cholesky_solve clamp_max clamp_min "
-    "clip clone column_stack combinations complex concat concatenate conj conj_physical conv1d "
-    "conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d copysign corrcoef cosh "
+    "clip clone column_stack combinations complex concat concatenate conj conj_physical conv3d "
+    "conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d copysign corrcoef cosh "
     "cosine_embedding_loss cosine_similarity count_nonzero cov cross ctc_loss cummax cummin "
-    "cumprod cumulative_trapezoid deg2rad dequantize det diag diag_embed diagflat diagonal "
+    "cumulative_trapezoid deg2rad dequantize det diag diag_embed diagflat diagonal "
     "diagonal_scatter diff digamma dist div divide dot dropout1d dropout2d dropout3d dsplit "
     "dstack elu embedding_bag empty empty_like empty_permuted empty_strided eq equal erf erfc "
-    "erfinv exp2 expm1 eye fake_quantize_per_channel_affine fake_quantize_per_tensor_affine "
-    "feature_alpha_dropout fix flip fliplr flipud float_power floor floor_divide fmax fmin fmod "
-    "fold frac fractional_max_pool2d fractional_max_pool3d frexp frombuffer full_like "
+    "erfinv exp2 expm1 fake_quantize_per_channel_affine fake_quantize_per_tensor_affine "
+    "feature_alpha_dropout fix flip fliplr flipud float_power floor_divide fmax fmin fmod fold "
+    "frac fractional_max_pool2d fractional_max_pool3d frexp frombuffer full_like "
     "gaussian_nll_loss gcd ge geqrf ger get_rank get_world_size glu gradient greater "
-    "greater_equal grid_sample group_norm grouped_mm gt gumbel_softmax hamming_window "
-    "hann_window hardshrink hardsigmoid hardswish hardtanh hash_tensor heaviside "
-    "hinge_embedding_loss histc histogram histogramdd hsplit hspmm hstack huber_loss hypot i0 "
-    "igamma igammac imag index_add index_reduce inner instance_norm interpolate inverse irecv "
-    "isclose isend isfinite isin isinf isnan isneginf isposinf isreal istft kaiser_window kl_div "
-    "kron kthvalue l1_loss lcm ldexp le leaky_relu lerp less less_equal lgamma "
-    "linear_cross_entropy linspace local_response_norm log10 log1p log2 logaddexp logaddexp2 "
-    "logcumsumexp logdet logical_and logical_not logical_or logical_xor logit logsigmoid "
-    "logspace lp_pool1d lp_pool2d lp_pool3d lt lu lu_solve lu_unpack margin_ranking_loss "
-    "masked_fill masked_select matrix_exp matrix_power max_pool1d max_pool3d max_unpool1d "
+    "greater_equal grid_sample group_norm grouped_mm gt gumbel_softmax hamming_window hann_window "
+    "hardshrink hardsigmoid hardswish hardtanh hash_tensor heaviside hinge_embedding_loss histc "
+    "histogram histogramdd hsplit hspmm hstack huber_loss hypot i0 igamma igammac imag index_add "
+    "index_reduce inner instance_norm interpolate inverse irecv isclose isend isfinite isin isinf "
+    "isnan isneginf isposinf isreal istft kaiser_window kl_div kron kthvalue l1_loss lcm ldexp le "
+    "leaky_relu lerp less less_equal lgamma linear_cross_entropy linspace local_response_norm "
+    "log10 log1p log2 logaddexp logaddexp2 logcumsumexp logdet logical_and logical_not logical_or "
+    "logical_xor logit logsigmoid logspace lp_pool1d lp_pool2d lp_pool3d lt lu lu_solve lu_unpack "
+    "margin_ranking_loss masked_select matrix_exp matrix_power max_pool1d max_pool3d max_unpool1d "
     "max_unpool2d max_unpool3d median meshgrid mish mm mode moveaxis movedim msort mul "
-    "multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss multinomial multiply "
-    "mv mvlgamma nan_to_num nanmean nanmedian nanquantile nansum native_channel_shuffle ne neg "
-    "negative nextafter nll_loss nonzero nonzero_static norm normalize not_equal numel orgqr "
-    "ormqr outer pairwise_distance pca_lowrank pdist pinverse pixel_shuffle pixel_unshuffle "
-    "poisson poisson_nll_loss polar polygamma positive pow prelu prod promote_types qr quantile "
+    "multi_margin_loss multilabel_margin_loss multilabel_soft_margin_loss multinomial multiply mv "
+    "mvlgamma nan_to_num nanmean nanmedian nanquantile nansum native_channel_shuffle ne neg "
+    "negative nextafter nll_loss nonzero nonzero_static not_equal numel orgqr ormqr outer "
+    "pairwise_distance pca_lowrank pdist pinverse pixel_shuffle pixel_unshuffle poisson "
+    "poisson_nll_loss polar polygamma positive pow prelu prod promote_types qr quantile "
     "quantized_batch_norm quantized_max_pool1d quantized_max_pool2d rad2deg rand rand_like "
     "randint_like randn randn_like randperm range ravel real reciprocal reduce_scatter_tensor "
-    "relu6 remainder renorm resolve_conj resolve_neg result_type roll rot90 round row_stack "
-    "rrelu scaled_dot_product_attention scaled_grouped_mm scaled_mm scatter scatter_reduce "
-    "searchsorted segment_reduce select select_scatter selu sgn sign signbit sinc sinh "
-    "slice_scatter slogdet smm smooth_l1_loss soft_margin_loss softmin softplus softshrink "
-    "softsign sort square sspaddmm std std_mean stft sub subtract svd svd_lowrank swapaxes "
-    "swapdims t take take_along_dim tan tanhshrink tensor_split tensordot tile trace trapezoid "
-    "trapz triangular_solve triplet_margin_loss triplet_margin_with_distance_loss true_divide "
-    "trunc unbind unfold unique unique_consecutive unravel_index unsafe_chunk unsafe_split "
-    "upsample upsample_bilinear upsample_nearest vander var_mean vdot vector_norm "
-    "view_as_complex view_as_real vsplit vstack xlogy ";
+    "relu6 remainder renorm resolve_conj resolve_neg result_type rot90 row_stack rrelu "
+    "scaled_dot_product_attention scaled_grouped_mm scaled_mm scatter scatter_reduce searchsorted "
+    "segment_reduce select select_scatter selu sgn signbit sinc sinh slice_scatter slogdet smm "
+    "smooth_l1_loss soft_margin_loss softmin softshrink softsign square sspaddmm std std_mean "
+    "stft sub subtract svd svd_lowrank swapaxes swapdims t take take_along_dim tan tanhshrink "
+    "tensor_split tensordot tile trace trapezoid trapz triangular_solve triplet_margin_loss "
+    "triplet_margin_with_distance_loss true_divide trunc unbind unfold unique unique_consecutive "
+    "unravel_index unsafe_chunk unsafe_split upsample upsample_bilinear upsample_nearest vander "
+    "var_mean vdot vector_norm view_as_complex view_as_real vsplit vstack xlogy ";
 
 bool is_only_in_pytorch(const std::string& name) {
   return only_in_pytorch.find(" " + name + " ") != std::string_view::npos;
@@ -75,19 +73,16 @@ std::string in_place_of_function(const std::string& name, const std::string& x) 
       {"clip", "clamp({}, ...)"},
       {"concat", "cat(...)"},
       {"concatenate", "cat(...)"},
+      {"grouped_mm", "grouped_linear(rows, weight)"},
       {"leaky_relu", "where({0} > 0, {0}, 0.01 * {0})"},
       {"log1p", "log(1 + {})"},
-      {"norm", "sqrt(sum({0} * {0}))"},
-      {"normalize", "{0} / clamp(sqrt(sum({0} * {0}, 1, keepdim=true)), min=1e-12)"},
       {"rand", "uniform(shape)"},
       {"randn", "normal(shape)"},
       {"reciprocal", "1 / {}"},
       {"reduce_scatter_tensor", "reduce_scatter({}, axis)"},
       {"scaled_dot_product_attention", "attention(q, k, v)"},
-      {"sign", "where({0} > 0, 1.0, where({0} < 0, -1.0, 0.0))"},
-      {"softplus", "log(1 + exp({}))"},
-      {"sort", "gather({0}, -1, argsort({0}))"},
-      {"std", "sqrt(var({}, ...))"}};
+      {"std", "sqrt(var({}, ...))"},
+      {"vector_norm", "norm({}, ...)"}};
   const auto found = forms.find(name);
   return found == forms.end() ? in_place_of_method(name, x) : text(found->second, x);
 }

@@ -7,9 +7,10 @@
 namespace shardcheck {
 namespace {
 
-// The batch lies within `dim`, inside a factor of `outer`.
+// The batch lies within `dim`, inside a factor of `outer`. If it is `routed`, that dim has the rows
+// of a `dispatch`, each of which belongs to one row of the batch.
 struct Tracked {
-  enum class State : uint8_t { absent, found, mixed };
+  enum class State : uint8_t { absent, found, routed, mixed };
 
   State state = State::absent;
   int dim = 0;
@@ -26,6 +27,8 @@ int64_t flat_outer(const Tracked& tracked, const Shape& shape) {
 }
 
 Tracked through_reshape(const Tracked& tracked, const Shape& from, const Shape& to) {
+  if (tracked.state == Tracked::State::routed)
+    return tracked.dim == 0 && !to.empty() && from[0] == to[0] ? tracked : mixed;
   const int64_t outer = flat_outer(tracked, from);
   int64_t before = 1;
   for (int dim = 0; dim < int(to.size()) && element_count(to) > 0 && outer % before == 0;
@@ -48,10 +51,22 @@ Tracked through_primitive(const Graph& graph, const Node& node, const std::vecto
     const int factor = factors.operands[i][own.dim];
     own.dim = int(std::ranges::find(factors.result, factor) - factors.result.begin());
     if (factor == Factors::uncut || own.dim == node.type.ndim()) return mixed;
-    if (result.state == Tracked::State::found && result != own) return mixed;
+    if (result.state != Tracked::State::absent && result != own) return mixed;
     result = own;
   }
   return result;
+}
+
+Tracked through_routing(const Graph& graph, const Node& node, const std::vector<Tracked>& known) {
+  constexpr Tracked absent;
+  constexpr Tracked routed{Tracked::State::routed};
+  const Tracked& x = known[node.operands[0]];
+  if (node.as<node::Route>())
+    return x.state == Tracked::State::found ? routed : x == absent ? absent : mixed;
+  const Tracked& ids = known[graph[node.operands[1]].operands[0]];
+  if (ids.state != Tracked::State::found) return ids == absent && x == absent ? absent : mixed;
+  if (node.as<node::Dispatch>()) return x == absent || x == ids ? routed : mixed;
+  return x == absent || x == routed ? ids : mixed;
 }
 
 }  // namespace
@@ -68,6 +83,8 @@ std::vector<std::optional<BatchLayout>> find_batch_layouts(const Graph& graph) {
       continue;
     } else if (node.as<Op>()) {
       known[id] = through_primitive(graph, node, known);
+    } else if (node.as<node::Route>() || node.as<node::Dispatch>() || node.as<node::Undispatch>()) {
+      known[id] = through_routing(graph, node, known);
     } else if (node.is_transparent()) {
       known[id] = known[node.operands[0]];
     }

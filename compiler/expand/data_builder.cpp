@@ -51,7 +51,8 @@ void DataBuilder::define(const std::vector<Definition>& definitions, const std::
 }
 
 void DataBuilder::add_source(const Named& name, Value value) {
-  if (widens_ && is_floating(value.dtype())) value = cast(value, DType::float64);
+  if (widens_ && is_floating(value.dtype()) && !is_float8(value.dtype()))
+    value = cast(value, DType::float64);
   const Probe probe{
       .tensor = {name.name}, .role = Probe::Role::data, .source = int(sources_.size())};
   value.graph->add(node::Observe{probe}, {value}, {});

@@ -7,6 +7,7 @@
 #include "compiler/autodiff/differentiate.hpp"
 #include "compiler/expand/model_builder.hpp"
 #include "compiler/expand/optimizer.hpp"
+#include "compiler/expand/param_rules.hpp"
 
 namespace shardcheck {
 namespace {
@@ -166,6 +167,14 @@ class Trainer {
         value.type());
   }
 
+  Value gradient_in_use(const TrainedParam& one) {
+    const Restore origin(graph_.context.origin);
+    model_.set_origin("", one.name, Phase::update);
+    const Value seen = placed(one.gradient, one.variable().in_use);
+    model_.note(seen, {spelled(NameForm::gradient, one.name.name), one.variable().in_use});
+    return seen;
+  }
+
   // Runs steps that may use grad(param), and gives, by subject, the values of those of that `form`.
   std::map<std::string, Value> run_with_gradients(const Steps& steps, NameForm form,
                                                   bool compared) {
@@ -191,12 +200,7 @@ class Trainer {
     // A sharded gradient is gathered only if a step asks for it.
     Scope scope(gradients, [&](const std::string& name, const Object& value) -> Object {
       if (!by_gradient.contains(name)) return value;
-      const TrainedParam& one = *by_gradient.at(name);
-      const Restore origin(graph_.context.origin);
-      model_.set_origin("", one.name, Phase::update);
-      const Value seen = placed(one.gradient, one.variable().in_use);
-      model_.note(seen, {name, one.variable().in_use});
-      return seen;
+      return gradient_in_use(*by_gradient.at(name));
     });
     model_.run_late_steps(steps, scope, results, compared);
     std::map<std::string, Value> given;
@@ -245,6 +249,7 @@ class Trainer {
     // With both, the optimizer is the truth that the hand-written update is held against. So
     // the reference runs the steps only if some param is not the optimizer's.
     const bool on_mesh = model_.options().on_mesh;
+    const Plan& plan = model_.plan();
     const bool is_written = on_mesh || !train_.optimizer || !train_.no_optimizer.empty();
     std::map<std::string, Value> next;
     if (is_written) {
@@ -254,39 +259,60 @@ class Trainer {
       }
       next = run_with_gradients(train_.update, NameForm::next, !train_.optimizer);
     }
-    std::optional<OptimizerRule> rule;
-    model_.set_origin("", {}, Phase::update);
-    if (train_.optimizer) rule.emplace(*train_.optimizer, graph_);
+    run_param_rules(next);
+    std::map<const Optimizer*, OptimizerRule> rules;
     for (const TrainedParam& one : trained_) {
-      const bool is_optimised = rule && one.gradient && model_.plan().is_optimised(one.name.name);
-      if (next.contains(one.name.name) && (on_mesh || !is_optimised)) {
+      const Optimizer* optimizer = one.gradient ? plan.optimizer_of(one.name.name) : nullptr;
+      if (next.contains(one.name.name) && (on_mesh || !optimizer)) {
         const Value value = next.at(one.name.name);
         keep({one.name.name, location_of(value)}, one.param, value, true);
-      } else if (is_optimised) {
-        model_.set_origin(train_.optimizer->name, {one.name.name, train_.optimizer->location},
-                          Phase::update);
-        keep(one.name, one.param, optimised(one, *rule), true);
+      } else if (optimizer) {
+        model_.set_origin("", {}, Phase::update);
+        const OptimizerRule& rule = rules.try_emplace(optimizer, *optimizer, graph_).first->second;
+        model_.set_origin(optimizer->name, {one.name.name, optimizer->location}, Phase::update);
+        keep(one.name, one.param, optimised(one, rule), true);
       }
     }
     for (const auto& [name, state] : states_) {
       if (next.contains(name.name)) keep(name, state, next.at(name.name), !train_.optimizer);
     }
+    for (const auto& [state, value, compared] : states_of_rules_)
+      keep(state.name, state.value, value, compared);
     if (!train_.update.empty()) note_params_left_out(next);
+  }
+
+  void run_param_rules(std::map<std::string, Value>& next) {
+    ParamRuleRunner runner(model_, data_, late_);
+    for (const TrainedParam& one : trained_) {
+      const ParamRule* rule = model_.plan().rule_of(one.name.name);
+      if (!rule || rule->update.empty()) continue;
+      if (!one.gradient) {
+        throw InputError(
+            rule->pattern.location, text("`{}` is frozen, so it is never updated", one.name.name),
+            "take it out of `train.frozen`: with a rule of its own, it gets no other update");
+      }
+      const bool compared = !model_.plan().optimizer_of(one.name.name);
+      if (!compared && !model_.options().on_mesh) continue;
+      const auto outcome = runner.run(
+          *rule, {one.name, one.param}, [&] { return gradient_in_use(one); }, compared);
+      next[one.name.name] = outcome.next;
+      for (const auto& [state, value] : outcome.states)
+        states_of_rules_.emplace_back(state, value, compared);
+    }
   }
 
   // The code that the spec stands for may really forget them, which no comparison would show.
   void note_params_left_out(const std::map<std::string, Value>& next) {
-    std::map<bool, std::vector<std::string>> by_whether_optimised;
+    std::map<std::string, std::vector<std::string>> by_updater;
     for (const TrainedParam& one : trained_) {
       const std::string& name = one.name.name;
-      if (one.gradient && !next.contains(name))
-        by_whether_optimised[train_.optimizer && model_.plan().is_optimised(name)].push_back(name);
+      if (!one.gradient || next.contains(name) || model_.plan().rule_of(name)) continue;
+      const Optimizer* optimizer = model_.plan().optimizer_of(name);
+      by_updater[optimizer ? "the built-in " + optimizer->name : "nothing"].push_back(name);
     }
-    for (const auto& [is_optimised, names] : by_whether_optimised) {
+    for (const auto& [updater, names] : by_updater) {
       notes_.push_back(text("`train.update` has no next(...) for {}, so {} updates {}",
-                            some_of(names),
-                            is_optimised ? "the built-in " + train_.optimizer->name : "nothing",
-                            names.size() == 1 ? "it" : "them"));
+                            some_of(names), updater, names.size() == 1 ? "it" : "them"));
     }
   }
 
@@ -300,13 +326,24 @@ class Trainer {
                                        .beside = one.param.id},
                         {}, type);
     };
-    const bool decays = model_.plan().decays(one.name.name);
-    const auto new_state = [&] { return state_from({}); };
+    const auto in_whole_matrices = [&](Value x) {
+      Placement whole = one.variable().in_update;
+      whole.cuts.end()[-1] = whole.cuts.end()[-2] = {};
+      return placed(x, whole);
+    };
+    const Optimizer& optimizer = *model_.plan().optimizer_of(one.name.name);
+    if (optimizer.kind == Optimizer::Kind::muon && type.ndim() < 2) {
+      throw InputError(
+          optimizer.location,
+          text("muon is for matrices, but `{}` has the shape {}", one.name.name, type.shape),
+          "give muon to the matrices in `train.params`, and the rest an optimizer such as adamw");
+    }
+    const OptimizerRule::Subject subject{model_.plan().decays(one.name.name),
+                                         [&] { return state_from({}); }, in_whole_matrices};
     if (type == one.param.type())
-      return rule.updated(placed(one.param, one.variable().in_update), one.gradient, decays,
-                          new_state);
+      return rule.updated(placed(one.param, one.variable().in_update), one.gradient, subject);
     const Value master = state_from(one.variable().source);
-    return store(master, rule.updated(master, one.gradient, decays, new_state));
+    return store(master, rule.updated(master, one.gradient, subject));
   }
 
   void keep(const Named& name, Value variable, Value value, bool compared) {
@@ -327,6 +364,7 @@ class Trainer {
   Scope late_;  // What the steps after the backward pass see.
   std::vector<TrainedParam> trained_;
   std::vector<ModelBuilder::Variable> states_;
+  std::vector<std::tuple<ModelBuilder::Variable, Value, bool>> states_of_rules_;
 };
 
 }  // namespace

@@ -120,7 +120,7 @@ class BlockReader {
     graph.context = {graph.origins().number(
         {.op = "", .serves = step_.name, .location = step_.location, .phase = Phase::backward})};
     graph.context.tracks_gradients = false;
-    const Value entering = graph.add(node::Piece{}, {}, value.type());
+    const Value entering = graph.add(node::Piece{}, {}, graph.gradient_type(value.type()));
     double copies = 1;
     for (const Partial& partial : claim_of_value(value.type().shape).partials) {
       if (partial.op == Reduction::avg) copies *= mesh_.size(partial.axis);
@@ -167,7 +167,7 @@ class BlockReader {
       gradients.resize(std::max(gradients.size(), operand + 1));
       gradients[operand] = at_location(step.location, [&] {
         return cast(walker.scope().own().at(step.name).tensor(text("`{}`", step.name)),
-                    operands_[operand].dtype());
+                    graph_.computed(operands_[operand].dtype()));
       });
     }
     return gradients;
@@ -313,8 +313,9 @@ class BlockReader {
       return has ? &code.registers[code.gradients[index]] : nullptr;
     };
     operand.gets_gradient = std::ranges::any_of(code_->variants, gradient_in);
-    const auto misfit = find_misfit(operands_[index].type(), operand.gradient_claim,
-                                    [&](int rank) { return gradient_in(code_of(rank)); });
+    const auto misfit =
+        find_misfit(graph_.gradient_type(operands_[index].type()), operand.gradient_claim,
+                    [&](int rank) { return gradient_in(code_of(rank)); });
     operand.gradient_misfits = misfit.has_value();
     if (misfit && !code_->gives_zeros) note_misfit(*misfit, operand.share_probe);
   }

@@ -4,6 +4,7 @@
 
 #include "compiler/eval/functions.hpp"
 #include "compiler/expand/blocks.hpp"
+#include "compiler/ops/routing.hpp"
 #include "core/base/platform/portable.hpp"
 
 namespace shardcheck {
@@ -148,6 +149,12 @@ Value ModelBuilder::add_param(int number) {
                      text("the param `{}` must be floating, not {}", name.name, source.type.dtype),
                      "make it an input or a step, or write its values with a decimal point");
   }
+  if (is_float8(source.type.dtype) && spec_.train && !plan_.is_frozen(name.name)) {
+    throw InputError(
+        name.location,
+        text("the param `{}` is of {}, which cannot be trained", name.name, source.type.dtype),
+        "keep it in a wider type and cast it in a step, or list it in `train.frozen`");
+  }
   const Restore context(graph_.context, {});
   const Restore body(body_, -1);
   claim_name(name);
@@ -176,12 +183,16 @@ Value ModelBuilder::add_param(int number) {
   return param;
 }
 
-ModelBuilder::Variable ModelBuilder::add_state(int number) {
+ModelBuilder::Variable ModelBuilder::add_state(int number, Value param) {
   const DataSource& source = data_.sources()[number];
   const Named name{source.name, source.location};
   claim_name(name);
   node::Variable variable{Storage::optimizer, number};
   variable.placement = place_data(source);
+  variable.beside = param.id;
+  if (param && param.shape() == source.type.shape && !plan_.request(name.name, param.ndim()))
+    variable.placement = out_.data_placements[name.name] =
+        param.node().as<node::Variable>()->in_use.shards();
   const Value state = graph_.add(variable, {}, source.type);
   note(state, {name.name, variable.placement});
   return {name, state};
@@ -240,12 +251,23 @@ Object ModelBuilder::run_block(const Named& step, const LocalBlock& block, Scope
 }
 
 void ModelBuilder::run_late_steps(const Steps& steps, Scope& scope,
-                                  const std::map<std::string, Value>& results, bool compared) {
+                                  const std::map<std::string, Value>& results, bool compared,
+                                  const std::string& prefix) {
   period_ = Period::after;
+  const Restore with_prefix(rule_prefix_, prefix);
   const Restore with_results(results_, &results);
   probes_.set_compared(compared);
-  run(steps, scope, "");
+  run(steps, scope, prefix);
   probes_.set_compared(true);
+}
+
+Named ModelBuilder::in_full(Named step, const std::string& prefix) const {
+  if (step.form != NameForm::next || prefix.empty() || prefix != rule_prefix_)
+    return StepWalker::in_full(std::move(step), prefix);
+  step.subject =
+      step.subject == "param" ? prefix.substr(0, prefix.size() - 1) : prefix + step.subject;
+  step.name = spelled(NameForm::next, step.subject);
+  return step;
 }
 
 Object ModelBuilder::define(const Named& step, Object value, const Expr* expr, ExprSite* site) {
@@ -291,6 +313,11 @@ Value ModelBuilder::define_tensor(const Named& step, Value value, const std::str
     const Value like = results_->at(step.name);
     value = cast(value, like.dtype());
     named.request = PlacementRequest::exactly(known(like)->placement.value(), out_.mesh);
+  }
+  if (named.request && !named.request->grouped.empty()) {
+    // Rows that come from no `dispatch` keep their request, which is refused when it is applied.
+    if (const std::optional<RowSource> rows = source_of_rows(value)) named.route = rows->route.id;
+    placement.reset();
   }
   if (!placement && (named.request ? named.request->axes : Axes{}) == out_.mesh.long_axes()) {
     placement = Placement::replicated(value.ndim());

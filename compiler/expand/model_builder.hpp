@@ -35,12 +35,15 @@ class ModelBuilder final : public StepWalker {
   std::vector<std::unique_ptr<Scope>>& body_scopes() { return bodies_; }
   const std::vector<Variable>& params() const { return params_; }
   const std::vector<Variable>& statistics() const { return statistics_; }
-  Variable add_state(int source);
+
+  /// State of one param's own lives on its stages, and is placed like it if its shape is the same.
+  Variable add_state(int source, Value param = {});
 
   /// Runs steps after the backward pass. Those named in `results` are placed like the given
-  /// tensors. Unless `compared`, only their replicas are checked.
+  /// tensors. Unless `compared`, only their replicas are checked. For the rule of one param,
+  /// `prefix` is its name and a dot.
   void run_late_steps(const Steps& steps, Scope& scope, const std::map<std::string, Value>& results,
-                      bool compared);
+                      bool compared, const std::string& prefix = {});
 
   void set_origin(const std::string& op, const Named& serves, Phase phase);
 
@@ -81,6 +84,7 @@ class ModelBuilder final : public StepWalker {
  private:
   Object define(const Named& step, Object value, const Expr* expr, ExprSite* site) override;
   Object run_block(const Named& step, const LocalBlock& block, Scope& scope) override;
+  Named in_full(Named step, const std::string& prefix) const override;
   void begin_step(const std::string& name, bool holds_steps) override;
   void reach_instance(const std::string& repeat, int64_t index, int64_t count) override;
 
@@ -117,6 +121,7 @@ class ModelBuilder final : public StepWalker {
   bool uses_microbatch_index_ = false;
   Period period_ = Period::forward;
   const std::map<std::string, Value>* results_ = nullptr;
+  std::string rule_prefix_;
 };
 
 }  // namespace shardcheck

@@ -10,17 +10,23 @@ namespace shardcheck {
 /// The update rules of `torch.optim`, as nodes of a graph.
 class OptimizerRule {
  public:
-  /// Makes a tensor of state, starting at zero, for the param being updated.
-  using NewState = std::function<Value()>;
+  /// What a rule needs of the param being updated.
+  struct Subject {
+    bool decays = true;
+    std::function<Value()> new_state;  ///< Makes a tensor of state, starting at zero.
+    /// Gathers the last two dims of a tensor that is placed as the gradient.
+    std::function<Value(Value)> in_whole_matrices;
+  };
 
   OptimizerRule(const Optimizer& settings, Graph& graph);
 
   /// The param's next value. Its state is read and stored.
-  Value updated(Value param, Value gradient, bool decays, const NewState& new_state) const;
+  Value updated(Value param, Value gradient, const Subject& subject) const;
 
  private:
-  Value sgd_direction(Value gradient, const NewState& new_state) const;
-  Value adam_direction(Value gradient, const NewState& new_state) const;
+  Value sgd_direction(Value gradient, const Subject& subject) const;
+  Value adam_direction(Value gradient, const Subject& subject) const;
+  Value muon_direction(Value gradient, const Subject& subject) const;
 
   const Optimizer& settings_;
   Value is_first_step_;

@@ -12,6 +12,11 @@ bool any_matches(const std::vector<Named>& patterns, const std::string& name) {
                              [&](const Named& pattern) { return matches(pattern.name, name); });
 }
 
+InputError matched_twice(const std::string& param, const Named& first, const Named& second) {
+  return {second.location,
+          text("`{}` is matched by both `{}` and `{}`", param, first.name, second.name)};
+}
+
 // What a pattern names, if it names something of the wrong kind. Otherwise its likely spelling.
 std::string hint_for_unmatched(const std::string& pattern, const std::vector<std::string>& wanted,
                                const ModelNames& met) {
@@ -55,6 +60,8 @@ Plan::Plan(const Spec& spec, Mesh mesh)
       sharding_(spec.sharding),
       pipeline_(spec.pipeline) {
   if (!spec.train) return;
+  optimizer_ = spec.train->optimizer;
+  param_rules_ = spec.train->params;
   frozen_ = spec.train->frozen;
   no_decay_ = spec.train->no_decay;
   no_optimizer_ = spec.train->no_optimizer;
@@ -79,10 +86,7 @@ ShardingRule Plan::sharding_rule(const std::string& param) const {
   const Named* ruled_by = nullptr;
   for (const auto& [pattern, own] : sharding_.by_pattern) {
     if (!matches(pattern.name, param)) continue;
-    if (ruled_by) {
-      throw InputError(pattern.location, text("`{}` is matched by both `{}` and `{}`", param,
-                                              ruled_by->name, pattern.name));
-    }
+    if (ruled_by) throw matched_twice(param, *ruled_by, pattern);
     ruled_by = &pattern;
     rule = own;
   }
@@ -106,9 +110,23 @@ ParamLayout Plan::param_layout(const std::string& name, const Shape& shape) cons
 
 bool Plan::is_frozen(const std::string& param) const { return any_matches(frozen_, param); }
 bool Plan::decays(const std::string& param) const { return !any_matches(no_decay_, param); }
-bool Plan::is_optimised(const std::string& param) const {
-  return !any_matches(no_optimizer_, param);
+
+const ParamRule* Plan::rule_of(const std::string& param) const {
+  const ParamRule* found = nullptr;
+  for (const ParamRule& rule : param_rules_) {
+    if (!matches(rule.pattern.name, param)) continue;
+    if (found) throw matched_twice(param, found->pattern, rule.pattern);
+    found = &rule;
+  }
+  return found;
 }
+
+const Optimizer* Plan::optimizer_of(const std::string& param) const {
+  const ParamRule* rule = rule_of(param);
+  const std::optional<Optimizer>& own = rule ? rule->optimizer : optimizer_;
+  return own && !any_matches(no_optimizer_, param) ? &*own : nullptr;
+}
+
 bool Plan::is_recomputed(const std::string& step) const { return any_matches(recompute_, step); }
 bool Plan::is_kept(const std::string& step) const { return any_matches(keep_, step); }
 bool Plan::gathers_again(const std::string& step) const { return any_matches(gather_again_, step); }
@@ -143,8 +161,11 @@ std::optional<int> Plan::chunk_started_by(const std::string& step, int chunks_st
 
 std::optional<int> Plan::chunk_of_instance(const std::string& repeat, int64_t index,
                                            int64_t count) const {
-  if (!pipeline_ || !pipeline_->repeat || pipeline_->repeat->name != repeat) return std::nullopt;
-  return chunk_holding(index, count, mesh_.size(pipeline_->axis) * pipeline_->chunks);
+  const SharedRepeat* shared = pipeline_ ? pipeline_->shared(repeat) : nullptr;
+  if (!shared) return std::nullopt;
+  return chunk_holding(shared->instances_before + index,
+                       shared->instances_before + count + shared->instances_after,
+                       int(pipeline_->layout.size()));
 }
 
 void Plan::check_all_matched(const ModelNames& met) const {
@@ -164,9 +185,10 @@ void Plan::check_all_matched(const ModelNames& met) const {
   for (const auto& [pattern, rule] : sharding_.by_pattern) require(pattern, met.params, "param");
   if (pipeline_ && met.chunks_started < int(pipeline_->starts.size()))
     throw refusal(pipeline_->starts[met.chunks_started], met.steps, "step of the model");
-  if (pipeline_ && pipeline_->repeat && !met.has_split_repeat)
-    throw refusal(*pipeline_->repeat, met.steps,
+  if (pipeline_ && !pipeline_->repeats.empty() && !met.has_split_repeat)
+    throw refusal(pipeline_->repeats[0], met.steps,
                   "`repeat` of the model; to cut at a step, write a list");
+  for (const ParamRule& rule : param_rules_) require(rule.pattern, met.params, "param");
   for (const Named& pattern : frozen_) require(pattern, met.params, "param");
   for (const Named& pattern : no_decay_) require(pattern, met.params, "param");
   for (const Named& pattern : no_optimizer_) require(pattern, met.params, "param");

@@ -49,7 +49,10 @@ class Plan {
 
   bool is_frozen(const std::string& param) const;
   bool decays(const std::string& param) const;
-  bool is_optimised(const std::string& param) const;  ///< By `train.optimizer`, if there is one.
+  /// The entry of `train.params` for a param, and the built-in optimizer that it has. Each may be
+  /// null.
+  const ParamRule* rule_of(const std::string& param) const;
+  const Optimizer* optimizer_of(const std::string& param) const;
   bool is_recomputed(const std::string& step) const;
   bool is_kept(const std::string& step) const;
   bool gathers_again(const std::string& step) const;
@@ -64,8 +67,8 @@ class Plan {
   /// among the `chunks_started`.
   std::optional<int> chunk_started_by(const std::string& step, int chunks_started) const;
 
-  /// The chunk of instance `index` of `count`, if `repeat` is the one that the pipeline shares out.
-  /// `count` itself gives the last chunk.
+  /// The chunk of instance `index` of `count`, if `repeat` is one that the pipeline shares out.
+  /// `count` itself gives the chunk of what follows the repeat.
   std::optional<int> chunk_of_instance(const std::string& repeat, int64_t index,
                                        int64_t count) const;
 
@@ -79,6 +82,8 @@ class Plan {
   std::vector<PlacementRule> place_;
   Sharding sharding_;
   std::optional<Pipeline> pipeline_;
+  std::optional<Optimizer> optimizer_;
+  std::vector<ParamRule> param_rules_;
   std::vector<Named> frozen_;
   std::vector<Named> no_decay_;
   std::vector<Named> no_optimizer_;

@@ -72,11 +72,44 @@ class RankCodeWriter {
     return int(number);
   }
 
+  int reshaped(int x, Shape shape) {
+    return emit(op::Reshape{}, {x}, {code_.registers[x].dtype, std::move(shape)});
+  }
+
+  int write_route(int ids) {
+    const int flat = reshaped(ids, node_->type.shape);
+    const int order = emit(op::TopIndices{.largest = false}, {flat}, node_->type);
+    const int experts = emit(op::Gather{}, {flat, order}, node_->type);
+    slots_of_rows_[experts] = reshaped(order, {node_->type.count(), 1});
+    return experts;
+  }
+
+  int write_dispatch(int x, int route) {
+    const TensorType given = code_.registers[x];
+    const int64_t vectors = element_count({given.shape.begin(), given.shape.end() - 1});
+    int index = slots_of_rows_.at(route);
+    if (const int64_t rows = node_->type.shape[0]; rows > vectors) {
+      const int repeats = emit(op::Full{0, rows / vectors}, {}, {DType::int64, {}});
+      index = emit(op::Map{Function::floor_div, DType::int64}, {index, repeats},
+                   {DType::int64, {rows, 1}});
+    }
+    return emit(op::Gather{}, {reshaped(x, {vectors, given.shape.back()}), index}, node_->type);
+  }
+
+  int write_undispatch(int rows, int route) {
+    const TensorType type = code_.registers[rows];
+    return reshaped(emit(op::ScatterAdd{}, {rows, slots_of_rows_.at(route)}, type),
+                    node_->type.shape);
+  }
+
   int write_node() {
     std::vector<int> operands;
     for (const int operand : node_->operands) operands.push_back(register_of_[operand]);
     if (const auto* op = node_->as<Op>()) return emit(*op, operands, node_->type);
     if (const auto* call = node_->as<Call>()) return emit_call(*call, operands);
+    if (node_->as<node::Route>()) return write_route(operands[0]);
+    if (node_->as<node::Dispatch>()) return write_dispatch(operands[0], operands[1]);
+    if (node_->as<node::Undispatch>()) return write_undispatch(operands[0], operands[1]);
     if (node_->as<node::StepNumber>()) return emit(action::StepNumber{}, {}, node_->type);
     if (const auto* piece = node_->as<node::Piece>()) {
       if (piece->operand < 0) return code_.entering_gradient = new_register(node_->type);
@@ -106,6 +139,7 @@ class RankCodeWriter {
   RankCode& code_;
   std::vector<Probe>& probes_;
   std::vector<int> register_of_;
+  std::map<int, int> slots_of_rows_;  // By the register of a node::Route.
   std::set<int> marked_;
   std::vector<Instruction> group_;
   std::vector<Instruction>* out_ = nullptr;

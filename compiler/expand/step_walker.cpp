@@ -23,9 +23,7 @@ Object StepWalker::run(const Steps& steps, Scope& scope, const std::string& pref
   Object value;
   for (const Step& step : steps) {
     value = at_location(step.location, [&] {
-      Named in_full = step;
-      in_full.name = prefix + step.name;
-      return run_step(step, {std::move(in_full), step.name}, scope);
+      return run_step(step, {in_full(step, prefix), step.name}, scope);
     });
     scope.define(step, value);
   }

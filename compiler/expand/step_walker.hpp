@@ -30,6 +30,12 @@ class StepWalker : public StepContext {
 
   virtual Object run_block(const Named& step, const LocalBlock& block, Scope& scope) = 0;
 
+  /// A step's name in the graph.
+  virtual Named in_full(Named step, const std::string& prefix) const {
+    step.name = prefix + step.name;
+    return step;
+  }
+
   /// Told of each step or module instance as it begins, and of a repeat's progress.
   virtual void begin_step(const std::string& /*name*/, bool /*holds_steps*/) {}
   virtual void reach_instance(const std::string& /*repeat*/, int64_t /*index*/, int64_t /*count*/) {

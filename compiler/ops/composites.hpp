@@ -33,6 +33,14 @@ Value triangle(Value x, int64_t diagonal, bool lower);
 /// The index of each element along `dim`, shaped to broadcast against a tensor of `ndim` dims.
 Value indices_along(Graph& graph, int64_t count, int dim, int ndim);
 
+Value roll(Value x, int dim, int64_t shift);
+
+// pointwise.cpp
+
+Value floor(Value x);
+Value round(Value x, int64_t decimals);
+Value softplus(Value x, double beta, double threshold);
+
 // products.cpp
 
 Value matmul(Value a, Value b);
@@ -47,6 +55,9 @@ Value index_select(Value x, int dim, Value index);
 Value scatter_add(Value x, int dim, Value index, Value values);
 Value one_hot(Value ids, int64_t classes);
 
+/// `weights` may be null. Unlike in torch, `ids` may have any dims, and none may reach `bins`.
+Value bincount(Value ids, Value weights, int64_t bins);
+
 // windows.cpp
 
 using Pair = std::array<int64_t, 2>;
@@ -59,6 +70,8 @@ struct Windows {
 };
 
 Value conv2d(Value x, Value weight, Value bias, const Windows& windows, int64_t groups);
+Value conv1d(Value x, Value weight, Value bias, const Windows& windows,
+             int64_t groups);  ///< Along the width.
 Value max_pool2d(Value x, Pair size, Windows windows, bool ceil_mode);
 
 // statistics.cpp
@@ -69,6 +82,8 @@ void require_floating(Value x);
 Value widened(Value x);
 Value variance(Value x, const std::vector<int>& dims, double correction, bool keep_dims);
 Value logsumexp(Value x, const std::vector<int>& dims, bool keep_dims);
+Value vector_norm(Value x, double p, const std::vector<int>& dims, bool keep_dims);
+Value cumprod(Value x, int dim);
 Value softmax(Value x, int dim);
 Value log_softmax(Value x, int dim);
 

@@ -86,6 +86,9 @@ class Graph {
   /// The same with the operands as they are.
   Value add_direct(NodeKind kind, const std::vector<Value>& operands, TensorType type);
 
+  /// `operand` as the current section may use it.
+  Value entered(Value operand);
+
   int size() const { return int(nodes_.size()); }
   Node& operator[](int id) { return nodes_[id]; }
   const Node& operator[](int id) const { return nodes_[id]; }
@@ -103,12 +106,19 @@ class Graph {
 
   /// The type that a floating tensor gets when the spec asks for `type`.
   DType honoured(DType type) const {
-    return ignores_casts && is_floating(type) ? DType::float64 : type;
+    return ignores_casts && is_floating(type) && !is_float8(type) ? DType::float64 : type;
   }
 
- private:
-  Value entered(Value operand);
+  /// The 8-bit types only store. What is computed from one, and its gradient, is of `float_type`.
+  DType computed(DType type) const { return is_float8(type) ? float_type : type; }
+  TensorType gradient_type(const TensorType& type) const {
+    return {computed(type.dtype), type.shape};
+  }
 
+  /// The node::Route of each section, tensor of experts and number of them.
+  std::map<std::tuple<int, int, int64_t>, int> routes;
+
+ private:
   Origins& origins_;
   std::deque<Node> nodes_;
   std::vector<Section> sections_ = {Section{}, Section{.backward = true}};

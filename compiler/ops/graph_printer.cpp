@@ -43,6 +43,11 @@ struct NodeText {
   std::string operator()(const node::Piece& piece) const {
     return piece.operand < 0 ? "entering_gradient" : text("piece {}", piece.operand);
   }
+  std::string operator()(const node::Route& route) const {
+    return text("route experts={}", route.experts);
+  }
+  std::string operator()(const node::Dispatch& /*node*/) const { return "dispatch"; }
+  std::string operator()(const node::Undispatch& /*node*/) const { return "undispatch"; }
   std::string operator()(const node::Store& /*node*/) const { return "store"; }
   std::string operator()(const node::StepNumber& /*node*/) const { return "step_number"; }
   std::string operator()(const node::Microbatch& /*node*/) const { return "microbatch"; }

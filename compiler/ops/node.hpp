@@ -75,6 +75,7 @@ struct Named {
   std::optional<PlacementRequest> request = {};
   std::optional<Probe> gradient_probe = {};
   const char* reason = "place";
+  int route = -1;              ///< The node::Route of its rows, if the request groups them.
   bool is_kept = false;        ///< The backward pass does not recompute it.
   bool gathers_again = false;  ///< The backward pass repeats whatever moves it.
 };
@@ -118,6 +119,22 @@ struct Total {
   std::optional<Placement> placement = {};
 };
 
+/// (ids, and perhaps the tokens, whose cuts it follows). Each element of `ids` is a *slot*, which
+/// names an expert. Sorted by expert, and otherwise row-major, the slots are *rows*. This gives
+/// each row's expert.
+struct Route {
+  int64_t experts = 0;
+};
+
+/// (x, route): from a vector for each slot to one for each row. The last dim of slots may be
+/// broadcast.
+struct Dispatch {
+  bool repeats_tokens = false;  ///< The spec gave a vector for each token, so `combine` adds slots.
+};
+
+/// (rows, route): back to a vector for each slot.
+struct Undispatch {};
+
 /// Hand-written code, forward. Its backward takes the gradient, and gives no tensor itself.
 struct BlockForward {
   std::shared_ptr<const BlockCode> code;
@@ -140,8 +157,8 @@ using NodeKind =
     std::variant<Op, Call, node::Input, node::Variable, node::Store, node::StepNumber,
                  node::Microbatch, node::MicrobatchRows, node::Enter, node::Named, node::Redirect,
                  node::Whole, node::Observe, node::Saved, node::MeanShare, node::GradientSum,
-                 node::Accumulate, node::Total, node::BlockForward, node::BlockBackward,
-                 node::BlockGradient, node::Piece>;
+                 node::Accumulate, node::Total, node::Route, node::Dispatch, node::Undispatch,
+                 node::BlockForward, node::BlockBackward, node::BlockGradient, node::Piece>;
 
 /// What new nodes take from the code that is building the graph.
 struct NodeContext {

@@ -28,6 +28,11 @@ PlacementRequest PlacementRequest::exactly(Placement placement, const Mesh& mesh
 
 Placement PlacementRequest::over(const Placement& base, const Shape& shape,
                                  const Mesh& mesh) const {
+  if (!grouped.empty()) {
+    throw InputError(
+        location, "`grouped` is only for a step that has the rows of a `dispatch`",
+        "cut the experts' weights with shard(0). In a block, send rows with all_to_all");
+  }
   Placement result = base;
   for (const int axis : axes) {
     const bool same_cut = base.cut_by(axis) && base.cut_by(axis) == placement.cut_by(axis) &&

@@ -11,10 +11,11 @@ struct PlacementRequest {
   Axes axes = {};
   bool ordered = false;  ///< The order of the cuts is given, rather than the mesh's.
   Location location = {};
+  Axes grouped = {};  ///< Not among `axes`: along these, each rank has the rows of its experts.
 
   static PlacementRequest exactly(Placement placement, const Mesh& mesh);
 
-  /// `base`, changed on the axes asked for.
+  /// `base`, changed on the axes asked for. Throws InputError if some are `grouped`.
   Placement over(const Placement& base, const Shape& shape, const Mesh& mesh) const;
 };
 

@@ -54,6 +54,7 @@ Value top_indices(Value x, int dim, int64_t count, bool largest);
 // contract.cpp
 
 Value contract(Value a, Value b, const op::Contract& labels);
+Value grouped_product(Value x, Value weights, Value groups);
 
 // lookup.cpp
 

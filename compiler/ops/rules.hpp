@@ -10,6 +10,7 @@ namespace shardcheck::rules {
 Factors factors(const op::Map& map, const TypedNode& typed);
 Factors factors(const op::Reduce& reduce, const TypedNode& typed);
 Factors factors(const op::Contract& contract, const TypedNode& typed);
+Factors factors(const op::GroupedProduct& product, const TypedNode& typed);
 Factors factors(const op::Gather& gather, const TypedNode& typed);
 Factors factors(const op::ScatterAdd& scatter, const TypedNode& typed);
 Factors factors(const op::CheckRange& check, const TypedNode& typed);
@@ -36,6 +37,7 @@ concept NeverDifferentiated = op::OneOf<Primitive, op::Full, op::Iota, op::Liter
 Value gradient(const op::Map& map, const Backward& backward, int operand);
 Value gradient(const op::Reduce& reduce, const Backward& backward, int operand);
 Value gradient(const op::Contract& contract, const Backward& backward, int operand);
+Value gradient(const op::GroupedProduct& product, const Backward& backward, int operand);
 Value gradient(const op::Gather& gather, const Backward& backward, int operand);
 Value gradient(const op::ScatterAdd& scatter, const Backward& backward, int operand);
 Value gradient(const op::Reshape& reshape, const Backward& backward, int operand);

@@ -4,13 +4,8 @@
 
 namespace shardcheck {
 
-Emitter::Emitter(SpmdProgram& program, const Graph& graph, const Mesh& mesh, int stage_axis,
-                 Axes manual_axes)
-    : program_(program),
-      graph_(graph),
-      mesh_(mesh),
-      stage_axis_(stage_axis),
-      manual_axes_(std::move(manual_axes)) {
+Emitter::Emitter(SpmdProgram& program, const Graph& graph, const PartitionOptions& options)
+    : program_(program), graph_(graph), options_(options) {
   program.origins = graph.origins();
   program.sections.resize(graph.sections().size());
   program.transfers.resize(graph.sections().size());
@@ -77,10 +72,20 @@ PlacedValue Emitter::scale(const PlacedValue& x, int64_t numerator, int64_t deno
                           : combine(Function::div, multiplied, scalar(double(denominator)));
 }
 
-PlacedValue Emitter::call(Call call, const PlacedValue& x, Placement placement,
-                          const char* reason) {
+PlacedValue Emitter::cast(const PlacedValue& x, DType dtype) {
+  return emit(op::Map{Function::copy, arithmetic_type(type(x).dtype)}, {x}, {dtype, type(x).shape},
+              x.placement);
+}
+
+PlacedValue Emitter::call(Call call, const PlacedValue& x, Placement placement, const char* reason,
+                          std::vector<PlacedValue> sizes) {
+  // MPI and older releases of NCCL cannot reduce in 8 bits.
+  if (const DType own = type(x).dtype; is_float8(own) && reduces(call.kind))
+    return cast(this->call(std::move(call), cast(x, DType::float32), std::move(placement), reason),
+                own);
   refuse_if_manual(call);
-  PlacedValue result = emit(std::move(call), {x}, type(x), std::move(placement));
+  sizes.insert(sizes.begin(), x);
+  PlacedValue result = emit(std::move(call), sizes, type(x), std::move(placement));
   program_.instructions.back().reason = reason;
   return result;
 }
@@ -90,7 +95,7 @@ void Emitter::transfer(const PlacedValue& x, int from, int to, const PlacedValue
   const bool in_body =
       graph_.sections()[after].in_body() && graph_.sections()[context.section].in_body();
   for (const bool sends : {true, false}) {
-    Call call{sends ? Collective::send : Collective::recv, {stage_axis_}};
+    Call call{sends ? Collective::send : Collective::recv, {options_.stage_axis}};
     call.peer = sends ? to : from;
     if (sends) refuse_if_manual(call);
     const int written = sends ? new_value(type(x), x.placement).value : result.value;
@@ -106,7 +111,7 @@ void Emitter::transfer(const PlacedValue& x, int from, int to, const PlacedValue
 }
 
 void Emitter::refuse_if_manual(const Call& call) {
-  const auto manual = std::ranges::find_first_of(call.axes, manual_axes_);
+  const auto manual = std::ranges::find_first_of(call.axes, options_.manual_axes);
   if (manual == call.axes.end()) return;
   const Origin& origin = program_.origins[context.origin];
   const auto is_for_same_tensor = [&](const ForbiddenCall& earlier) {

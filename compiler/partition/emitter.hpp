@@ -1,9 +1,10 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "compiler/ops/graph.hpp"
-#include "compiler/partition/spmd.hpp"
+#include "compiler/partition/partitioner.hpp"
 
 namespace shardcheck {
 
@@ -11,6 +12,31 @@ namespace shardcheck {
 struct PlacedValue {
   int value = no_register;
   Placement placement = {};
+};
+
+/// What the ranks know of one node::Route. compiler/partition/routed_rows.hpp works with it.
+struct Routing {
+  /// How rows lie when the experts are cut over some axes, or over none. Each value is a vector
+  /// that is the rank's own, and is absent if it is not needed.
+  struct Layout {
+    Cuts cuts = {};
+    PlacedValue experts = {};  ///< Of each row. Padding has one beyond the last.
+    PlacedValue order =
+        {};  ///< Of each row, its place among the slots, or among the rows that arrived.
+    PlacedValue leaving =
+        {};  ///< The rows to send, or -1, if other ranks that have them send the rest.
+    PlacedValue sent = {};  ///< Rows, for each member of the all_to_all.
+    PlacedValue received = {};
+    int64_t planned_rows = 0;
+  };
+
+  int node = 0;
+  Stages stages = {};
+  PlacedValue ids = {};
+  Shape slots = {};  ///< The largest piece of `ids`, to which the others are padded.
+  int probe = -1;
+  std::map<Axes, Layout> layouts = {};
+  PlacedValue positions = {};  ///< Of the rows of a rank's own tokens, in the whole tensor.
 };
 
 /// Appends instructions to an SpmdProgram.
@@ -28,10 +54,11 @@ class Emitter {
     SpmdProgram::Sequence* copy_to = nullptr;  ///< Also gets each new instruction's number.
   };
 
-  Emitter(SpmdProgram& program, const Graph& graph, const Mesh& mesh, int stage_axis,
-          Axes manual_axes);
+  Emitter(SpmdProgram& program, const Graph& graph, const PartitionOptions& options);
 
-  const Mesh& mesh() const { return mesh_; }
+  const Graph& graph() const { return graph_; }
+  const PartitionOptions& options() const { return options_; }
+  const Mesh& mesh() const { return options_.mesh; }
   SpmdProgram& program() { return program_; }
   const TensorType& type(const PlacedValue& placed) const {
     return program_.values[placed.value].type;
@@ -58,23 +85,25 @@ class Emitter {
   /// `x` times `numerator / denominator`, as the op `scale`.
   PlacedValue scale(const PlacedValue& x, int64_t numerator, int64_t denominator);
 
-  /// An inserted collective.
-  PlacedValue call(Call call, const PlacedValue& x, Placement placement, const char* reason);
+  PlacedValue cast(const PlacedValue& x, DType dtype);
+
+  /// An inserted collective. `sizes` are its other operands, if it takes them from data.
+  PlacedValue call(Call call, const PlacedValue& x, Placement placement, const char* reason,
+                   std::vector<PlacedValue> sizes = {});
 
   /// Sends `x` from one stage into `result` on another. In a body, this follows the tick in which
   /// section `after` runs.
   void transfer(const PlacedValue& x, int from, int to, const PlacedValue& result, int after);
 
   Context context;
+  std::map<int, Routing> routings;  ///< By node.
 
  private:
   void refuse_if_manual(const Call& call);
 
   SpmdProgram& program_;
   const Graph& graph_;
-  const Mesh& mesh_;
-  int stage_axis_;
-  Axes manual_axes_;
+  const PartitionOptions& options_;
 };
 
 }  // namespace shardcheck

@@ -23,7 +23,7 @@ PlacedValue GradientReducer::received(int node) {
   {
     const Restore context(emitter_.context,
                           {graph_[node].section, {there}, emitter_.context.origin});
-    sent = values_.get(node);
+    sent = without_routed_cuts(emitter_, values_.get(node));
   }
   PlacedValue result = emitter_.new_value(emitter_.type(sent), sent.placement);
   emitter_.transfer(sent, there, here, result, graph_[node].section);
@@ -56,8 +56,10 @@ Placement GradientReducer::destination(int id, const Placement& summed) const {
 PlacedValue GradientReducer::settle(const Node& sum) {
   int computed = sum.forward;
   while (graph_[computed].is_transparent()) computed = graph_[computed].operands[0];
-  const Placement meeting = values_.is_deferred(computed) ? values_.placement(computed)
-                                                          : values_.original(computed).placement;
+  Placement meeting = values_.is_deferred(computed) ? values_.placement(computed)
+                                                    : values_.original(computed).placement;
+  // Another stage's route is not known here.
+  if (graph_[computed].section != graph_[sum.forward].section) meeting = meeting.unrouted();
   const bool in_body = graph_.sections()[sum.section].in_body();
   if (!in_body && spans_stages(sum.operands))
     return sum_over_stages(sum, meeting.shards(), to_where_computed);
@@ -74,7 +76,7 @@ PlacedValue GradientReducer::settle(const Node& sum) {
 
 PlacedValue GradientReducer::accumulate(const Node& node) {
   const auto& accumulate = *node.as<node::Accumulate>();
-  PlacedValue term = values_.get(node.operands[0]);
+  PlacedValue term = without_routed_cuts(emitter_, values_.get(node.operands[0]));
   const auto* param = graph_[accumulate.total_of].as<node::Variable>();
   if (param && param->sharding_level >= 2 && param->keep_gathered != KeepGathered::for_step) {
     // Only the sharding's own reduction is needed now. Any other can wait for the last microbatch.

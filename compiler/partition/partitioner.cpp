@@ -4,8 +4,11 @@
 #include <set>
 
 #include "compiler/ops/primitives.hpp"
+#include "compiler/partition/cut_tiles.hpp"
 #include "compiler/partition/gradient_reducer.hpp"
 #include "compiler/partition/redistribute.hpp"
+#include "compiler/partition/route_placer.hpp"
+#include "compiler/partition/routed_rows.hpp"
 
 namespace shardcheck {
 namespace {
@@ -25,10 +28,12 @@ class Partitioner {
         mesh_(options.mesh),
         program_(program),
         all_stages_(first_dims(options.stage_count())),
-        emitter_(program, graph, mesh_, options.stage_axis, options.manual_axes),
+        emitter_(program, graph, options),
         recomputer_(graph, emitter_),
         values_(graph, emitter_, recomputer_, options.microbatches, all_stages_),
         gradients_(graph, options, emitter_, values_),
+        routes_(emitter_, values_),
+        tiles_(graph, mesh_),
         wanted_(wanted_cuts(graph, mesh_)),
         consumed_(graph.size()) {}
 
@@ -53,7 +58,7 @@ class Partitioner {
  private:
   Stages stages_of_section(int number) const {
     const Section& section = graph_.sections()[number];
-    return section.in_body() ? Stages{section.chunk % options_.stage_count()} : all_stages_;
+    return section.in_body() ? Stages{options_.layout[section.chunk]} : all_stages_;
   }
 
   void find_param_stages() {
@@ -150,9 +155,15 @@ class Partitioner {
                         .is_zero = full && full->real == 0 && full->integer == 0,
                         .is_floating = is_floating(operand.type.dtype)});
     }
+    // Of integers, no value is sure to be beaten by all others, so padding cannot be masked.
+    if (const auto* reduce = node.as<op::Reduce>();
+        reduce && !adds(reduce->reduction) && !states[0].is_floating)
+      states[0].placement = states[0].placement.unrouted();
     const Placement* given = node.placed_like >= 0 && !consumed_[node.forward].empty()
                                  ? &consumed_[node.forward][node.placed_like].placement
                                  : nullptr;
+    if (const auto* product = node.as<op::GroupedProduct>())
+      return RoutePlacer::choose_for_product(factors_of(graph_, node), *product, states, given);
     return choose(factors_of(graph_, node), states, given,
                   wanted_[id_].cuts.empty() ? nullptr : &wanted_[id_]);
   }
@@ -180,17 +191,39 @@ class Partitioner {
     if (node.constant) return defer(node, Placement::replicated(node.type.ndim()));
     Choice choice = choose_for(node);
     if (is_broadcast(node)) return defer(node, choice.result);
+    if (node.forward < 0) {
+      std::string note = tiles_.visit(id_, values_.placement(node.operands[0]), choice.operands[0]);
+      if (!note.empty()) program_.warnings.push_back(std::move(note));
+    }
     for (size_t i = 0; i < node.operands.size(); ++i) {
       const char* reason =
           node.as<op::Reshape>()
               ? "reshape: the chunks do not line up"
               : reason_to_move(values_.placement(node.operands[i]), choice.operands[i]);
-      consumed_[id_].push_back(values_.get(node.operands[i], choice.operands[i], reason));
+      const bool is_groups = i == 2 && node.as<op::GroupedProduct>();
+      consumed_[id_].push_back(is_groups
+                                   ? routes_.groups(node.operands[i], choice.operands[i])
+                                   : values_.get(node.operands[i], choice.operands[i], reason));
     }
     if (auto* mean = std::get_if<op::Reduce>(&op); mean && mean->divisor != 1)
       average_locally(node, *mean, choice);
     mark(node);
-    values_.set(id_, values_.emit_primitive(node, std::move(op), consumed_[id_], choice));
+    std::vector<PlacedValue> operands = consumed_[id_];
+    routes_.mask_padding(node, operands);
+    values_.set(id_, values_.emit_primitive(node, std::move(op), std::move(operands), choice));
+  }
+
+  void place(const Node& node, const node::Route& /*route*/) {
+    mark(node);
+    values_.set(id_, routes_.route(id_));
+  }
+  void place(const Node& node, const node::Dispatch& /*dispatch*/) {
+    mark(node);
+    values_.set(id_, routes_.dispatch(node));
+  }
+  void place(const Node& node, const node::Undispatch& /*undispatch*/) {
+    mark(node);
+    values_.set(id_, routes_.undispatch(node));
   }
 
   // The gradient uses the local count, and the rest of the division is left pending.
@@ -261,7 +294,7 @@ class Partitioner {
 
   void place(const Node& node, const node::Named& named) {
     const Placement& now = values_.placement(node.operands[0]);
-    const Placement wanted = named.request ? named.request->over(now, node.type.shape, mesh_) : now;
+    const Placement wanted = routes_.requested(node, now);
     // A step that is recomputed is gathered again with the rest of it.
     const bool gathers_again =
         named.gathers_again && wanted != now && (named.is_kept || !emitter_.context.copy_to);
@@ -300,6 +333,7 @@ class Partitioner {
     Probe& probe = program_.probes.emplace_back(observe.probe);
     probe.type = graph_[operand].type;
     probe.placement = placed.placement;
+    describe_routed_dims(emitter_, probe);
     if (emitter_.context.stages != all_stages_) {
       probe.stage_axis = options_.stage_axis;
       probe.stages = emitter_.context.stages;
@@ -350,7 +384,8 @@ class Partitioner {
       const BlockCode::Operand& operand = code->operands[i];
       consumed_[id_].push_back(
           operand.gets_gradient
-              ? emitter_.new_value(graph_[forward.operands[i]].type, operand.gradient_claim)
+              ? emitter_.new_value(graph_.gradient_type(graph_[forward.operands[i]].type),
+                                   operand.gradient_claim)
               : PlacedValue{});
       run.gradients.push_back(consumed_[id_].back().value);
     }
@@ -376,6 +411,8 @@ class Partitioner {
   Recomputer recomputer_;
   ValueTable values_;
   GradientReducer gradients_;
+  RoutePlacer routes_;
+  CutTiles tiles_;
 
   std::vector<Placement> wanted_;
   std::vector<std::vector<PlacedValue>>

@@ -20,12 +20,13 @@ class Assignment {
   void extend(int factor, const Cuts& cuts, const Allows& allows) {
     if (factor == Factors::uncut) return;
     Cuts& own = cuts_[factor];
+    if (is_routed(own)) return;
+    const auto is_refused = [&](const Cut& cut) { return uses(cut.axis) || !allows(cut.axis); };
+    if (is_routed(cuts) && std::ranges::any_of(cuts, is_refused)) return;
     if (own.size() > cuts.size() || !std::equal(own.begin(), own.end(), cuts.begin())) return;
     for (size_t i = own.size(); i < cuts.size(); ++i) {
       // An index is made local by subtracting one offset, so its piece must be one run.
-      if (uses(cuts[i].axis) || !allows(cuts[i].axis) ||
-          (factor == factors_.indexed && !cuts[i].is_plain()))
-        return;
+      if (is_refused(cuts[i]) || (factor == factors_.indexed && !cuts[i].is_plain())) return;
       own.push_back(cuts[i]);
       axes_.push_back(cuts[i].axis);
     }
@@ -130,7 +131,14 @@ Choice choose(const Factors& factors, const std::vector<OperandState>& operands,
   // Operands keep their cuts if they can. Where two disagree, one made from params alone wins, so
   // that weights stay where they are; otherwise the first does.
   std::vector<int> order = first_dims(int(operands.size()));
-  std::stable_partition(order.begin(), order.end(), [&](int i) { return operands[i].from_params; });
+  // Rows that have reached their experts stay there too.
+  const auto precedence = [&](int i) {
+    const bool is_with_experts = std::ranges::any_of(
+        operands[i].placement.cuts,
+        [](const Cuts& cuts) { return is_routed(cuts) && cuts.back().by_expert; });
+    return operands[i].from_params ? 0 : is_with_experts ? 1 : 2;
+  };
+  std::ranges::stable_sort(order, {}, precedence);
   for (const int i : order) {
     for (size_t dim = 0; dim < factors.operands[i].size(); ++dim)
       assignment.extend(factors.operands[i][dim], operands[i].placement.cuts[dim]);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "compiler/partition/routed_rows.hpp"
+
 namespace shardcheck {
 namespace {
 
@@ -249,7 +251,29 @@ Placement meeting_placement(const std::vector<PlacedValue>& terms, const Placeme
 PlacedValue redistribute(Emitter& emitter, PlacedValue x, const Placement& target,
                          const char* reason) {
   if (x.placement == target) return x;
+  const auto is_same_route = [&](int dim) {
+    const Cuts& now = x.placement.cuts[dim];
+    return is_routed(now) && is_routed(target.cuts[dim]) &&
+           now[0].routing == target.cuts[dim][0].routing;
+  };
+  for (int dim = 0; dim < int(target.cuts.size()); ++dim) {
+    if (is_routed(x.placement.cuts[dim]) && x.placement.cuts[dim] != target.cuts[dim])
+      x = unroute(emitter, x, dim, is_same_route(dim));
+  }
+  for (int dim = 0; dim < int(target.cuts.size()); ++dim) {
+    if (!is_routed(target.cuts[dim]) || x.placement.cuts[dim] == target.cuts[dim]) continue;
+    Placement before = target;
+    before.cuts[dim] = is_same_route(dim) ? x.placement.cuts[dim] : Cuts{};
+    return reroute(emitter, redistribute(emitter, x, before, reason), dim, target.cuts[dim]);
+  }
   return Redistribution(emitter, std::move(x), target, reason).run();
+}
+
+PlacedValue without_routed_cuts(Emitter& emitter, PlacedValue x) {
+  for (int dim = 0; dim < int(x.placement.cuts.size()); ++dim) {
+    if (is_routed(x.placement.cuts[dim])) x = unroute(emitter, x, dim, /*stay_routed=*/false);
+  }
+  return x;
 }
 
 PlacedValue add_all(Emitter& emitter, const std::vector<PlacedValue>& terms,

@@ -13,4 +13,7 @@ PlacedValue redistribute(Emitter& emitter, PlacedValue x, const Placement& targe
 PlacedValue add_all(Emitter& emitter, const std::vector<PlacedValue>& terms,
                     const Placement& meeting, const char* reason);
 
+/// For a value that leaves its stage or its microbatch, where alone its route is known.
+PlacedValue without_routed_cuts(Emitter& emitter, PlacedValue x);
+
 }  // namespace shardcheck

@@ -73,14 +73,14 @@ PlacedValue ValueTable::get(int node, const Placement& target, const char* reaso
     if (version.placed.placement == target && is_visible(version)) return version.placed;
   }
   if (is_deferred(node) && graph_[node].as<node::Variable>()) {
-    create_variable(node, target.shards());
+    create_variable(node, target.shards().unrouted());
   } else if (is_deferred(node)) {
     return remember(node, make_deferred(node, target, reason));
   }
   // What does not change between microbatches is moved once, before them.
   const Restore context(emitter_.context);
   if (current_body() >= 0 && graph_[node].section == Section::prologue &&
-      !graph_[node].as<node::Variable>()) {
+      !graph_[node].as<node::Variable>() && !target.has_routed_cuts()) {
     emitter_.context.section = Section::prologue;
     emitter_.context.copy_to = nullptr;
   }
@@ -102,7 +102,11 @@ PlacedValue ValueTable::nearest(int node, const Placement& target) {
   }
   if (best) return best->placed;
   // After the backward pass, a step may use tensors of different stages.
-  const PlacedValue source = original(node);
+  PlacedValue source;
+  {
+    const Restore where_held(emitter_.context.stages, stages(node));
+    source = without_routed_cuts(emitter_, original(node));
+  }
   const PlacedValue copy = emitter_.new_value(emitter_.type(source), source.placement);
   for (const int stage : Stages(emitter_.context.stages)) {
     const Restore on_stage(emitter_.context.stages, {stage});
@@ -154,10 +158,13 @@ PlacedValue ValueTable::emit_primitive(const Node& node, Op op, std::vector<Plac
                                        const Choice& choice) {
   if (!choice.indexed.empty()) {
     const auto* gather = std::get_if<op::Gather>(&op);
-    const int64_t size = gather ? emitter_.type(operands[0]).shape[gather->dim]
-                                : node.type.shape[std::get<op::ScatterAdd>(op).dim];
-    operands[1] =
-        emitter_.combine(Function::sub, operands[1], emitter_.piece_start(size, choice.indexed));
+    const auto* grouped = std::get_if<op::GroupedProduct>(&op);
+    const int64_t size =
+        gather     ? emitter_.type(operands[0]).shape[gather->dim]
+        : !grouped ? node.type.shape[std::get<op::ScatterAdd>(op).dim]
+                   : (grouped->sums_rows ? node.type : emitter_.type(operands[1])).shape[0];
+    operands.back() = emitter_.combine(Function::sub, operands.back(),
+                                       emitter_.piece_start(size, choice.indexed));
   }
   // A view of a gathered tensor must be made again with it, or it would keep the tensor alive.
   const Restore group(emitter_.context.copy_to);
@@ -179,7 +186,9 @@ void ValueTable::create_variable(int id, const Placement& placement) {
                                            .in_setup = true});
   PlacedValue first;
   if (variable.source) {
-    const TensorType& fed = variable.beside >= 0 ? graph_[variable.beside].type : node.type;
+    const bool is_master = variable.beside >= 0 &&
+                           graph_[variable.beside].as<node::Variable>()->source == variable.source;
+    const TensorType& fed = is_master ? graph_[variable.beside].type : node.type;
     first = emitter_.emit(action::Feed{*variable.source, fed.shape, placement.shards()}, {}, fed,
                           placement.shards());
     if (fed != node.type)

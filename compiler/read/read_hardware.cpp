@@ -61,8 +61,11 @@ void read_flops(const Yaml& value, const ValueReader& reader, Hardware& hardware
       hardware.flops[type] = flops_a_second(value, reader);
     return;
   }
-  for (const Yaml& entry : entries_of(value))
-    hardware.flops[floating_type_of(key_as_value(entry))] = flops_a_second(entry, reader);
+  for (const Yaml& entry : entries_of(value)) {
+    const std::optional<DType> type = parse_dtype(entry.key);
+    hardware.flops[type && is_float8(*type) ? *type : floating_type_of(key_as_value(entry))] =
+        flops_a_second(entry, reader);
+  }
 }
 
 Link read_link(const Yaml& map, const ValueReader& reader) {

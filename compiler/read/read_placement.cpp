@@ -40,13 +40,15 @@ PlacementRule::Entry read_entry(const Yaml& value, const ValueReader& reader) {
     entry.partial = expr.parts.empty() ? Reduction::sum : parse_reduction(expr.parts[0].text);
     if (!entry.partial)
       throw InputError(expr.parts[0].location, "`partial` takes sum, avg, max or min");
+  } else if (takes("grouped", 0, 0)) {
+    entry.is_grouped = true;
   } else if (!takes("replicate", 0, 0)) {
     const std::string near =
-        suggestion(kind, {"replicate", "shard", "partial", "strided", "zigzag"});
-    throw InputError(
-        value.location, text("`{}` is no placement", value),
-        (near.empty() ? "" : near + "\n") +
-            "write replicate, shard(DIM), partial(OP), strided(DIM, BLOCKS) or zigzag(DIM)");
+        suggestion(kind, {"replicate", "shard", "partial", "strided", "zigzag", "grouped"});
+    throw InputError(value.location, text("`{}` is no placement", value),
+                     (near.empty() ? "" : near + "\n") +
+                         "write replicate, shard(DIM), partial(OP), strided(DIM, BLOCKS), "
+                         "zigzag(DIM) or grouped");
   }
   return entry;
 }

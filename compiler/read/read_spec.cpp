@@ -63,37 +63,6 @@ Mesh read_mesh(const Yaml& value, const ValueReader& reader) {
   return {names, sizes};
 }
 
-Pipeline read_pipeline(const Yaml& map, const ValueReader& reader) {
-  check_keys(map, {"axis", "split", "schedule", "chunks"});
-  Pipeline pipeline;
-  pipeline.axis = reader.axis(required(map, "axis"));
-  const Yaml& split = required(map, "split");
-  if (const Yaml* schedule = map.find("schedule")) {
-    pipeline.schedule = Schedule(choice_of(*schedule, {"gpipe", "1f1b", "interleaved"}));
-  }
-  const int stages = reader.spec().mesh.size(pipeline.axis);
-  if (const Yaml* chunks = map.find("chunks"))
-    pipeline.chunks = int(reader.integer(*chunks, 1, limits::chunks));
-  if (pipeline.schedule != Schedule::interleaved || stages == 1) pipeline.chunks = 1;
-  if (int64_t(stages) * pipeline.chunks > limits::steps) {
-    throw InputError(map.key_location,
-                     text("a pipeline has at most {} chunks in all", limits::steps));
-  }
-  if (split.is_scalar()) {
-    pipeline.repeat = names_of(split).front();
-    return pipeline;
-  }
-  pipeline.starts = names_of(split);
-  if (const int needed = stages * pipeline.chunks - 1;
-      stages > 1 && int(pipeline.starts.size()) != needed) {
-    throw InputError(split.location,
-                     text("`split` must list {}, one to begin each later {}, but lists {}",
-                          counted(needed, "step"), pipeline.chunks > 1 ? "chunk" : "stage",
-                          pipeline.starts.size()));
-  }
-  return pipeline;
-}
-
 KeepGathered read_keep_gathered(const Yaml& value, const ValueReader& reader) {
   if (value.is_scalar() && lower_case(word_of(value)) == "step" &&
       !reader.spec().vars.contains(word_of(value)))
@@ -137,7 +106,7 @@ Sharding read_sharding(const Yaml& map, const ValueReader& reader) {
 }
 
 Runtime read_runtime(const Yaml& map, const ValueReader& reader) {
-  check_keys(map, {"sync_batch_norm", "streams", "manual", "overlap"});
+  check_keys(map, {"sync_batch_norm", "streams", "manual", "overlap", "imbalance"});
   Runtime runtime;
   if (const Yaml* sync = map.find("sync_batch_norm"))
     runtime.sync_batch_norm = reader.boolean(*sync);
@@ -145,6 +114,12 @@ Runtime read_runtime(const Yaml& map, const ValueReader& reader) {
     runtime.streams = int(reader.integer(*streams, 1, 2));
   if (const Yaml* manual = map.find("manual")) runtime.manual = reader.axes(*manual);
   if (const Yaml* overlap = map.find("overlap")) runtime.overlap = reader.axes(*overlap);
+  if (const Yaml* imbalance = map.find("imbalance")) {
+    runtime.imbalance = reader.number(*imbalance);
+    if (!(runtime.imbalance >= 1))
+      throw InputError(imbalance->location,
+                       "`imbalance` is the fullest rank's rows over the mean, so it is at least 1");
+  }
   return runtime;
 }
 
@@ -174,7 +149,8 @@ void refuse_placements_on_pipeline_axis(const Spec& spec) {
   if (!spec.pipeline) return;
   for (const PlacementRule& rule : spec.place) {
     for (const PlacementRule::Entry& entry : rule.entries) {
-      if (entry.axis != spec.pipeline->axis || (!entry.dim && !entry.partial)) continue;
+      if (entry.axis != spec.pipeline->axis || (!entry.dim && !entry.partial && !entry.is_grouped))
+        continue;
       throw InputError(entry.location, text("`place` cannot use `{}`, which is the pipeline's axis",
                                             spec.mesh.name(entry.axis)));
     }
@@ -223,6 +199,7 @@ Spec read_spec(const Yaml& document) {
   if (const Yaml* expect = filled("expect"))
     spec.expect = read_expectations(*expect, document, reader);
   refuse_placements_on_pipeline_axis(spec);
+  if (spec.pipeline) check_written_schedule(spec);
   return spec;
 }
 

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "compiler/eval/arguments.hpp"
 #include "compiler/read/reader.hpp"
 #include "compiler/syntax/limits.hpp"
@@ -34,6 +36,24 @@ void read_adam(const Arguments& arguments, Optimizer& adam) {
   adam.amsgrad = arguments.boolean("amsgrad", false);
 }
 
+void read_muon(const Arguments& arguments, Optimizer& muon) {
+  muon.momentum = at_least_zero(arguments, "momentum", 0.95);
+  muon.nesterov = arguments.boolean("nesterov", true);
+  muon.eps = at_least_zero(arguments, "eps", 1e-7);
+  const Object::List coefficients = arguments.has("ns_coefficients")
+                                        ? arguments["ns_coefficients"].list("`ns_coefficients`")
+                                        : Object::List{3.4445, -4.775, 2.0315};
+  if (coefficients.size() != muon.ns_coefficients.size())
+    throw InputError("`ns_coefficients` is three numbers");
+  for (size_t i = 0; i < coefficients.size(); ++i)
+    muon.ns_coefficients.at(i) = coefficients[i].number("a coefficient");
+  const int64_t steps = arguments.integer("ns_steps", 5);
+  if (steps < 0 || steps >= 100) throw InputError("`ns_steps` must be from 0 to 99");
+  muon.ns_steps = int(steps);
+  muon.matches_rms_of_adamw =
+      arguments.choice("adjust_lr_fn", {"original", "match_rms_adamw"}) != "original";
+}
+
 Optimizer read_optimizer(const Yaml& value, const ValueReader& reader) {
   const Expr call = parse_expression(value);
   if (call.kind != Expr::Kind::call && call.kind != Expr::Kind::name) {
@@ -46,22 +66,49 @@ Optimizer read_optimizer(const Yaml& value, const ValueReader& reader) {
                                               .location = call.location,
                                               .text = call.text,
                                               .key = "optimizer"},
-                                             {"sgd", "adam", "adamw"}));
-  const bool is_sgd = optimizer.kind == Optimizer::Kind::sgd;
+                                             {"sgd", "adam", "adamw", "muon"}));
+  struct Kind {
+    const char* parameters;
+    void (*read)(const Arguments&, Optimizer&);
+    double weight_decay = 0;
+  };
   // `foreach` and `fused` choose among PyTorch's kernels, and change no value.
-  const Parameters parameters(
-      is_sgd ? "lr? momentum? dampening? weight_decay? nesterov? maximize? foreach? fused?"
-             : "lr? betas? eps? weight_decay? amsgrad? maximize? foreach? fused?");
+  constexpr const char* of_adam =
+      "lr? betas? eps? weight_decay? amsgrad? maximize? foreach? fused?";
+  const Kind kind = std::array{
+      Kind{"lr? momentum? dampening? weight_decay? nesterov? maximize? foreach? fused?", read_sgd},
+      Kind{of_adam, read_adam}, Kind{of_adam, read_adam, 1e-2},
+      Kind{"lr? weight_decay? momentum? nesterov? ns_coefficients? eps? ns_steps? adjust_lr_fn? "
+           "maximize?",
+           read_muon,
+           0.1}}.at(size_t(optimizer.kind));
+  const Parameters parameters(kind.parameters);
   at_location(call.location, [&] {
     const Arguments arguments(
         call, parameters, [&](const Expr& argument, bool) { return reader.evaluate(argument); });
     optimizer.lr = at_least_zero(arguments, "lr", 1e-3);
-    optimizer.weight_decay = at_least_zero(arguments, "weight_decay",
-                                           optimizer.kind == Optimizer::Kind::adamw ? 1e-2 : 0);
+    optimizer.weight_decay = at_least_zero(arguments, "weight_decay", kind.weight_decay);
     optimizer.maximize = arguments.boolean("maximize", false);
-    is_sgd ? read_sgd(arguments, optimizer) : read_adam(arguments, optimizer);
+    kind.read(arguments, optimizer);
   });
   return optimizer;
+}
+
+ParamRule read_param_rule(const Yaml& map, const ValueReader& reader) {
+  check_keys(map, {"optimizer", "update", "state"});
+  ParamRule rule{{map.key, map.key_location}};
+  const Yaml* optimizer = map.find("optimizer");
+  if (optimizer && !is_none(*optimizer)) rule.optimizer = read_optimizer(*optimizer, reader);
+  if (const Yaml* update = map.find("update")) rule.update = read_steps(*update, reader);
+  if (const Yaml* state = map.find("state")) rule.state = read_definitions(*state);
+  const bool gives_next =
+      std::ranges::count(rule.update, spelled(NameForm::next, "param"), &Step::name) > 0;
+  if (!gives_next && (!optimizer || !rule.update.empty() || !rule.state.empty())) {
+    throw InputError(
+        map.key_location,
+        text("`{}` needs an `optimizer`, or an `update` with the step next(param)", map.key));
+  }
+  return rule;
 }
 
 }  // namespace
@@ -70,7 +117,8 @@ Train read_train(const Yaml& map, const ValueReader& reader) {
   check_keys(map, {"loss",         "optimizer",    "steps",      "clip_grad_norm", "microbatches",
                    "accumulate",   "reference",    "before",     "after",          "update",
                    "state",        "master_dtype", "grad_dtype", "frozen",         "no_decay",
-                   "no_optimizer", "recompute",    "keep",       "gather_again",   "fused"});
+                   "no_optimizer", "recompute",    "keep",       "gather_again",   "fused",
+                   "params"});
   Train train;
   train.loss = {"loss", map.key_location};
   for (const Yaml& value : map.items) {
@@ -95,6 +143,10 @@ Train read_train(const Yaml& map, const ValueReader& reader) {
     if (key == "after") train.after = read_steps(value, reader);
     if (key == "update") train.update = read_steps(value, reader);
     if (key == "state") train.state = read_definitions(value);
+    if (key == "params") {
+      for (const Yaml& entry : entries_of(value))
+        train.params.push_back(read_param_rule(entry, reader));
+    }
     if (key == "master_dtype" && !is_none(value)) train.master_dtype = floating_type_of(value);
     if (key == "grad_dtype" && !is_none(value)) train.grad_dtype = floating_type_of(value);
     if (key == "frozen") train.frozen = names_of(value);

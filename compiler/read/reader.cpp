@@ -54,7 +54,7 @@ bool is_none(const Yaml& value) {
 DType floating_type_of(const Yaml& value) {
   const std::vector<std::string> names{"float64", "float32", "bfloat16", "float16"};
   const std::optional<DType> type = parse_dtype(word_of(value));
-  return type && is_floating(*type) ? *type : DType(choice_of(value, names));
+  return type && is_floating(*type) && !is_float8(*type) ? *type : DType(choice_of(value, names));
 }
 
 std::string word_of(const Yaml& value) {

@@ -71,6 +71,15 @@ std::vector<Definition> read_definitions(const Yaml& map);
 Steps read_steps(const Yaml& list, const ValueReader& reader);
 Step read_step(const Yaml& entry, const ValueReader& reader);
 Module read_module(const Yaml& map, const ValueReader& reader);
+Pipeline read_pipeline(const Yaml& map, const ValueReader& reader);
+
+/// A list of lists of passes, or the name of a CSV file that PyTorch has written.
+WrittenSchedule read_written_schedule(const Yaml& value);
+
+/// Throws InputError unless a written schedule has each pass once, after those of its own stage
+/// that it needs.
+void check_written_schedule(const Spec& spec);
+
 Train read_train(const Yaml& map, const ValueReader& reader);
 Hardware read_hardware(Yaml map, const ValueReader& reader);
 Expectations read_expectations(const Yaml& map, const Yaml& document, const ValueReader& reader);

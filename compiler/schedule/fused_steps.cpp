@@ -2,6 +2,8 @@
 
 #include <unordered_map>
 
+#include "core/ops/flops.hpp"
+
 namespace shardcheck {
 namespace {
 
@@ -21,9 +23,8 @@ std::vector<int> fused_step_of_origins(const std::vector<Origin>& origins, const
 
 void fuse_steps_of(Program& program, const std::vector<int>& step_of_origin) {
   const auto kernel_of = [&](const Instruction& instruction) {
-    const bool can_fuse =
-        std::holds_alternative<Op>(instruction.action) && !primitive_of<op::Contract>(instruction);
-    return can_fuse ? step_of_origin[instruction.origin] : not_fused;
+    const Op* op = std::get_if<Op>(&instruction.action);
+    return op && !is_product(*op) ? step_of_origin[instruction.origin] : not_fused;
   };
   std::vector<int> made_in(program.registers.size(), not_fused);
   for (const Instruction& instruction : program.instructions) {

@@ -158,7 +158,8 @@ class Differences {
   Differences(const SpmdProgram& spmd, const PartitionOptions& options) : options_(options) {
     for (const SpmdValue& value : spmd.values) {
       for (size_t dim = 0; dim < value.cuts.size(); ++dim) {
-        if (!divides_evenly(value.type.shape[dim], value.cuts[dim], options.mesh))
+        if (!is_routed(value.cuts[dim]) &&
+            !divides_evenly(value.type.shape[dim], value.cuts[dim], options.mesh))
           uneven_.emplace(value.type.shape[dim], value.cuts[dim]);
       }
     }

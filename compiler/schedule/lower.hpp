@@ -17,6 +17,7 @@ struct StageSchedule {
   const Timetable& timetable;
   const std::vector<int>& body_of_microbatch;
   int streams = 1;
+  std::vector<bool> is_weight_gradient = {};  ///< By instruction. Empty if no pass is split.
 
   /// A stage's training step, from end to end, without the setup.
   std::vector<Scheduled> of_stage(const SpmdProgram& program, int stage) const;

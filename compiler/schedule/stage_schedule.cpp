@@ -59,16 +59,29 @@ std::vector<Scheduled> StageSchedule::of_stage(const SpmdProgram& program, int s
   const auto section_of = [&](const Pass& pass) {
     return numbers.find({.body = body_of_microbatch[pass.microbatch],
                          .chunk = pass.chunk,
-                         .backward = pass.backward});
+                         .backward = pass.kind != PassKind::forward});
+  };
+  // If any pass is split, a whole one is its two parts in turn, so all microbatches keep one order.
+  const auto append_pass = [&](const SpmdProgram::Sequence& sequence, const Pass& pass) {
+    if (pass.kind == PassKind::forward || is_weight_gradient.empty())
+      return append(sequence, pass.microbatch);
+    for (const PassKind part : {PassKind::input_gradient, PassKind::weight_gradient}) {
+      if (pass.kind != part && pass.kind != PassKind::backward) continue;
+      SpmdProgram::Sequence own = sequence;
+      std::erase_if(own, [&](int number) {
+        return is_weight_gradient[number] != (part == PassKind::weight_gradient);
+      });
+      append(own, pass.microbatch);
+    }
   };
   append(program.sections[Section::prologue], 0);
   for (const std::vector<Pass>& tick : timetable.ticks) {
     for (const Pass& pass : tick) {
-      const auto section =
-          pass.chunk % timetable.stages == stage ? section_of(pass) : numbers.end();
-      if (section != numbers.end()) append(program.sections[section->second], pass.microbatch);
+      const auto section = timetable.layout[pass.chunk] == stage ? section_of(pass) : numbers.end();
+      if (section != numbers.end()) append_pass(program.sections[section->second], pass);
     }
     for (const Pass& pass : tick) {
+      if (pass.kind == PassKind::weight_gradient) continue;
       if (const auto section = section_of(pass); section != numbers.end())
         append(program.transfers[section->second], pass.microbatch);
     }

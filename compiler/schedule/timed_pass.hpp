@@ -1,5 +1,7 @@
 #pragma once
 
+#include "compiler/spec/pipeline.hpp"
+
 namespace shardcheck {
 
 /// When a stage runs one microbatch through one chunk. The unit of time is a forward pass.
@@ -7,7 +9,7 @@ struct TimedPass {
   int stage = 0;
   int chunk = 0;
   int microbatch = 0;
-  bool backward = false;
+  PassKind kind = PassKind::forward;
   int start = 0;
   int length = 0;
 };

@@ -21,9 +21,10 @@ struct Gpu {
   double bandwidth;
   double nvlink;
   double network;
+  bool has_float8 = true;  // At twice the rate of two bytes.
 };
 
-constexpr std::array gpus{Gpu{"a100", 80, 312e12, 19.5e12, 19.5e12, 2039e9, 300e9, 25e9},
+constexpr std::array gpus{Gpu{"a100", 80, 312e12, 19.5e12, 19.5e12, 2039e9, 300e9, 25e9, false},
                           Gpu{"h100", 80, 989e12, 67e12, 67e12, 3350e9, 450e9, 50e9},
                           Gpu{"h200", 140, 989e12, 67e12, 67e12, 4800e9, 450e9, 50e9},
                           Gpu{"b200", 179, 2250e12, 75e12, 37e12, 7700e9, 900e9, 50e9}};
@@ -31,8 +32,9 @@ constexpr std::array gpus{Gpu{"a100", 80, 312e12, 19.5e12, 19.5e12, 2039e9, 300e
 }  // namespace
 
 double Hardware::peak_flops(DType type) const {
-  // Products of integers have no units of their own.
-  const DType counted_as = is_floating(type) ? type : DType::float32;
+  // Products of integers have no units of their own, nor on older GPUs have those of 8 bits.
+  DType counted_as = is_floating(type) ? type : DType::float32;
+  if (is_float8(type) && !flops.contains(type)) counted_as = DType::bfloat16;
   if (const auto found = flops.find(counted_as); found != flops.end()) return found->second;
   throw InputError(
       location,
@@ -70,6 +72,8 @@ Hardware built_in_hardware(const std::string& gpu) {
                     {DType::float32, row.float32_flops},
                     {DType::bfloat16, row.half_flops},
                     {DType::float16, row.half_flops}};
+  if (row.has_float8)
+    hardware.flops[DType::float8_e4m3fn] = hardware.flops[DType::float8_e5m2] = 2 * row.half_flops;
   hardware.bandwidth = row.bandwidth;
   hardware.links = {default_link(8), default_link(std::nullopt)};
   hardware.links[0].bandwidth = row.nvlink;

@@ -16,6 +16,8 @@ Placement resolve(const PlacementRule& rule, const std::string& name, int ndim) 
   Placement placement = Placement::replicated(ndim);
   for (const PlacementRule::Entry& entry : rule.entries) {
     if (entry.partial) placement.make_partial(entry.axis, *entry.partial);
+    if (entry.is_grouped && ndim > 0)
+      placement.cuts[0].push_back({.axis = entry.axis, .by_expert = true});
     if (!entry.dim) continue;
     if (*entry.dim < -ndim || *entry.dim >= ndim) {
       throw InputError(entry.location, text("cannot shard dim {} of `{}`, which has {}", *entry.dim,
@@ -66,7 +68,9 @@ std::optional<PlacementRequest> request_for(const std::vector<PlacementRule>& ru
     if (!request->ordered) std::ranges::sort(cuts);
   }
   for (int axis = 0; axis < mesh.axis_count(); ++axis) {
-    if (mesh.size(axis) > 1) continue;
+    const std::optional<Cut> cut = request->placement.cut_by(axis);
+    if (mesh.size(axis) > 1 && !(cut && cut->by_expert)) continue;
+    if (mesh.size(axis) > 1) request->grouped.push_back(axis);
     request->placement.replicate(axis);
     std::erase(request->axes, axis);
   }

@@ -16,6 +16,7 @@ struct PlacementRule {
     Cut cut = {};
     std::optional<Reduction> partial = {};
     Location location = {};
+    bool is_grouped = false;
   };
 
   std::string pattern;  ///< The names that it is for.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <map>
 #include <memory>
 #include <optional>
@@ -10,6 +11,7 @@
 #include "compiler/ops/object.hpp"
 #include "compiler/spec/expectations.hpp"
 #include "compiler/spec/hardware.hpp"
+#include "compiler/spec/pipeline.hpp"
 #include "compiler/spec/placement_rule.hpp"
 #include "compiler/syntax/expression.hpp"
 
@@ -66,16 +68,28 @@ struct Module {
   Steps steps;
 };
 
-enum class Schedule : uint8_t { gpipe, one_f_one_b, interleaved };
-
-std::string_view to_string(Schedule schedule);
+/// A repeat that the pipeline shares out. With several, their instances are numbered through.
+struct SharedRepeat : Named {
+  int64_t instances_before = 0;
+  int64_t instances_after = 0;
+};
 
 struct Pipeline {
   int axis = 0;
-  std::optional<Named> repeat;  ///< The repeat to share out, or else:
-  std::vector<Named> starts;    ///< the steps that begin each later chunk.
+  std::vector<SharedRepeat> repeats = {};
+  std::vector<Named> starts = {};  ///< Or else the steps that begin each later chunk.
   Schedule schedule = Schedule::one_f_one_b;
-  int chunks = 1;  ///< On each stage.
+  int chunks = 1;                 ///< The most on a stage.
+  std::vector<int> layout = {0};  ///< The stage of each chunk.
+  bool is_layout_given = false;
+  WrittenSchedule written = {};
+
+  const SharedRepeat* shared(std::string_view repeat) const {
+    for (const SharedRepeat& one : repeats) {
+      if (one.name == repeat) return &one;
+    }
+    return nullptr;
+  }
 };
 
 struct ShardingRule {
@@ -91,7 +105,7 @@ struct Sharding {
 };
 
 struct Optimizer {
-  enum class Kind : uint8_t { sgd, adam, adamw };
+  enum class Kind : uint8_t { sgd, adam, adamw, muon };
 
   Kind kind = Kind::sgd;
   std::string name;
@@ -106,6 +120,18 @@ struct Optimizer {
   double beta2 = 0;
   double eps = 0;
   bool amsgrad = false;
+  std::array<double, 3> ns_coefficients = {};
+  int ns_steps = 0;
+  bool matches_rms_of_adamw = false;
+};
+
+/// How the params that a pattern matches are updated. With both an optimizer and steps, the steps
+/// are held against the optimizer.
+struct ParamRule {
+  Named pattern;
+  std::optional<Optimizer> optimizer = {};
+  Steps update = {};
+  std::vector<Definition> state = {};
 };
 
 struct Train {
@@ -121,6 +147,7 @@ struct Train {
   Steps after;
   Steps update;
   std::vector<Definition> state;
+  std::vector<ParamRule> params;
   std::optional<DType> master_dtype;
   std::optional<DType> grad_dtype;
   std::vector<Named> frozen;
@@ -137,6 +164,7 @@ struct Runtime {
   int streams = 1;
   Axes manual;
   Axes overlap;
+  double imbalance = 1;
 };
 
 /// A spec that has been read and checked as far as it can be without shapes. docs/spec.md has the

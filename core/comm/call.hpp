@@ -11,8 +11,8 @@
 
 namespace shardcheck {
 
-/// A call that communicates. Every kind but `recv` and `barrier` has one operand. All have a
-/// result: `send` gives its operand, as does `reduce` off its root, and `barrier` a scalar zero.
+/// A call that communicates. Every kind but `recv` and `barrier` has one operand of data. All have
+/// a result: `send` gives its operand, as does `reduce` off its root, and `barrier` a scalar zero.
 struct Call {
   Collective kind = Collective::all_reduce;
   Axes axes = {};
@@ -27,6 +27,11 @@ struct Call {
   // They are rare, and as Shapes would make every instruction a third larger.
   std::vector<int64_t> split_sizes = {};
   std::vector<int64_t> concat_sizes = {};
+
+  /// Set for an all_to_all whose sizes come from data. Two more operands then hold the sizes to
+  /// send and to receive, along one dim. Its operand and result are as long as the sizes may ever
+  /// add up to, and the result's other rows are zeros. A plan counts this many rows as travelling.
+  std::optional<int64_t> planned_rows = {};
 
   int peer = 0;  ///< A number in the group: the root, the other end, or how far `shift` moves.
 

@@ -71,7 +71,9 @@ std::optional<Disagreement> find_disagreement(std::span<const Arrival> calls) {
     if (const auto term = first_difference(*calls[0].terms, *calls[i].terms, compared))
       return Disagreement{.first = 0, .second = i, .term = *term};
   }
-  return has_own_parts ? find_unequal_part(calls) : std::nullopt;
+  const bool are_parts_known = std::ranges::none_of(
+      calls, [](const Arrival& call) { return call.terms->has_sizes_from_data; });
+  return has_own_parts && are_parts_known ? find_unequal_part(calls) : std::nullopt;
 }
 
 std::optional<Disagreement> find_unequal_part(std::span<const Arrival> calls) {

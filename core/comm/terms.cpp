@@ -73,7 +73,7 @@ int64_t size_of(const ElementType& type) {
 
 bool is_integer(const ElementType& type) {
   const auto* other = std::get_if<OtherType>(&type);
-  return other ? other->is_integer : type == DType::int64;
+  return other ? other->is_integer : is_integer(std::get<DType>(type));
 }
 
 const KindInfo& CallTerms::info() const {
@@ -107,8 +107,8 @@ bool CallTerms::operator<(const CallTerms& other) const {
   // Numbers come first, as they are the quickest to compare and the likeliest to differ.
   const auto fields = [](const CallTerms& of) {
     return std::tie(of.buffers.input, of.buffers.output, of.count, of.common_count, of.root,
-                    of.counts_may_differ, of.kind, of.dtype, of.op, of.sent, of.received,
-                    of.numbering);
+                    of.counts_may_differ, of.has_sizes_from_data, of.kind, of.dtype, of.op, of.sent,
+                    of.received, of.numbering);
   };
   return fields(*this) < fields(other);
 }
@@ -136,6 +136,11 @@ CallTerms terms_of(const Call& call, const TensorType& operand, const TensorType
   if (info.is_transfer) return terms;
   for (const int axis : call.axes) {
     if (mesh.size(axis) > 1) terms.numbering.push_back(axis);
+  }
+  if (call.planned_rows) {
+    terms.count = element_count(with_dim(result.shape, call.concat_dim, *call.planned_rows));
+    terms.counts_may_differ = terms.has_sizes_from_data = true;
+    return terms;
   }
   const bool exchanges_parts = info.splits_operand && info.joins_result;
   if (!call.written) {

@@ -22,7 +22,7 @@ struct OtherName {
   auto operator<=>(const OtherName&) const = default;
 };
 
-/// An element type that tensors here cannot have, such as `int32`.
+/// An element type that tensors here cannot have, such as `int16`.
 struct OtherType {
   std::string spelling;
   int64_t bytes = 1;
@@ -71,7 +71,8 @@ struct CallTerms {
   // Only a program knows these.
   /// Elements over all members, where they hold unequal pieces of one tensor.
   std::optional<int64_t> common_count = {};
-  Axes numbering = {};  ///< The order of the axes, which numbers the members.
+  bool has_sizes_from_data = false;  ///< So `count` is only what a plan expects.
+  Axes numbering = {};               ///< The order of the axes, which numbers the members.
 
   /// The row of its kind, or of `Collective::other`.
   const KindInfo& info() const;

@@ -51,6 +51,16 @@ Axes Placement::partial_axes() const {
   return axes;
 }
 
+Placement Placement::unrouted() const {
+  Placement plain = *this;
+  for (Cuts& of_dim : plain.cuts) {
+    if (is_routed(of_dim)) of_dim.clear();
+  }
+  return plain;
+}
+
+bool Placement::has_routed_cuts() const { return std::ranges::any_of(cuts, is_routed); }
+
 void Placement::replicate(int axis) {
   for (Cuts& of_dim : cuts) std::erase_if(of_dim, [&](const Cut& cut) { return cut.axis == axis; });
   std::erase_if(partials, [&](const Partial& partial) { return partial.axis == axis; });
@@ -83,7 +93,8 @@ std::string describe_axis(const Placement& placement, int axis) {
   const std::optional<Cut> cut = placement.cut_by(axis);
   if (!cut) return "replicate";
   const int dim = placement.dim_cut_by(axis);
-  if (cut->is_plain()) return text("shard({})", dim);
+  if (cut->by_expert) return "grouped";
+  if (cut->blocks == 1) return text("shard({})", dim);
   return cut->mirrored ? text("zigzag({})", dim) : text("strided({}, {})", dim, cut->blocks);
 }
 
@@ -103,6 +114,7 @@ Axes axes_of(const Cuts& cuts) {
 }
 
 bool divides_evenly(int64_t size, const Cuts& cuts, const Mesh& mesh) {
+  if (is_routed(cuts)) return false;
   for (const Cut& cut : cuts) {
     if (size % (int64_t(mesh.size(cut.axis)) * cut.blocks) != 0) return false;
     size /= mesh.size(cut.axis);
@@ -142,6 +154,7 @@ Segments piece_segments(int64_t size, const Cuts& cuts, const Mesh& mesh, int ra
 
 // A cut with several blocks always divides evenly, so it gives the length that a plain one does.
 int64_t piece_length(int64_t size, const Cuts& cuts, const Mesh& mesh, int rank) {
+  if (is_routed(cuts)) return cuts[0].rows;
   for (const Cut& cut : cuts) {
     size = chunk_of(size, mesh.size(cut.axis), mesh.coordinate(rank, cut.axis)).length;
   }

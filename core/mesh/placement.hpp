@@ -17,12 +17,22 @@ struct Cut {
   int blocks = 1;
   bool mirrored = false;
 
-  bool is_plain() const { return blocks == 1; }
+  /// The rows of a `dispatch` are cut where data says. Each axis that cuts them is a *routed* cut:
+  /// a rank has the rows of its own tokens along it, or with `by_expert` those of its own experts.
+  /// A dim's routed cuts come and go together, and it has no others. Only the compiler sees them.
+  bool by_expert = false;
+  int routing = -1;  ///< The node::Route.
+  int64_t rows = 0;  ///< Of each rank's piece, whose last rows are padding.
+
+  bool is_routed() const { return routing >= 0; }
+  bool is_plain() const { return blocks == 1 && !is_routed(); }
   auto operator<=>(const Cut&) const = default;
 };
 
 /// The cuts of one dim. Each cuts the piece that those before it left.
 using Cuts = std::vector<Cut>;
+
+inline bool is_routed(const Cuts& cuts) { return !cuts.empty() && cuts[0].is_routed(); }
 
 struct Partial {
   int axis = 0;
@@ -50,6 +60,10 @@ struct Placement {
 
   /// Only the cuts: `partial` becomes `replicate`, and nothing is pending.
   Placement shards() const { return {cuts, {}, 1}; }
+
+  /// The same, but replicated on the axes of its routed cuts.
+  Placement unrouted() const;
+  bool has_routed_cuts() const;
 
   void replicate(int axis);
   void make_partial(int axis, Reduction op);

@@ -15,6 +15,8 @@ class CountingDevice : public Device {
   void launch(const Op& /*op*/, std::span<const Tensor> /*operands*/,
               const Tensor& /*result*/) override {}
 
+  bool has_values() const override { return false; }
+
   /// It counts for the CPU, which stores nothing within a fused kernel.
   bool fuses() const override { return true; }
   void launch_fused(const FusedKernel& /*kernel*/, std::span<const Tensor> /*operands*/,

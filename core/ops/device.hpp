@@ -22,6 +22,9 @@ class Device {
   virtual Tensor upload(const Tensor& on_host) { return on_host; }
   virtual Tensor download(const Tensor& on_device) { return on_device; }
 
+  /// False for a device that only counts memory, whose tensors cannot be read.
+  virtual bool has_values() const { return true; }
+
   /// The result of `op`: a view where it can be one, else a new tensor.
   virtual Tensor compute(const Op& op, std::span<const Tensor> operands, const TensorType& type);
 

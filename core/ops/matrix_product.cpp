@@ -4,6 +4,7 @@
 #include <array>
 
 #include "core/mesh/mesh.hpp"
+#include "core/tensor/elements.hpp"
 
 namespace shardcheck {
 namespace {
@@ -46,9 +47,8 @@ std::optional<MatrixStack> as_matrices(const Tensor& ordered, const Layout& layo
 }
 
 MatrixStack operand_matrices(const Tensor& operand, std::span<const int> labels,
-                             const Layout& layout, Device& device) {
+                             const Layout& layout, DType type, Device& device) {
   const Tensor ordered = relabelled(operand, labels, layout.all());
-  const DType type = arithmetic_type(operand.dtype());
   std::optional<MatrixStack> matrices;
   if (type == operand.dtype()) matrices = as_matrices(ordered, layout);
   if (matrices) return *matrices;
@@ -96,19 +96,43 @@ void contract_by_products(const op::Contract& contract, std::span<const Tensor> 
   summed.erase(std::remove_if(summed.begin(), summed.end(),
                               [&](int label) { return contains(contract.result, label); }),
                summed.end());
+  const DType type = arithmetic_type(result.dtype());
   const MatrixStack a = operand_matrices(operands[swapped ? 1 : 0], left,
-                                         {product.batch, product.rows, summed}, device);
+                                         {product.batch, product.rows, summed}, type, device);
   const MatrixStack b = operand_matrices(operands[swapped ? 0 : 1], right,
-                                         {product.batch, summed, product.columns}, device);
+                                         {product.batch, summed, product.columns}, type, device);
 
   const Tensor ordered = relabelled(result, contract.result, product.all());
-  const DType type = a.tensor.dtype();
   const std::optional<MatrixStack> direct = as_matrices(ordered, product);
   if (direct && direct->row_major && type == result.dtype()) return multiply(*direct, a, b);
   const Tensor scratch = device.allocate({type, ordered.shape()});
   multiply(as_matrices(scratch, product).value(), a, b);
   device.launch(op::Map{Function::copy, type},
                 std::array{relabelled(scratch, product.all(), contract.result)}, result);
+}
+
+void grouped_by_contractions(const op::GroupedProduct& product, std::span<const Tensor> operands,
+                             const Tensor& result, Device& device) {
+  device.launch(op::Full{}, {}, result);
+  const Tensor& stack = product.sums_rows ? result : operands[1];
+  const std::vector<int64_t> groups = values_of<int64_t>(device.download(operands[2]));
+  for (auto first = groups.begin(), end = first; first != groups.end(); first = end) {
+    const int64_t group = *first;
+    end = std::find_if(first, groups.end(), [&](int64_t other) { return other != group; });
+    if (group < 0 || group >= stack.shape()[0]) continue;
+    const Interval rows{first - groups.begin(), end - first};
+    const Tensor matrix =
+        stack.view({stack.shape()[1], stack.shape()[2]}, {stack.strides()[1], stack.strides()[2]},
+                   group * stack.strides()[0]);
+    const Tensor x = operands[0].narrow(0, rows);
+    if (product.sums_rows) {
+      device.launch(op::Contract{{0, 1}, {0, 2}, {1, 2}},
+                    std::array{x, operands[1].narrow(0, rows)}, matrix);
+    } else {
+      device.launch(op::Contract{{0, 2}, {1, 2}, {0, 1}}, std::array{x, matrix},
+                    result.narrow(0, rows));
+    }
+  }
 }
 
 }  // namespace shardcheck

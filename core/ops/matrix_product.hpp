@@ -29,4 +29,8 @@ using MatrixProduct =
 void contract_by_products(const op::Contract& contract, std::span<const Tensor> operands,
                           const Tensor& result, Device& device, MatrixProduct multiply);
 
+/// Runs a grouped product as one contraction for each group, which it reads on the host.
+void grouped_by_contractions(const op::GroupedProduct& product, std::span<const Tensor> operands,
+                             const Tensor& result, Device& device);
+
 }  // namespace shardcheck

@@ -12,7 +12,7 @@ bool is_view(const Op& op) {
 bool rounds(const Op& op, DType from, DType to) {
   if (!is_floating(to)) return false;
   if (const auto* map = std::get_if<op::Map>(&op); map && map->function == Function::copy)
-    return is_floating(from) && epsilon(to) > epsilon(from);
+    return epsilon(from) > 0 && epsilon(to) > epsilon(from);
   return std::visit([](const auto& primitive) { return primitive.rounds(); }, op);
 }
 

@@ -40,13 +40,24 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-/// An einsum of two operands of one type. Each label is in two or three of the lists, once in each.
+/// An einsum of two operands of one type: the result's, unless they have 8 bits. Each label is in
+/// two or three of the lists, once in each.
 struct Contract {
   std::vector<int> left;
   std::vector<int> right;
   std::vector<int> result;
   static bool rounds() { return true; }
   bool operator==(const Contract&) const = default;
+};
+
+/// (x, w, groups): row n of `x` times the transpose of the matrix `w[groups[n]]`. With `sums_rows`,
+/// it is the adjoint (a, b, groups), whose matrix e is the sum over the rows of group e of the
+/// outer products of a[n] and b[n]. `groups` ascends. A row whose group is out of range is never
+/// read, and gives zeros.
+struct GroupedProduct {
+  bool sums_rows = false;
+  static bool rounds() { return true; }
+  bool operator==(const GroupedProduct&) const = default;
 };
 
 /// (x, index), of one rank: `torch.gather`, broadcasting both on the other dims. An index out of
@@ -187,10 +198,10 @@ concept View = OneOf<Primitive, Reshape, Arrange, Slice, Unfold>;
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Map, op::Reduce, op::Contract, op::Gather, op::ScatterAdd, op::Reshape,
-                 op::Arrange, op::Slice, op::Pad, op::Concat, op::Unfold, op::Fold, op::Cumsum,
-                 op::TopIndices, op::Full, op::Iota, op::Literal, op::Random, op::CheckRange>;
+using Op = std::variant<op::Map, op::Reduce, op::Contract, op::GroupedProduct, op::Gather,
+                        op::ScatterAdd, op::Reshape, op::Arrange, op::Slice, op::Pad, op::Concat,
+                        op::Unfold, op::Fold, op::Cumsum, op::TopIndices, op::Full, op::Iota,
+                        op::Literal, op::Random, op::CheckRange>;
 
 bool is_view(const Op& op);
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/base/finding.hpp"
+#include "core/comm/terms.hpp"
 #include "core/ops/device.hpp"
 #include "core/program/program.hpp"
 
@@ -51,6 +52,9 @@ class Run {
 
   /// The calls that a real rank made in the last step. Null where they are the plan's own.
   virtual const std::vector<RecordedCall>* issued_calls(int /*rank*/) const { return nullptr; }
+
+  /// Otherwise, the true terms of those of the plan's calls whose sizes came from data, in order.
+  virtual std::span<const CallTerms> sized_calls(int /*rank*/) const { return {}; }
 };
 
 /// A real rank has died, stalled or returned an error, and the job has been ended.

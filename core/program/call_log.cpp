@@ -18,6 +18,10 @@ CallTerms recorded_terms(const Program& program, const Instruction& instruction,
   const auto size = int(members.size());
   CallTerms terms = terms_of(program, instruction, mesh).essentials();
   terms.root.reset();
+  if (call.planned_rows) {
+    terms.counts_may_differ = terms.has_sizes_from_data = true;
+    return terms;
+  }
   if (info.root == RootMeaning::member) terms.root = members[size == 1 ? 0 : call.peer];
   if (info.splits_operand) {
     terms.sent = unequal_parts(operand_type(program, instruction).shape, call.split_dim,

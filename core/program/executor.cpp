@@ -13,9 +13,9 @@ Executor::Executor(const MeshProgram& programs, int rank)
 void Executor::run_step(Device& device, Transport& transport, Data& data, Sink& sink) {
   for (begin_step(); !finished();) {
     if (next().call()) {
-      SmallVector<Message> messages = pending_calls();
+      SmallVector<Message> messages = pending_calls(device);
       transport.communicate(messages);
-      complete_calls(messages);
+      complete_calls(messages, device);
     } else {
       run_local(device, data, sink);
     }
@@ -78,22 +78,29 @@ Tensor Executor::evaluate(Device& device, Data& data, Sink& sink) {
       next().action);
 }
 
-SmallVector<Message> Executor::pending_calls() const {
+SmallVector<Message> Executor::pending_calls(Device& device) const {
   SmallVector<Message> messages;
   for (size_t position = position_;; ++position) {
     const Instruction& instruction = program_->issued(position);
-    Tensor operand;
-    if (!instruction.operands.empty()) {
-      const Register& reg = program_->registers[instruction.operands[0]];
-      operand = slots_[reg.slot(program_->schedule[position].microbatch)];
-    }
-    messages.push_back({&instruction, operand, &program_->registers[instruction.result].type});
-    if (!messages.back().call().grouped_with_next) return messages;
+    const auto operand = [&](size_t index) -> const Tensor& {
+      const Register& reg = program_->registers[instruction.operands[index]];
+      return slots_[reg.slot(program_->schedule[position].microbatch)];
+    };
+    messages.push_back({&instruction, instruction.operands.empty() ? Tensor() : operand(0),
+                        &program_->registers[instruction.result].type});
+    if (instruction.call()->planned_rows) messages.back().set_sizes(operand(1), operand(2), device);
+    if (!instruction.call()->grouped_with_next) return messages;
   }
 }
 
-void Executor::complete_calls(std::span<Message> messages) {
-  for (Message& message : messages) finish(std::move(message.result));
+void Executor::complete_calls(std::span<Message> messages, Device& device) {
+  for (Message& message : messages) {
+    if (message.sized) {
+      message.result = device.compute_from(op::Pad{message.call().concat_dim}, message.result,
+                                           program_->registers[next().result].type);
+    }
+    finish(std::move(message.result));
+  }
 }
 
 void Executor::finish(Tensor result) {

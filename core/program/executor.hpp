@@ -4,18 +4,9 @@
 #include <vector>
 
 #include "core/program/backend.hpp"
+#include "core/program/message.hpp"
 
 namespace shardcheck {
-
-/// One rank's side of a call.
-struct Message {
-  const Instruction* instruction = nullptr;
-  Tensor operand;  ///< Null for `recv` and `barrier`.
-  const TensorType* result_type = nullptr;
-  Tensor result = {};  ///< For the transport to fill in.
-
-  const Call& call() const { return std::get<Call>(instruction->action); }
-};
 
 /// Carries one rank's calls.
 class Transport {
@@ -57,10 +48,10 @@ class Executor {
   void run_local(Device& device, Data& data, Sink& sink);
 
   /// The next instruction's call, with those that are grouped with it.
-  SmallVector<Message> pending_calls() const;
+  SmallVector<Message> pending_calls(Device& device) const;
 
   /// Takes their results and moves past them.
-  void complete_calls(std::span<Message> messages);
+  void complete_calls(std::span<Message> messages, Device& device);
 
  private:
   Tensor& slot(int reg) {

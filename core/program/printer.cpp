@@ -56,6 +56,9 @@ struct OpText {
   std::string operator()(const op::Contract& contract) const {
     return "contract " + equation_of(contract);
   }
+  std::string operator()(const op::GroupedProduct& product) const {
+    return product.sums_rows ? "grouped_outer_product" : "grouped_product";
+  }
   std::string operator()(const op::Gather& gather) const {
     return text("gather dim={}", gather.dim);
   }
@@ -184,6 +187,7 @@ std::string to_string(const Call& call, const Mesh& mesh) {
   } else if (info.splits_operand || info.joins_result) {
     words += text(" dim={}", info.splits_operand ? call.split_dim : call.concat_dim);
   }
+  if (call.planned_rows) words += text(" planned_rows={}", *call.planned_rows);
   if (info.root == RootMeaning::member) words += text(" root={}", call.peer);
   if (info.root == RootMeaning::distance) words += text(" by={}", call.peer);
   if (info.is_transfer) words += text(" peer={}", call.peer);

@@ -20,6 +20,7 @@ struct Probe {
     param_gradient,
     updated,     ///< A param or other state, at the end of the training step.
     data,        ///< An input or an initial value, in the programs that make the Data.
+    routing,     ///< The experts that a `dispatch` was given. It is compared with nothing.
     inner_step,  ///< A step inside an opened block. On a mesh it has no type and no placement.
   };
 
@@ -31,6 +32,15 @@ struct Probe {
     unknown,  ///< Only its replicas can be checked.
   };
 
+  /// A dim that has the rows of a `dispatch`. `placement` gives it plain cuts, but the ranks hand
+  /// in the rows that they hold, which checker/values/row_sorter.hpp puts in order.
+  struct RoutedDim {
+    int dim = 0;
+    int routing_probe = 0;
+    int64_t experts = 0;
+    Axes expert_axes = {};
+  };
+
   TensorId tensor;  ///< Only its name and role.
   Role role = Role::step;
   std::string block = {};  ///< The block that it leaves, if it is a block's value or share.
@@ -39,6 +49,7 @@ struct Probe {
 
   TensorType type = {};  ///< Of the whole tensor, or of one microbatch's.
   Placement placement = {};
+  std::vector<RoutedDim> routed = {};
 
   /// With a pipeline, only ranks at these coordinates of `stage_axis` hold it.
   int stage_axis = -1;
@@ -67,6 +78,14 @@ struct Probe {
     TensorId in_reference = id();
     if (per_microbatch && part == Part::same) in_reference.microbatch = microbatch;
     return in_reference;
+  }
+  /// `placement`, with the axes that cut by expert shown as `grouped`.
+  Placement shown_placement() const {
+    Placement shown = placement;
+    for (const RoutedDim& one : routed) {
+      for (Cut& cut : shown.cuts[one.dim]) cut.by_expert = contains(one.expert_axes, cut.axis);
+    }
+    return shown;
   }
   bool is_gradient() const {
     return role == Role::step_gradient || role == Role::share || role == Role::replaced_gradient ||

@@ -28,15 +28,25 @@ struct Encoding {
   bool is_signed = true;
 };
 
-// The first entry of each dtype is the one that we write.
-constexpr std::array<Encoding, 13> encodings{
+// The first entry of each dtype is the one that we write, and the first of each name the one that
+// we read. So integers are all read as int64.
+constexpr std::array<Encoding, 16> encodings{
     {{.in_safetensors = "F64", .in_npy = "f8", .dtype = DType::float64, .width = 8},
      {.in_safetensors = "F32", .in_npy = "f4", .dtype = DType::float32, .width = 4},
      {.in_safetensors = "BF16", .in_npy = "bfloat16", .dtype = DType::bfloat16, .width = 2},
      {.in_safetensors = "F16", .in_npy = "f2", .dtype = DType::float16, .width = 2},
+     {.in_safetensors = "F8_E4M3",
+      .in_npy = "float8_e4m3fn",
+      .dtype = DType::float8_e4m3fn,
+      .width = 1},
+     {.in_safetensors = "F8_E5M2",
+      .in_npy = "float8_e5m2",
+      .dtype = DType::float8_e5m2,
+      .width = 1},
      {.in_safetensors = "BOOL", .in_npy = "b1", .dtype = DType::boolean, .width = 1},
      {.in_safetensors = "I64", .in_npy = "i8", .dtype = DType::int64, .width = 8},
      {.in_safetensors = "I32", .in_npy = "i4", .dtype = DType::int64, .width = 4},
+     {.in_safetensors = "I32", .in_npy = "i4", .dtype = DType::int32, .width = 4},
      {.in_safetensors = "I16", .in_npy = "i2", .dtype = DType::int64, .width = 2},
      {.in_safetensors = "I8", .in_npy = "i1", .dtype = DType::int64, .width = 1},
      {.in_safetensors = "U64",

@@ -9,6 +9,10 @@
 namespace shardcheck::real {
 namespace {
 
+constexpr std::array all_types{DType::float64, DType::float32,       DType::bfloat16,
+                               DType::float16, DType::int64,         DType::boolean,
+                               DType::int32,   DType::float8_e4m3fn, DType::float8_e5m2};
+
 // Adds one type's trials to one rank's program.
 class Trials {
  public:
@@ -18,6 +22,8 @@ class Trials {
   void add_all() {
     add_casts();
     add_layouts();
+    // These types only store, and the compiler widens them for arithmetic.
+    if (is_float8(dtype_) || dtype_ == DType::int32) return;
     add_reductions();
     if (dtype_ == DType::boolean) return;
     add_maps();
@@ -60,8 +66,7 @@ class Trials {
   }
 
   void add_casts() {
-    for (const DType to : {DType::float64, DType::float32, DType::bfloat16, DType::float16,
-                           DType::int64, DType::boolean}) {
+    for (const DType to : all_types) {
       trial(text("the cast to {}", to), op::Map{Function::copy, arithmetic_type(dtype_)},
             {values({33}, dtype_ == DType::boolean ? 0 : 1.0 / 3)}, {33}, to);
     }
@@ -126,6 +131,12 @@ class Trials {
           {values({3, 4, 6}), repeated}, {4, 3, 5});
     trial("a dot product", op::Contract{{0}, {0}, {}}, {values({9}), values({9})}, {});
     trial("a product over nothing", plain, {values({2, 0}), values({0, 3})}, {2, 3});
+    const int groups =
+        script_.feed(rank_, tensor_of<int64_t>({DType::int64, {6}}, {-1, 0, 0, 2, 2, 3}));
+    trial("a grouped product", op::GroupedProduct{}, {values({6, 4}), turned({3, 5, 4}), groups},
+          {6, 5});
+    trial("a grouped sum of outer products", op::GroupedProduct{.sums_rows = true},
+          {values({6, 5}), values({6, 4}), groups}, {3, 5, 4});
     // Thirds need every bit of the mantissa, so TF32 would be a hundred times too far off.
     trial("a large product", plain, {values({64, 64}, 1.0 / 3), values({64, 64}, 1.0 / 3)},
           {64, 64}, {}, true);
@@ -194,9 +205,7 @@ std::vector<std::string> add_primitive_trials(Script& script) {
   std::vector<std::string> names;
   for (int rank = 0; rank < script.ranks(); ++rank) {
     names.clear();
-    for (const DType dtype : {DType::float64, DType::float32, DType::bfloat16, DType::float16,
-                              DType::int64, DType::boolean})
-      Trials(script, rank, dtype, names).add_all();
+    for (const DType dtype : all_types) Trials(script, rank, dtype, names).add_all();
   }
   return names;
 }

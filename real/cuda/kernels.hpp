@@ -43,6 +43,9 @@ struct View {
       case DType::bfloat16: return convert<T>(as<BFloat16>()[at]);
       case DType::float16: return convert<T>(as<Float16>()[at]);
       case DType::int64: return convert<T>(as<int64_t>()[at]);
+      case DType::int32: return convert<T>(as<int32_t>()[at]);
+      case DType::float8_e4m3fn: return convert<T>(as<Float8E4M3>()[at]);
+      case DType::float8_e5m2: return convert<T>(as<Float8E5M2>()[at]);
       default: return convert<T>(as<uint8_t>()[at]);
     }
   }
@@ -55,6 +58,9 @@ struct View {
       case DType::bfloat16: as<BFloat16>()[at] = convert<BFloat16>(value); break;
       case DType::float16: as<Float16>()[at] = convert<Float16>(value); break;
       case DType::int64: as<int64_t>()[at] = convert<int64_t>(value); break;
+      case DType::int32: as<int32_t>()[at] = convert<int32_t>(value); break;
+      case DType::float8_e4m3fn: as<Float8E4M3>()[at] = convert<Float8E4M3>(value); break;
+      case DType::float8_e5m2: as<Float8E5M2>()[at] = convert<Float8E5M2>(value); break;
       default: as<uint8_t>()[at] = convert<uint8_t>(value);
     }
   }

@@ -36,8 +36,10 @@ void check(ncclResult_t result, const char* what) {
 }
 
 ncclDataType_t nccl_type(DType type) {
-  constexpr std::array types{ncclFloat64, ncclFloat32, ncclBfloat16,
-                             ncclFloat16, ncclInt64,   ncclUint8};
+  // The 8-bit types travel as bytes. The compiler widens them for a call that reduces.
+  if (is_float8(type)) return ncclUint8;
+  constexpr std::array types{ncclFloat64, ncclFloat32, ncclBfloat16, ncclFloat16,
+                             ncclInt64,   ncclUint8,   ncclInt32};
   return types.at(size_t(type));
 }
 

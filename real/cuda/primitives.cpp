@@ -65,6 +65,10 @@ class Launcher {
                          });
   }
 
+  void operator()(const op::GroupedProduct& product) const {
+    grouped_by_contractions(product, operands_, result_, device_);
+  }
+
   void operator()(const op::Gather& gather) const {
     const Tensor& table = operands_[0];
     if (table.count() == 0) return fill(result_, 0);

@@ -26,7 +26,7 @@ template <class Stored, Reduction op>
 // NOLINTNEXTLINE(readability-non-const-parameter): the signature is MPI's.
 void merge_elements(void* from, void* into, int* count, MPI_Datatype* /*type*/) {
   using Wide = std::conditional_t<std::is_integral_v<Stored>, int64_t,
-                                  std::conditional_t<is_half_type<Stored>, float, Stored>>;
+                                  std::conditional_t<is_narrow_float<Stored>, float, Stored>>;
   const auto* terms = static_cast<const Stored*>(from);
   auto* totals = static_cast<Stored*>(into);
   for (int i = 0; i < *count; ++i) {
@@ -40,8 +40,8 @@ MPI_Datatype mpi_type(DType type) {
     case DType::float64: return MPI_DOUBLE;
     case DType::float32: return MPI_FLOAT;
     case DType::int64: return MPI_INT64_T;
-    case DType::boolean: return MPI_UINT8_T;
-    default: return MPI_UINT16_T;
+    case DType::int32: return MPI_INT32_T;
+    default: return size_of(type) == 1 ? MPI_UINT8_T : MPI_UINT16_T;
   }
 }
 

@@ -55,4 +55,8 @@ void run(const op::Contract& contract, const KernelArgs& args) {
                        });
 }
 
+void run(const op::GroupedProduct& product, const KernelArgs& args) {
+  grouped_by_contractions(product, args.operands, args.result, args.device);
+}
+
 }  // namespace shardcheck::kernels

@@ -21,6 +21,7 @@ constexpr int64_t grain = int64_t{1} << 15;
 void run(const op::Map& map, const KernelArgs& args);
 void run(const op::Reduce& reduce, const KernelArgs& args);
 void run(const op::Contract& contract, const KernelArgs& args);
+void run(const op::GroupedProduct& product, const KernelArgs& args);
 void run(const op::Gather& gather, const KernelArgs& args);
 void run(const op::ScatterAdd& scatter, const KernelArgs& args);
 void run(const op::CheckRange& check, const KernelArgs& args);

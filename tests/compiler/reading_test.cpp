@@ -83,15 +83,13 @@ BOOST_AUTO_TEST_CASE(a_misspelt_name_gets_its_correction) {
 }
 
 BOOST_AUTO_TEST_CASE(what_is_offered_for_a_method_or_a_function_of_pytorch_can_be_pasted_in) {
-  for (const auto& [written, offered] :
-       {std::pair("w.float()", "cast(w, float32)"),
-        {"w.long()", "cast(w, int64)"},
-        {"w.t()", "w.T"},
-        {"w.contiguous()", "w"},
-        {"relu(w).half()", "cast(x, float16)"},
-        {"sort(w)", "gather(x, -1, argsort(x))"},
-        {"w.sign()", "where(w > 0, 1.0, where(w < 0, -1.0, 0.0))"},
-        {"F.normalize(w)", "x / clamp(sqrt(sum(x * x, 1, keepdim=true)), min=1e-12)"}}) {
+  for (const auto& [written, offered] : {std::pair("w.float()", "cast(w, float32)"),
+                                         {"w.long()", "cast(w, int64)"},
+                                         {"w.t()", "w.T"},
+                                         {"w.contiguous()", "w"},
+                                         {"relu(w).half()", "cast(x, float16)"},
+                                         {"leaky_relu(w)", "where(x > 0, x, 0.01 * x)"},
+                                         {"w.reciprocal()", "1 / w"}}) {
     CHECK_CONTAINS(error_in_step(written), text("write {}\n", offered));
     CHECK_PASSES(
         run_spec(replaced(plain, "- y: relu(w) @ w.T", text("- x: w\n  - y: {}", offered))));
@@ -102,8 +100,8 @@ BOOST_AUTO_TEST_CASE(what_is_offered_for_a_method_or_a_function_of_pytorch_can_b
 }
 
 BOOST_AUTO_TEST_CASE(a_function_that_only_pytorch_has_is_no_misspelling) {
-  for (const char* name : {"sign", "sort", "normalize", "tan", "cosh", "exp2", "relu6", "conv1d",
-                           "cumprod", "elu", "isend"}) {
+  for (const char* name : {"sinh", "msort", "renorm", "tan", "cosh", "exp2", "relu6", "conv3d",
+                           "cummax", "elu", "isend"}) {
     const std::string words = error_in_step(text("{}(w)", name));
     CHECK_CONTAINS(words, text("PyTorch's `{}` is not supported", name));
     BOOST_TEST(words.find("did you mean") == std::string::npos, words);
@@ -117,7 +115,7 @@ BOOST_AUTO_TEST_CASE(a_size_cannot_depend_on_data) {
   const std::string block =
       "\n      local:\n        - a: all_to_all(w, tp, 0, 0, send_sizes=[2, 2], "
       "recv_sizes=argmax(w, 0))";
-  CHECK_CONTAINS(error_on(9, replaced(plain, "relu(w) @ w.T", block)), "fixed capacity");
+  CHECK_CONTAINS(error_on(9, replaced(plain, "relu(w) @ w.T", block)), "need `at_most`");
 }
 
 BOOST_AUTO_TEST_CASE(an_error_points_at_its_column) {

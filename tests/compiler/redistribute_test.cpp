@@ -81,7 +81,8 @@ MeshProgram moves_to_all(const Mesh& mesh, const TensorType& type, const Placeme
   Origins origins;
   const Graph graph(origins, type.dtype);
   SpmdProgram program;
-  Emitter emitter(program, graph, mesh, -1, {});
+  const PartitionOptions options{mesh};
+  Emitter emitter(program, graph, options);
   const PlacedValue start =
       emitter.emit(action::Feed{0, type.shape, from.shards()}, {}, type, from);
   for (size_t i = 0; i < targets.size(); ++i)

@@ -27,6 +27,21 @@ CONFIGS = {
     "mistral, which has no biases": {"model_type": "mistral", "head_dim": None, "mlp_bias": True},
     "qwen2": {"model_type": "qwen2", "num_key_value_heads": 2, "tie_word_embeddings": True},
     "qwen3": {"model_type": "qwen3", "num_key_value_heads": 8},
+    "mixtral": {"model_type": "mixtral"},
+    "qwen3_moe": {"model_type": "qwen3_moe", "head_dim": 128, "norm_topk_prob": True},
+    "qwen3_moe, dense first": {
+        "model_type": "qwen3_moe",
+        "num_experts": 60,
+        "mlp_only_layers": [0],
+    },
+    "deepseek_v3": {"model_type": "deepseek_v3", "first_k_dense_replace": 1},
+    "deepseek_v3, with direct queries and biases": {
+        "model_type": "deepseek_v3",
+        "first_k_dense_replace": 0,
+        "q_lora_rank": None,
+        "n_shared_experts": 2,
+        "attention_bias": True,
+    },
 }
 
 

@@ -33,6 +33,18 @@ void check_random_plans(const Ranks& ranks) {
   ranks.check_passes({ranks.folder.path("random")});
 }
 
+// Ranks would hang on the bug's sizes, and the record of the fix has the true ones.
+void check_sizes_from_data(const Ranks& ranks) {
+  const std::string pair = source_path("specs/bugs/repeated-expert-counted-once");
+  const std::string record = ranks.folder.path("real");
+  const std::string simulated = ranks.folder.path("simulated");
+  ranks.check_passes({pair});
+  ranks.check_passes({pair + "/fixed.yaml", "--record", record});
+  BOOST_TEST(run_program({"run", pair + "/fixed.yaml", "--record", simulated}).status == 0);
+  BOOST_TEST(run_program({"compare", simulated, record}).status == 0);
+  BOOST_TEST(run_program({"trace", record, "--spec", pair + "/fixed.yaml"}).status == 0);
+}
+
 // Only the ranks see these values: the reference runs no block's code.
 void check_bad_values_in_a_block(const Ranks& ranks) {
   for (const auto& [code, says] :
@@ -72,6 +84,7 @@ BOOST_FIXTURE_TEST_SUITE(host, Host)
 
 BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
 BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
+BOOST_AUTO_TEST_CASE(sizes_may_come_from_data) { check_sizes_from_data(*this); }
 BOOST_AUTO_TEST_CASE(a_bad_id_or_divisor_is_bad_input) { check_bad_values_in_a_block(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
 BOOST_AUTO_TEST_CASE(a_fault_of_a_long_run_is_reported_at_once) { check_faults_of_a_long_run(); }
@@ -115,6 +128,7 @@ BOOST_FIXTURE_TEST_SUITE(cuda, Cuda)
 
 BOOST_AUTO_TEST_CASE(the_shipped_specs_pass) { check_shipped_specs(*this); }
 BOOST_AUTO_TEST_CASE(random_plans_pass) { check_random_plans(*this); }
+BOOST_AUTO_TEST_CASE(sizes_may_come_from_data) { check_sizes_from_data(*this); }
 BOOST_AUTO_TEST_CASE(a_bad_id_or_divisor_is_bad_input) { check_bad_values_in_a_block(*this); }
 BOOST_AUTO_TEST_CASE(a_rank_that_dies_stops_or_errs_is_named) { check_kill_stop_and_corruption(); }
 BOOST_AUTO_TEST_CASE(a_fault_of_a_long_run_is_reported_at_once) { check_faults_of_a_long_run(); }

@@ -72,9 +72,18 @@ BOOST_AUTO_TEST_CASE(equal_infinities_are_equal_and_excuse_nothing_else) {
   BOOST_TEST(compare_values<double>(DType::float32, {NAN, 2}, {NAN, 2}).status == 1);
 }
 
+BOOST_AUTO_TEST_CASE(one_place_of_an_8_bit_tensor_is_in_doubt_and_more_is_a_fault) {
+  const auto against_one = [&](double value) {
+    return compare_values<double>(DType::float8_e4m3fn, {1, 0.5}, {value, 0.5}).status;
+  };
+  BOOST_TEST(against_one(1) == 0);
+  BOOST_TEST(against_one(1.125) == 3);
+  BOOST_TEST(against_one(1.5) == 1);
+}
+
 BOOST_AUTO_TEST_CASE(a_tensor_of_another_type_is_named_and_leaves_the_rest_readable) {
   const std::string header = R"({"a": {"dtype": "U8", "shape": [], "data_offsets": [0, 1]},)"
-                             R"("b": {"dtype": "F8_E4M3", "shape": [], "data_offsets": [1, 2]}})";
+                             R"("b": {"dtype": "F8_E8M0", "shape": [], "data_offsets": [1, 2]}})";
   const std::string file =
       write("mixed", char(header.size()) + std::string(7, '\0') + header + "\7\7");
   const auto loading = [&](const std::string& name) {
@@ -84,10 +93,10 @@ BOOST_AUTO_TEST_CASE(a_tensor_of_another_type_is_named_and_leaves_the_rest_reada
              file, name));
   };
   CHECK_PASSES(loading("a"));
-  CHECK_CONTAINS(words_of(loading("b")), "`F8_E4M3`, which is not supported");
+  CHECK_CONTAINS(words_of(loading("b")), "`F8_E8M0`, which is not supported");
   const Outcome outcome = run_program({"compare", file, file});
   BOOST_TEST(outcome.status == 3);
-  CHECK_CONTAINS(outcome.out, "F8_E4M3");
+  CHECK_CONTAINS(outcome.out, "F8_E8M0");
 }
 
 BOOST_AUTO_TEST_SUITE_END()

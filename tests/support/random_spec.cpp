@@ -13,7 +13,8 @@ namespace shardcheck::testing {
 namespace {
 
 // In a form, X and Y are earlier tensors, D and E dims, P a new param as wide as X's last dim, V
-// a new vector param of that width, and I ids. None mixes rows, unless D or E is 0.
+// a new vector param of that width, I ids, R experts for each of X's vectors, and G a new param of
+// three experts' matrices. None mixes rows, unless D or E is 0.
 const std::vector<std::string> forms{
     "X + Y",
     "X * Y",
@@ -58,7 +59,18 @@ const std::vector<std::string> forms{
     "detach(X) * Y",
     "scale_grad(X, 2)",
     "cross_entropy(X, argmax(X * V, -1), reduction='none', label_smoothing=0.1)",
-    "attention(X, Y, Y, causal=true)"};
+    "attention(X, Y, Y, causal=true)",
+    "softplus(X) * sign(Y)",
+    "round(3 * X) - floor(Y) * X",
+    "cumprod(tanh(X), D)",
+    "sort(X, D)[0]",
+    "norm(X, dim=D)",
+    "normalize(X, dim=D)",
+    "masked_fill(X, Y > 0.5, 2)",
+    "roll(X, 1, D)",
+    "X @ eye(X.shape[-1])",
+    "cast(X, float8_e4m3fn) * Y",
+    "combine(tanh(grouped_linear(dispatch(X, R, 3), G)))"};
 
 // A spec is a function of a list of numbers, each of which settles one choice. 0 always makes the
 // plainest, so that making the numbers smaller makes the spec simpler.
@@ -88,7 +100,7 @@ class SpecWriter {
     tensors_ = {"x", "z"};
     add_step("X * V");
     for (int steps = 6 + below(5); int(steps_.size()) < steps;)
-      add_step(forms[below(int(forms.size()))]);
+      chance(10) ? add_experts() : add_step(forms[below(int(forms.size()))]);
 
     std::vector<std::string> axes;
     for (size_t axis = 0; axis < sizes_.size(); ++axis)
@@ -113,6 +125,37 @@ class SpecWriter {
     section += text("  {}: {}\n", name, text(form, type.shape));
     scope_.set(name, graph_.add(node::Input{}, {}, type));
     if (is_input || !chance(4)) place(name, type, is_input && microbatches_ > 1);
+  }
+
+  // Its rows are a step of their own, so they can be grouped, and a stage can begin among them.
+  void add_experts() {
+    const std::string x = one_of(tensors_);
+    const TensorType type = scope_.peek(x)->tensor("").type();
+    if (type.ndim() < 2 || type.count() > 1000) return;
+    const std::string name = text("s{}", steps_.size());
+    const int64_t experts = 2 + below(4);
+    const int64_t width = type.shape.back();
+    declare(params_, "r" + name, {DType::float64, {width, experts}}, "normal({})", false);
+    declare(params_, "g" + name, {DType::float64, {experts, width, width}}, "normal({}, std=0.4)",
+            false);
+    std::vector<std::string> grouped;
+    for (size_t axis = 0; axis < sizes_.size(); ++axis) {
+      if (!chance(3)) grouped.push_back(text("a{}: grouped", axis));
+    }
+    place_ += text("  {}_sent: {{{}}}\n", name, join(grouped, ", "));
+    // Between its products, the rows meet a plain tensor, or each other.
+    const std::string mixed = one_of(
+        {"{0}", "{0} / (1.5 + cos({0}))", "{0} @ r{1} @ r{1}.T", "rms_norm({0}, r{1}[:, 0])",
+         microbatches_ > 1 ? "{0}" : "{0} - mean({0}, 0) + amax({0} - 9, 0) + roll({0}, 1, 0)"});
+    steps_.push_back(
+        text("  - {0}_top: topk(softmax({1} @ r{0}, -1), {2})\n  - {0}_sent: dispatch({1}, "
+             "{0}_top[1], {3})\n"
+             "  - {0}_inner: sigmoid(grouped_linear({0}_sent, g{0}))\n  - {0}: "
+             "combine(grouped_linear({4}, g{0}), {0}_top[0])\n",
+             name, x, 1 + below(2), experts, text(mixed, name + "_inner", name)));
+    if (chance(3)) place(name + "_inner", {DType::float64, {1, width}}, false);
+    scope_.set(name, graph_.add(node::Input{}, {}, type));
+    tensors_.push_back(name);
   }
 
   void place(const std::string& name, const TensorType& type, bool is_cut_input) {
@@ -143,20 +186,25 @@ class SpecWriter {
     const TensorType matrix{DType::float64,
                             {form.starts_with("embedding") ? 2 + below(5) : shape.back(), size()}};
     const TensorType vector{DType::float64, {shape.back()}};
-    const std::map<char, std::string> words{{'X', x},     {'Y', y},          {'D', dim()},
-                                            {'E', dim()}, {'P', "p" + name}, {'V', "v" + name},
-                                            {'I', "ids"}};
+    const std::map<char, std::string> words{
+        {'X', x},     {'Y', y},          {'D', dim()},
+        {'E', dim()}, {'P', "p" + name}, {'V', "v" + name},
+        {'I', "ids"}, {'G', "g" + name}, {'R', text("argmax({0}, -1, keepdim=true) % 3", x)}};
     std::string expression;
     for (const char letter : form)
       expression += words.contains(letter) ? words.at(letter) : std::string(1, letter);
     scope_.set("p" + name, graph_.add(node::Input{}, {}, matrix));
     scope_.set("v" + name, graph_.add(node::Input{}, {}, vector));
+    const TensorType matrices{DType::float64, {3, matrix.shape[1], shape.back()}};
+    scope_.set("g" + name, graph_.add(node::Input{}, {}, matrices));
     const Value value = try_to_evaluate(expression);
     if (!value || value.type().count() == 0 || value.type().count() > 4000 || value.ndim() > 5)
       return;
     if (microbatches_ > 1 && !keeps_rows_apart(form, x, y)) return;
     if (form.find('P') != std::string::npos)
       declare(params_, "p" + name, matrix, "normal({}, std=0.4)", false);
+    if (form.find('G') != std::string::npos)
+      declare(params_, "g" + name, matrices, "normal({}, std=0.4)", false);
     if (form.find('V') != std::string::npos)
       declare(params_, "v" + name, vector, "normal({}, mean=0.5)", false);
     scope_.set(name, value);
@@ -197,26 +245,47 @@ class SpecWriter {
   std::string plan(int stages) {
     std::string out;
     if (stages > 1) {
-      const int chunks = chance(3) ? 2 : 1;
+      const std::string schedule =
+          one_of({"gpipe", "1f1b", "zero_bubble", "interleaved", "zero_bubble_v", "dualpipe_v"});
+      const int chunks = schedule == "interleaved" || schedule.ends_with("_v") ||
+                                 (schedule == "zero_bubble" && chance(2))
+                             ? 2
+                             : 1;
       std::vector<std::string> starts(tensors_.begin() + 3, tensors_.end());
       while (int(starts.size()) >= stages * chunks)
         starts.erase(starts.begin() + below(int(starts.size())));
-      out += text("pipeline: {{axis: pp, split: [{}], schedule: {}, chunks: 2}}\n",
-                  join(starts, ", "), chunks > 1 ? "interleaved" : one_of({"gpipe", "1f1b"}));
+      for (std::string& start : starts) {
+        if (place_.find(start + "_sent") != std::string::npos)
+          start += one_of({"", "_sent", "_inner"});
+      }
+      out += text("pipeline: {{axis: pp, split: [{}], schedule: {}, chunks: {}}}\n",
+                  join(starts, ", "), schedule, chunks);
     }
     if (chance(2)) {
       out += text("sharding: {{axis: {}, level: {}, bucket: {}, keep_gathered: {}}}\n",
                   sizes_.size() > 1 && chance(3) ? "[a1, a0]" : "a0", below(4),
                   one_of({"0", "0", "100", "1MiB"}), one_of({"false", "false", "true", "step"}));
     }
+    out += text("hardware: h100\nruntime: {{streams: {}, overlap: [{}], imbalance: {}}}\n",
+                1 + below(2), one_of({"", "a0"}), one_of({"1", "1.3"}));
+    std::vector<std::string> rules;
+    if (params_.find("  ps") != std::string::npos && chance(3))
+      rules.emplace_back("ps*: {optimizer: muon(lr=0.02)}");
+    if (params_.find("  gs") != std::string::npos && chance(3))
+      rules.emplace_back("gs*: {optimizer: muon(lr=0.02)}");
+    if (chance(4)) {
+      rules.emplace_back(
+          "vs*: {state: {m: ones_like(param)}, update: [next(m): m / 2 + grad(param), next(param): "
+          "param - m / 9]}");
+    }
     return out + text(
-                     "hardware: h100\nruntime: {{streams: {}, overlap: [{}]}}\ntrain:\n  "
-                     "optimizer: {}\n  steps: 2\n  clip_grad_norm: "
-                     "{}\n  microbatches: {}\n  accumulate: sum\n  recompute: [{}]\n  keep: [{}]\n "
-                     " gather_again: [{}]\n  fused: [{}]\n",
-                     1 + below(2), one_of({"", "a0"}),
-                     one_of({"sgd(lr=0.05, momentum=0.5)", "adamw(lr=0.01)"}), one_of({"0", "0.1"}),
-                     microbatches_, some_steps(), some_steps(), some_steps(), some_steps());
+                     "train:\n  optimizer: {}\n  params: {{{}}}\n  steps: 2\n  clip_grad_norm: "
+                     "{}\n  microbatches: {}\n"
+                     "  accumulate: sum\n  recompute: [{}]\n  keep: [{}]\n  gather_again: [{}]\n  "
+                     "fused: [{}]\n",
+                     one_of({"sgd(lr=0.05, momentum=0.5)", "adamw(lr=0.01)"}), join(rules, ", "),
+                     one_of({"0", "0.1"}), microbatches_, some_steps(), some_steps(), some_steps(),
+                     some_steps());
   }
 
   Choices choices_;

@@ -1,5 +1,7 @@
 const COLOURS = {forward: "#7fb2f0", backward: "#7fd1ae", update: "#c3a6ee", call: "#f0862f"};
 
+const PASS_COLOURS = {...COLOURS, "weights' gradient": "#e5cf6b"};
+
 function scheduleSection({schedule: {title, seconds, lanes, passes}}) {
   const inSeconds = seconds !== undefined;
   const height = Math.max(2, Math.min(26, 420 / lanes.length));
@@ -22,11 +24,11 @@ function scheduleSection({schedule: {title, seconds, lanes, passes}}) {
   lanes.forEach((_, lane) => drawing.box("#e3e7eb", 0, lane * height, WIDTH, height - 1));
   for (const [lane, start, length, phase, microbatch] of passes) {
     const [x, width] = [start * scale, length * scale];
-    drawing.box(COLOURS[phase], x, lane * height, width - (width > 4), height - 1);
+    drawing.box(PASS_COLOURS[phase], x, lane * height, width - (width > 4), height - 1);
     if (height > 11 && microbatch >= 0) drawing.words("#1d2733", `${microbatch}`, x + 3, (lane + 0.5) * height, width - 4);
   }
-  const {forward, backward, update} = COLOURS;
-  return section("pipeline", title, legend({forward, backward, ...inSeconds && {update}, waiting: "#e3e7eb"}), drawing.node);
+  const drawn = Object.entries(PASS_COLOURS).filter(([name]) => passes.some(([, , , phase]) => phase === name));
+  return section("pipeline", title, legend({...Object.fromEntries(drawn), waiting: "#e3e7eb"}), drawing.node);
 }
 
 // One class of ranks: its ops in order, and above them the bytes that it holds.

@@ -1,5 +1,6 @@
 // The functions of a `local` block: what a rank knows of the mesh, and its calls.
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "compiler/eval/functions.hpp"
@@ -14,6 +15,9 @@ using enum Collective;
 using Rule = std::function<Value(Value gradient)>;
 
 Value communicate(const Call& call, Value x, const Shape& shape) {
+  // MPI and older releases of NCCL cannot reduce in 8 bits.
+  if (is_float8(x.dtype()) && reduces(call.kind))
+    return cast(communicate(call, cast(x, DType::float32), shape), x.dtype());
   return x.graph->add(call, {x}, {x.dtype(), shape});
 }
 
@@ -223,6 +227,46 @@ int64_t total_of_sizes(std::span<const int64_t> sizes, int members) {
   return std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
 }
 
+Value sizes_from_data(A a, const char* name, const CallReader& w) {
+  const Value sizes = a.tensor(name);
+  if (!is_integer(sizes.dtype()) || sizes.shape() != Shape{w.size()}) {
+    throw InputError(a.location(name), text("`{}` must be an integer for each of {}, not {}", name,
+                                            counted(w.size(), "rank"), sizes.type()));
+  }
+  return cast(sizes, DType::int64);
+}
+
+Value all_to_all_by_data(A a, const CallReader& w, Call call, double imbalance) {
+  const int dim = call.split_dim;
+  if (call.concat_dim != dim)
+    throw InputError("with sizes that are tensors, `split_dim` and `concat_dim` must be one dim");
+  if (!a.has("at_most")) {
+    throw InputError(
+        "sizes that come from data need `at_most`, the most rows that can arrive",
+        text("size(AXIS) * {} is always enough, if no rank has more rows than this one",
+             w.x().size(dim)));
+  }
+  const Shape before = w.x().shape();
+  const Shape after = with_dim(before, dim, a.integer("at_most"));
+  check_shape(after);
+  const Value sent = sizes_from_data(a, "send_sizes", w);
+  const Value received = sizes_from_data(a, "recv_sizes", w);
+  const auto [fewer, more] = std::minmax(before[dim], after[dim]);
+  if (w.is_reference()) {
+    const Value kept = slice(w.x(), dim, 0, fewer);
+    const Value is_row =
+        map(Function::lt, {indices_along(*kept.graph, fewer, dim, kept.ndim()), received});
+    const Value zero = full(*kept.graph, {kept.dtype(), {}}, 0);
+    return pad(map(Function::where, {is_row, kept, zero}, kept.dtype()), {dim}, after[dim]);
+  }
+  call.planned_rows = int64_t(std::min(double(more), std::ceil(imbalance * double(fewer) - 1e-6)));
+  const auto exchange = [call](Value from, Value to, const Shape& shape) {
+    return [=](Value x) { return x.graph->add(call, {x, from, to}, {x.dtype(), shape}); };
+  };
+  return w.result(exchange(sent, received, after),
+                  {{"all_to_all", exchange(received, sent, before)}});
+}
+
 Object write_all_to_all(A a, ExprSite& site) {
   const CallReader w(a, site);
   const Shape before = w.x().shape();
@@ -232,14 +276,11 @@ Object write_all_to_all(A a, ExprSite& site) {
   after[there.concat_dim] *= w.size();
   if (a.has("send_sizes") != a.has("recv_sizes"))
     throw InputError("`send_sizes` and `recv_sizes` go together");
+  if (a.has("send_sizes") && (a["send_sizes"].holds_tensor() || a["recv_sizes"].holds_tensor()))
+    return all_to_all_by_data(a, w, there, site.spec.runtime.imbalance);
+  if (a.has("at_most"))
+    throw InputError(a.location("at_most"), "`at_most` is for sizes that are tensors");
   if (a.has("send_sizes") && !w.is_reference()) {
-    for (const char* sizes : {"send_sizes", "recv_sizes"}) {
-      if (!a[sizes].holds_tensor()) continue;
-      throw InputError(
-          a.location(sizes),
-          text("`{}` must be a list of plain numbers, as sizes cannot depend on data", sizes),
-          "give each rank a fixed capacity and pad with zeros, as specs/models/moe.yaml does");
-    }
     const Shape sent = a.integers("send_sizes");
     const Shape received = a.integers("recv_sizes");
     there.split_sizes.assign(sent.begin(), sent.end());
@@ -344,7 +385,7 @@ Builtins block_functions() {
           {"split", "x axis dim? backward?", write_split, stands_for_call},
           {"identity", "x axis backward?", write_identity, stands_for_call},
           {"reduce_scatter", "x axis dim? op? backward?", write_reduce_scatter, collective},
-          {"all_to_all", "x axis split_dim concat_dim backward? send_sizes? recv_sizes?",
+          {"all_to_all", "x axis split_dim concat_dim backward? send_sizes? recv_sizes? at_most?",
            write_all_to_all, collective},
           {"reduce", "x axis root? op? backward?", write_reduce, collective},
           {"shift", "x axis by? backward?", write_shift, collective},

@@ -32,7 +32,7 @@ Object full_of(const Arguments& a, ExprSite& site) {
   const TensorType type{dtype_argument(a, site, natural_type({a["value"]}, site)),
                         a.integers("shape")};
   const double value = a["value"].number("`value`");
-  if (type.dtype != DType::int64 || !a["value"].is_integer()) return full(site.graph, type, value);
+  if (!is_integer(type.dtype) || !a["value"].is_integer()) return full(site.graph, type, value);
   return site.graph.add(op::Full{value, a.integer("value")}, {}, type);
 }
 
@@ -50,6 +50,12 @@ Object arange(const Arguments& a, ExprSite& site) {
   if (step.number("") != 1) values = values * step.operand(site.graph, "");
   if (start.number("") != 0) values = values + start.operand(site.graph, "");
   return cast(values, dtype_argument(a, site, are_integers ? DType::int64 : site.graph.float_type));
+}
+
+Object eye(const Arguments& a, ExprSite& site) {
+  const Value rows = unsqueeze(iota(site.graph, a.integer("n")), 1);
+  return cast(map(Function::eq, {rows, iota(site.graph, a.integer("m", a.integer("n")))}),
+              dtype_argument(a, site, site.graph.float_type));
 }
 
 Object tensor(const Arguments& a, ExprSite& site) {
@@ -75,6 +81,7 @@ Builtins constant_functions() {
           {"ones_like", "x dtype?", filled_like<1>},
           {"full", "shape|size value|fill_value dtype?", full_of},
           {"arange", "start? end? step? dtype?", arange},
+          {"eye", "n m? dtype?", eye},
           {"tensor", "data dtype?", tensor}};
 }
 

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "compiler/eval/functions.hpp"
 #include "compiler/eval/operators.hpp"
 #include "compiler/eval/site.hpp"
@@ -11,6 +13,7 @@ using F = Function;
 // On a tensor, or on a plain number.
 Object of_one(Function function, const Object& x) {
   if (!x.is_number()) return map(function, {x.tensor("the argument")});
+  if (x.is_integer() && function == F::sign) return apply<int64_t>(function, x.integer(""), 0, 0);
   if (x.is_integer() && (function == F::abs || function == F::relu)) {
     return x.integer("") >= 0 ? x : function == F::abs ? unary_operator("-", x) : Object(0);
   }
@@ -66,6 +69,35 @@ Object choose(const Arguments& a, ExprSite& site) {
                a["other"].operand(site.graph, "an argument"));
 }
 
+// As in Python, a plain number gives an integer, so it can be a size.
+Object whole_number(double value) {
+  if (!(std::fabs(value) < 0x1p62)) throw InputError(text("{} is too large for an integer", value));
+  return int64_t(value);
+}
+
+Object round_down(const Arguments& a, ExprSite& /*site*/) {
+  if (a["x"].is_integer()) return a["x"];
+  return a["x"].is_number() ? whole_number(std::floor(a.number("x", 0))) : floor(a.x());
+}
+
+Object round_to_even(const Arguments& a, ExprSite& site) {
+  if (!a["x"].is_number() || a.has("decimals"))
+    return round(a["x"].stored(site.graph, "the argument"), a.integer("decimals", 0));
+  return a["x"].is_integer() ? a["x"] : whole_number(std::nearbyint(a.number("x", 0)));
+}
+
+Object smooth_relu(const Arguments& a, ExprSite& site) {
+  return softplus(a["x"].stored(site.graph, "the argument"), a.number("beta", 1),
+                  a.number("threshold", 20));
+}
+
+Object masked_fill(const Arguments& a, ExprSite& site) {
+  const Value x = a.x();
+  const Value mask = a.tensor("mask");
+  return cast(where(mask, cast(a["value"].operand(site.graph, "`value`"), x.dtype()), x),
+              x.dtype());
+}
+
 Object cast_to(const Arguments& a, ExprSite& site) {
   if (!a.has("dtype")) throw InputError("cast needs a type");
   return cast(a["x"].operand(site.graph, "the argument"),
@@ -104,6 +136,11 @@ Builtins elementwise_functions() {
           {"relu", "x", unary<F::relu>},
           {"silu", "x", unary<F::silu>},
           {"gelu", "x approximate?", gelu},
+          {"softplus", "x beta? threshold?", smooth_relu},
+          {"sign", "x", unary<F::sign>},
+          {"floor", "x", round_down},
+          {"round", "x decimals?", round_to_even},
+          {"masked_fill", "x mask value", masked_fill},
           {"maximum", "x other", binary<F::maximum>},
           {"minimum", "x other", binary<F::minimum>},
           {"clamp", "x min? max?", clamp},

@@ -18,6 +18,7 @@ Pair pair_of(A a, const char* name, Pair otherwise, int64_t least) {
   return {given.front(), given.back()};
 }
 
+template <Value (*convolution)(Value, Value, Value, const Windows&, int64_t)>
 Object convolve(A a, ExprSite& /*site*/) {
   const Value weight = a.tensor("weight");
   Windows windows{.stride = pair_of(a, "stride", {1, 1}, 1),
@@ -32,7 +33,7 @@ Object convolve(A a, ExprSite& /*site*/) {
       windows.after[i] = both - both / 2;
     }
   }
-  return conv2d(a.x(), weight, a.tensor_or_null("bias"), windows, a.integer("groups", 1));
+  return convolution(a.x(), weight, a.tensor_or_null("bias"), windows, a.integer("groups", 1));
 }
 
 Object pool(A a, ExprSite& /*site*/) {
@@ -131,7 +132,8 @@ Builtins layer_functions() {
          return scatter_add(a.x(), a.x().dim(a.integer("dim")), a.tensor("index"), a.tensor("src"));
        }},
       {"one_hot", "x|input|tensor num_classes?", encode},
-      {"conv2d", "x weight bias? stride? padding? dilation? groups?", convolve},
+      {"conv1d", "x weight bias? stride? padding? dilation? groups?", convolve<conv1d>},
+      {"conv2d", "x weight bias? stride? padding? dilation? groups?", convolve<conv2d>},
       {"max_pool2d", "x kernel_size stride? padding? dilation? ceil_mode?", pool},
       {"softmax", "x dim dtype?", along_dim<softmax>},
       {"log_softmax", "x dim dtype?", along_dim<log_softmax>},

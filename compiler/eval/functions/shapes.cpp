@@ -57,6 +57,16 @@ Object pad_last_dims(const Arguments& a, ExprSite& /*site*/) {
   return x;
 }
 
+Object roll_dims(const Arguments& a, ExprSite& /*site*/) {
+  const Shape shifts = a.integers("shifts");
+  const Shape dims = a.has("dims") ? a.integers("dims") : Shape{0};
+  if (shifts.size() != dims.size())
+    throw InputError(text("`shifts` {} must have one for each of `dims`", shifts));
+  Value x = a.has("dims") ? a.x() : flatten(a.x(), 0, -1);
+  for (size_t i = 0; i < dims.size(); ++i) x = roll(x, x.dim(dims[i]), shifts[i]);
+  return reshape(x, a.x().shape());
+}
+
 Object cat(const Arguments& a, ExprSite& /*site*/) {
   const std::vector<Value> parts = a.tensors("tensors");
   return concat(parts, parts[0].dim(a.integer("dim", 0)));
@@ -103,6 +113,7 @@ Builtins shape_functions() {
        split_sizes,
        {.lists_gradient = false}},
       {"repeat_interleave", "x repeats dim?", repeat_elements},
+      {"roll", "x shifts dims?", roll_dims},
       {"pad", "x pad mode? value?", pad_last_dims},
       {"tril", "x diagonal?",
        [](A a, ExprSite&) -> Object { return triangle(a.x(), a.integer("diagonal", 0), true); }},

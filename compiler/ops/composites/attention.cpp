@@ -36,7 +36,7 @@ double causal_share(double queries, double keys) {
 // The ids of `x`'s positions, shaped to broadcast against the scores with the positions on `dim`.
 Value documents_along(Value ids, Value x, int dim) {
   const bool has_batch = ids.ndim() == 2 && x.ndim() > 2;
-  if (ids.dtype() != DType::int64 ||
+  if (!is_integer(ids.dtype()) ||
       ids.shape() != (has_batch ? Shape{x.size(0), x.size(-2)} : Shape{x.size(-2)})) {
     throw InputError(text("`documents` needs an int64 id for each position of {}, but is {}",
                           x.shape(), ids.type()),
@@ -69,7 +69,7 @@ Value masked_scores(Value q, Value k, const AttentionOptions& options, Value hid
   const Value mask = options.mask;
   if (!mask) return scores;
   if (broadcast_shapes(scores.shape(), mask.shape()) != scores.shape() ||
-      mask.dtype() == DType::int64) {
+      is_integer(mask.dtype())) {
     throw InputError(text("the mask must be boolean or floating and broadcast to {}, but is {}",
                           scores.shape(), mask.type()));
   }

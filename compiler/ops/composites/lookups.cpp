@@ -63,4 +63,16 @@ Value one_hot(Value ids, int64_t classes) {
   return map(Function::eq, {id, iota(*ids.graph, classes)}, DType::int64);
 }
 
+Value bincount(Value ids, Value weights, int64_t bins) {
+  if (ids.ndim() == 0 || (weights && weights.shape() != ids.shape()))
+    throw InputError(text(
+        "bincount takes ids with at least one dim, and weights of their shape, {}", ids.shape()));
+  const Value terms =
+      !weights ? full(*ids.graph, {DType::int64, ids.shape()}, 1)
+               : cast(weights, is_floating(weights.dtype()) ? ids.graph->computed(weights.dtype())
+                                                            : ids.graph->float_type);
+  const Shape shape = with_dim(Shape(ids.ndim(), 1), 0, bins);
+  return reshape(scatter_into_zeros(terms, 0, checked_index(ids, bins), shape), {bins});
+}
+
 }  // namespace shardcheck

@@ -207,4 +207,11 @@ Value triangle(Value x, int64_t diagonal, bool lower) {
   return where(kept, x, integer_constant(graph, 0, DType::boolean));
 }
 
+Value roll(Value x, int dim, int64_t shift) {
+  const int64_t length = x.size(dim);
+  const auto moved = apply<int64_t>(Function::mod, shift, length, 0);
+  if (moved == 0) return x;
+  return concat({slice(x, dim, length - moved, moved), slice(x, dim, 0, length - moved)}, dim);
+}
+
 }  // namespace shardcheck

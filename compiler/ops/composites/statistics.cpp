@@ -24,7 +24,7 @@ void require_floating(Value x) {
 
 Value widened(Value x) {
   require_floating(x);
-  return cast(x, arithmetic_type(x.dtype()));
+  return cast(x, arithmetic_type(x.graph->computed(x.dtype())));
 }
 
 Value variance(Value x, const std::vector<int>& dims, double correction, bool keep_dims) {
@@ -49,6 +49,36 @@ Value logsumexp(Value x, const std::vector<int>& dims, bool keep_dims) {
 }
 
 // With `dim` sharded, this costs two small all_reduces (a max and a sum) and never gathers x.
+Value vector_norm(Value x, double p, const std::vector<int>& dims, bool keep_dims) {
+  Graph& graph = *x.graph;
+  const Value sizes = map(Function::abs, {widened(x)});
+  const DType type = graph.computed(x.dtype());
+  if (std::isinf(p))
+    return cast(reduce(sizes, p > 0 ? Reduction::max : Reduction::min, dims, keep_dims), type);
+  const Value powers = p == 0   ? cast(map(Function::ne, {sizes, number(graph, 0)}), sizes.dtype())
+                       : p == 1 ? sizes
+                       : p == 2 ? sizes * sizes
+                                : map(Function::pow, {sizes, number(graph, p)});
+  const Value total = reduce(powers, Reduction::sum, dims, keep_dims);
+  if (p == 0 || p == 1) return cast(total, type);
+  // As in torch, the gradient at zero is zero, though the root is infinitely steep there.
+  const Value is_zero = map(Function::eq, {total, number(graph, 0)});
+  const Value safe = where(is_zero, number(graph, 1), total);
+  const Value root =
+      p == 2 ? map(Function::sqrt, {safe}) : map(Function::pow, {safe, number(graph, 1 / p)});
+  return cast(where(is_zero, number(graph, 0), root), type);
+}
+
+// Each round doubles the run that an element has multiplied. Nothing divides, so zeros are safe.
+Value cumprod(Value x, int dim) {
+  Value products = cast(x, arithmetic_type(x.graph->computed(x.dtype())));
+  const int64_t length = x.size(dim);
+  for (int64_t run = 1; run < length; run *= 2)
+    products = products * pad(slice(products, dim, 0, length - run),
+                              {.dim = dim, .start = run, .value = 1}, length);
+  return is_floating(x.dtype()) ? cast(products, x.graph->computed(x.dtype())) : products;
+}
+
 Value softmax(Value x, int dim) {
   const Value raised = map(Function::exp, {shifted_by_maximum(x, dim)});
   return map(Function::div, {raised, reduce(raised, Reduction::sum, {dim}, true)}, x.dtype());

@@ -41,6 +41,22 @@ Value conv2d(Value x, Value weight, Value bias, const Windows& windows, int64_t 
   return bias ? product + unsqueeze(unsqueeze(bias, -1), -1) : product;
 }
 
+Value conv1d(Value x, Value weight, Value bias, const Windows& windows, int64_t groups) {
+  if ((x.ndim() != 2 && x.ndim() != 3) || weight.ndim() != 3 || groups < 1 ||
+      x.size(-2) % groups != 0 || x.size(-2) / groups != weight.size(1) ||
+      weight.size(0) % groups != 0) {
+    throw InputError(text("conv1d cannot take {} with a weight of {} in {}", x.shape(),
+                          weight.shape(), counted(groups, "group")),
+                     "the input is [batch, in, length] and the weight [out, in / groups, length]");
+  }
+  const Windows in_one_row{.stride = {1, windows.stride[1]},
+                           .before = {0, windows.before[1]},
+                           .after = {0, windows.after[1]},
+                           .dilation = {1, windows.dilation[1]}};
+  return squeeze(conv2d(unsqueeze(x, -2), unsqueeze(weight, -2), bias, in_one_row, groups),
+                 {x.ndim() - 1});
+}
+
 Value max_pool2d(Value x, Pair size, Windows windows, bool ceil_mode) {
   if (x.ndim() != 3 && x.ndim() != 4) {
     throw InputError(text("max_pool2d takes [batch, channels, height, width], not {}", x.shape()));

@@ -7,7 +7,7 @@ namespace {
 
 using F = Function;
 
-int category(DType type) { return is_floating(type) ? 2 : type == DType::int64 ? 1 : 0; }
+int category(DType type) { return is_floating(type) ? 2 : is_integer(type) ? 1 : 0; }
 
 // As in torch: a tensor of no dims, and then a plain number, counts only if it is of a higher
 // category than the rest.
@@ -23,7 +23,7 @@ DType common_type(std::span<const Value> operands) {
     }
     if (own && (!result || category(*own) > category(*result))) result = own;
   }
-  return result.value();
+  return operands[0].graph->computed(result.value());
 }
 
 Value as_real(Value condition, Value like) { return cast(condition, like.dtype()); }
@@ -132,8 +132,9 @@ Factors rules::factors(const op::Map& map, const TypedNode& typed) {
   }
   const DType result = typed.result().dtype;
   if (result == DType::boolean) return factors;
-  // A cast to integers truncates each share, which is not truncating their sum.
-  if (map.function == F::copy && category(result) < category(typed.operand(0).dtype))
+  // A cast to integers or to 8 bits rounds each share, which is far from rounding their sum.
+  if (map.function == F::copy &&
+      (is_float8(result) || category(result) < category(typed.operand(0).dtype)))
     return factors;
   switch (function_info(map.function).linear_in) {
     case LinearIn::none: break;

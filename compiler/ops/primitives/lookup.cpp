@@ -53,10 +53,11 @@ Value rules::gradient(const op::ScatterAdd& scatter, const Backward& backward, i
 }
 
 Value checked_index(Value index, int64_t limit) {
-  if (index.dtype() != DType::int64) {
+  if (!is_integer(index.dtype())) {
     throw InputError(text("ids and labels must be int64, not {}", index.dtype()),
                      "make them with randint, or cast(x, int64)");
   }
+  if (index.dtype() != DType::int64) index = cast(index, DType::int64);
   return index.graph->add(op::CheckRange{limit}, {index}, index.type());
 }
 

@@ -17,11 +17,14 @@ Shape with_ones(Shape shape, const std::vector<int>& dims) {
   return shape;
 }
 
-DType summed_type(Value x) { return x.dtype() == DType::boolean ? DType::int64 : x.dtype(); }
+DType summed_type(Value x) {
+  return is_floating(x.dtype()) ? x.graph->computed(x.dtype()) : DType::int64;
+}
 
 }  // namespace
 
 Value reduce(Value x, Reduction reduction, const std::vector<int>& dims, bool keep_dims) {
+  if (is_float8(x.dtype())) x = cast(x, summed_type(x));
   Shape shape;
   int64_t count = 1;
   for (int dim = 0; dim < x.ndim(); ++dim) {

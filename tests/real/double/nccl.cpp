@@ -56,7 +56,8 @@ struct Operation {
     static const std::map<ncclDataType_t, DType> types{
         {ncclFloat64, DType::float64},   {ncclFloat32, DType::float32},
         {ncclBfloat16, DType::bfloat16}, {ncclFloat16, DType::float16},
-        {ncclInt64, DType::int64},       {ncclUint8, DType::boolean}};
+        {ncclInt64, DType::int64},       {ncclUint8, DType::boolean},
+        {ncclInt32, DType::int32}};
     return types.at(type);
   }
   int64_t bytes() const { return int64_t(count) * size_of(dtype()); }
@@ -106,7 +107,7 @@ T merged(ncclRedOp_t op, T a, T b) {
 template <class Stored>
 void reduce_parts(const Operation& call, const std::vector<std::string_view>& parts, size_t first) {
   using Wide = std::conditional_t<std::is_integral_v<Stored>, int64_t,
-                                  std::conditional_t<is_half_type<Stored>, float, Stored>>;
+                                  std::conditional_t<is_narrow_float<Stored>, float, Stored>>;
   for (size_t i = 0; i < call.count; ++i) {
     Stored total{};
     for (size_t hop = 0; hop < parts.size(); ++hop) {
