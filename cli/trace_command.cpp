@@ -15,9 +15,10 @@ class TraceCommand final : public Command {
  public:
   CLI::App& add_to(CLI::App& app, ReportOptions& reports) override {
     CLI::App& command = add_checking_command(
-        app, "trace", "Diagnose a real job from its Flight Recorder dumps, NCCL logs or record",
-        reports);
-    command.add_option("paths", given_.paths, "Dumps and logs, folders of them, or one record")
+        app, "trace", "Name a real job's first failure, from its output, dumps or record", reports);
+    command
+        .add_option("paths", given_.paths,
+                    "Logs and dumps, folders of them, or one record; - is standard input")
         ->type_name("PATH")
         ->required();
     CLI::Option* spec =
@@ -25,8 +26,8 @@ class TraceCommand final : public Command {
             ->type_name("SPEC");
     add_set_flag(command, given_.settings)->needs(spec);
     add_snapshot_flags(command, reports);
-    add_examples(command,
-                 {"dumps/", "job.log --spec model.yaml", "captured/ --snapshot calls.snap"});
+    add_examples(command, {"slurm-1234.out dumps/", "job.log --spec model.yaml",
+                           "captured/ --snapshot calls.snap"});
     return command;
   }
 

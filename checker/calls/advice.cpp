@@ -83,9 +83,12 @@ constexpr std::array advice_table{
            .usual = "Look at the host and the output of each such rank: it crashed, was killed or "
                     "stalled before it could write."},
     Advice{.fault = Fault::unseen_member,
-           .usual = "Collect every rank's output and Flight Recorder dump, and trace those."},
+           .usual = "Trace the output, or the Flight Recorder dumps, of the other members too."},
     Advice{.fault = Fault::never_started,
            .usual = "Look at what its GPU was running: an earlier kernel has not ended."},
+    Advice{.fault = Fault::stalled,
+           .usual = "Look for a CUDA error in its output, and for an Xid in its host's kernel log. "
+                    "Unless the code has caused it, restart without that host."},
     Advice{.fault = Fault::never_ends,
            .usual = "Check that the ranks give it one root, reduction and set of splits, which the "
                     "trace may not show; then the network and the GPUs."},

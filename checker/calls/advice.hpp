@@ -30,6 +30,7 @@ enum class Fault : uint8_t {
   absent_rank,
   unseen_member,
   never_started,
+  stalled,
   never_ends  ///< It stays the last.
 };
 

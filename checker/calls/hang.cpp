@@ -4,6 +4,8 @@
 #include <map>
 #include <set>
 
+#include "checker/calls/stalled.hpp"
+#include "checker/result/evidence.hpp"
 #include "core/base/text.hpp"
 #include "core/comm/wait_graph.hpp"
 #include "core/mesh/mesh.hpp"
@@ -34,7 +36,8 @@ class HangExplainer {
   explicit HangExplainer(const Wording& wording)
       : wording_(wording),
         trace_(wording.trace()),
-        graph_(find_waits(trace_, is_plan() ? WaitOrder::as_written : WaitOrder::by_number)) {}
+        graph_(find_waits(trace_, is_plan() ? WaitOrder::as_written : WaitOrder::by_number)),
+        stalled_(set_aside_stalled_ranks(trace_, graph_)) {}
 
   HangVerdict verdict() const {
     if (graph_.blocked_calls.empty()) return {std::nullopt, call_finished_alone()};
@@ -43,6 +46,7 @@ class HangExplainer {
                              &HangExplainer::cycle, &HangExplainer::call_that_never_ends}) {
       if (!finding) finding = (this->*cause)();
     }
+    if (finding && !is_plan()) finding->evidence = drawing_of_job();
     if (finding) return {std::move(finding)};
     const BlockedCall& blocked = graph_.blocked_calls[0];
     return {std::nullopt, text("{} not finished {}, which may only have been under way",
@@ -54,6 +58,17 @@ class HangExplainer {
   bool is_plan() const { return trace_.source == TraceSource::plan; }
 
   static std::string name(const BlockedCall& blocked) { return call_name(blocked.example); }
+
+  std::shared_ptr<const Evidence> drawing_of_job() const {
+    auto evidence = std::make_shared<Evidence>();
+    for (const BlockedCall& blocked : graph_.blocked_calls) {
+      const std::optional<CallKind>& kind = wording_.terms(blocked.example).kind;
+      evidence->job_waits.push_back(
+          {blocked.waiters, (kind ? to_string(*kind) + ", " : "") + name(blocked),
+           blocked.awaited.empty() ? blocked.example.group->absent : blocked.awaited});
+    }
+    return evidence;
+  }
 
   std::string call_finished_alone() const {
     for (const TracedGroup& group : trace_.groups) {
@@ -87,7 +102,7 @@ class HangExplainer {
     RankWords words;
     for (const int rank : ranks) {
       const auto last = graph_.last_call_of_rank.find(rank);
-      if (last == graph_.last_call_of_rank.end()) continue;
+      if (last == graph_.last_call_of_rank.end() || last->second.call->position < 0) continue;
       words.emplace_back(
           rank, text("{}, {}", with_line(trace_, *last->second.call), call_name(last->second)));
     }
@@ -100,6 +115,15 @@ class HangExplainer {
     wording_.add_cause(finding, deserted.example, {.rank = idle});
   }
 
+  // A send may be launched long before it is received, while a collective shows who is missing.
+  bool is_nearer_the_cause(const BlockedCall& a, const BlockedCall& b) const {
+    const auto key = [&](const BlockedCall& blocked) {
+      return std::pair(trace_.source == TraceSource::dump && blocked.example.group->is_channel,
+                       blocked.example.call->moment);
+    };
+    return key(a) < key(b);
+  }
+
   std::optional<Finding> rank_that_never_came() const {
     std::set<int> idle;
     const BlockedCall* deserted = nullptr;
@@ -107,14 +131,17 @@ class HangExplainer {
       for (const int rank : blocked.awaited) {
         if (graph_.is_waiting(rank)) continue;
         idle.insert(rank);
-        if (!deserted ||
-            (!is_plan() && blocked.example.call->moment < deserted->example.call->moment))
+        if (!deserted || (!is_plan() && is_nearer_the_cause(blocked, *deserted)))
           deserted = &blocked;
       }
     }
     if (!deserted) return std::nullopt;
     const MemberCall& call = deserted->example;
-    if (!is_plan() && idle.size() > graph_.waits_of_rank.size() && !call.group->is_channel)
+    if (!stalled_.empty()) return stalled_ranks(*deserted, idle);
+    // A desync report that is cut short leaves out the members that wait.
+    const size_t unlisted = trace_.source == TraceSource::log ? call.group->absent.size() : 0;
+    if (!is_plan() && !call.group->is_channel &&
+        idle.size() > graph_.waits_of_rank.size() + unlisted)
       return extra_call(*deserted, listed(idle));
     const Fault fault =
         wording_.terms(call).is_transfer() ? Fault::missing_transfer : Fault::missing_collective;
@@ -124,6 +151,27 @@ class HangExplainer {
     finding.evidence = wording_.drawing({&call, 1}, finding.ranks);
     add_last_calls(finding, finding.ranks);
     add_cause_of_desertion(finding, *deserted);
+    return finding;
+  }
+
+  Finding stalled_ranks(const BlockedCall& deserted, std::set<int> blamed) const {
+    std::vector<int> ranks;
+    RankWords words;
+    for (const auto& [rank, own] : stalled_) {
+      ranks.push_back(rank);
+      blamed.erase(rank);
+      words.emplace_back(rank, text("{}, {}, which others have finished",
+                                    with_line(trace_, *own.call), call_name(own)));
+    }
+    Finding finding = about(deserted,
+                            text("{} finishing calls, as after an error on a GPU",
+                                 ranks_that(ranks, "has stopped", "have stopped")),
+                            Fault::stalled, &stalled_.begin()->second);
+    finding.cause = "stalled-gpu";
+    wording_.add_rank_lines(finding, words, "still lists", "still list");
+    add_last_calls(finding, listed(blamed));
+    blamed.insert(ranks.begin(), ranks.end());
+    finding.ranks = listed(blamed);
     return finding;
   }
 
@@ -287,6 +335,7 @@ class HangExplainer {
   const Wording& wording_;
   const Trace& trace_;
   WaitGraph graph_;
+  std::map<int, MemberCall> stalled_;
 };
 
 }  // namespace

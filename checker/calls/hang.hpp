@@ -6,8 +6,8 @@
 #include "core/base/finding.hpp"
 
 // Follows the waits of a plan or of a job across groups, to their cause. The first of these that
-// fits is reported: a rank that is awaited and waits for nothing, a rank that left no file, a
-// cycle, and a call that all have made and that does not end.
+// fits is reported: a rank that is awaited and has stalled or waits for nothing, a rank that left
+// no file, a cycle, and a call that all have made and that does not end.
 //
 // If rank 0 waits for rank 2, which waits for rank 3, which makes no more calls, rank 3 is blamed.
 namespace shardcheck::traces {

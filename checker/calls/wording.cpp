@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <map>
 
+#include "core/base/outputs.hpp"
 #include "core/base/text.hpp"
 
 namespace shardcheck::traces {
@@ -11,9 +12,10 @@ namespace {
 
 constexpr int64_t last_line = 1 << 20;
 
-bool is_small_file(const std::string& path) {
+bool is_small_text_file(const std::string& path) {
   std::error_code failure;
-  return std::filesystem::file_size(path, failure) < (uintmax_t{16} << 20);
+  return std::filesystem::file_size(path, failure) < (uintmax_t{16} << 20) &&
+         start_of_file(path, 2) != "\x1f\x8b";
 }
 
 }  // namespace
@@ -22,7 +24,8 @@ Finding Wording::finding_about(const MemberCall& call, FindingKind kind) const {
   Finding finding{.kind = kind, .axis = call.group->axis};
   const SourceLine& source = trace_.lines[call.call->line];
   // The text of a log must be there to be quoted; a rank's code may be on another machine.
-  if (source.line <= last_line && (trace_.source != TraceSource::log || is_small_file(source.file)))
+  if (source.line <= last_line &&
+      (trace_.source != TraceSource::log || is_small_text_file(source.file)))
     finding.location = locate(source);
   if (!source.library.empty()) finding.details.push_back(library_sentence(source));
   return finding;

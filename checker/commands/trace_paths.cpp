@@ -2,6 +2,7 @@
 
 #include "checker/commands/check.hpp"
 #include "checker/commands/trace.hpp"
+#include "checker/importers/common/input_file.hpp"
 #include "compiler/compile.hpp"
 #include "core/base/stopwatch.hpp"
 
@@ -21,7 +22,8 @@ Compiled compile_plan(const std::string& path, const Settings& pinned) {
 Result trace_paths(const std::vector<std::string>& paths, const std::string& spec_path,
                    const Settings& settings) {
   const Stopwatch stopwatch;
-  Result result{paths.size() == 1 ? paths[0] : text("{} and {} more", paths[0], paths.size() - 1)};
+  const std::string first = paths[0] == traces::standard_input ? "standard input" : paths[0];
+  Result result{paths.size() == 1 ? first : text("{} and {} more", first, paths.size() - 1)};
   try {
     std::optional<Compiled> plan;
     if (!spec_path.empty()) plan = compile_plan(spec_path, settings);

@@ -2,16 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstring>
 #include <filesystem>
-#include <fstream>
 #include <set>
 
 #include "checker/importers/common/file_list.hpp"
-#include "checker/importers/logs/fields.hpp"
+#include "checker/importers/common/input_file.hpp"
+#include "checker/importers/logs/log_reader.hpp"
 #include "core/base/error.hpp"
-#include "core/base/files.hpp"
 #include "core/base/parallel.hpp"
 
 namespace shardcheck::traces {
@@ -19,69 +16,61 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr size_t block_size = size_t{1} << 16;
-constexpr size_t longest_line = size_t{1} << 20;
-
 bool is_record(const std::string& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored) && !ranks_with_files(path, ".jsonl").empty();
 }
 
-std::string next_block(std::ifstream& stream, const std::string& path) {
-  std::string block(block_size, '\0');
-  stream.read(block.data(), block_size);
-  if (stream.bad() || !stream.is_open())
-    throw InputError(text("cannot read {}: {}", path, std::strerror(errno)));
-  block.resize(size_t(stream.gcount()));
-  return block;
-}
-
 bool is_pickle(std::string_view start) { return start.starts_with('\x80'); }
 
-// A log's lines may be JSON too, or begin with a printed dict.
+// A log's lines may be JSON too, or begin with a printed dict. A RAS report is read as a log.
 bool is_json(std::string_view start) {
-  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-  if (start.starts_with(byte_order_mark)) start.remove_prefix(byte_order_mark.size());
+  skip(start, byte_order_mark);
   start = trimmed(start);
   return start.starts_with('{') && trimmed(start.substr(1)).starts_with('"') &&
-         !has(start, "NCCL INFO") && !has(start, "WorkNCCL(") && !has(start, "}\n{") &&
-         !has(start, "}\r\n{");
+         !has_any(start, {"NCCL INFO", "WorkNCCL(", "}\n{", "}\r\n{", "\"communicators_count\"",
+                          "\"collective_counts\""});
 }
 
-// Compressed, or text in UTF-16. Unlike other binary files, it may well be a dump or a log.
+// An archive, compressed in some other way than by gzip, or text in UTF-16. Unlike other binary
+// files, it may well hold a dump or a log.
 bool is_packed(std::string_view start) {
   constexpr std::array<std::string_view, 6> marks{"\x1f\x8b", "\x28\xb5\x2f\xfd", "\xfd\x37zXZ",
                                                   "BZh91AY",  "\xff\xfe",         "\xfe\xff"};
-  return std::ranges::any_of(marks, [&](std::string_view mark) { return start.starts_with(mark); });
+  constexpr size_t tar_mark = 257;
+  return std::ranges::any_of(marks,
+                             [&](std::string_view mark) { return start.starts_with(mark); }) ||
+         (has(start, {"\0", 1}) && start.size() > tar_mark &&
+          start.substr(tar_mark).starts_with("ustar"));
 }
 
-// A log is never held whole, as it may be far larger than memory. A carriage return ends a line
-// too, but line numbers count those only in a file that has no line feeds.
-void read_log(std::ifstream& stream, const std::string& path, std::string pending,
-              LogReader& reader) {
-  reader.begin_file(path);
-  const bool has_line_feeds = has(pending, "\n");
-  bool is_new = true;
-  for (size_t searched = 0;;) {
-    size_t start = 0;
-    for (size_t end = searched; end < pending.size(); ++end) {
-      if (pending[end] != '\n' && pending[end] != '\r' && end - start < longest_line) continue;
-      const bool is_break = pending[end] == '\n' || pending[end] == '\r';
-      reader.read_line(std::string_view(pending).substr(start, end - start), is_new);
-      is_new = pending[end] == '\n' || (is_break && !has_line_feeds);
-      start = is_break ? end + 1 : end;
-    }
-    pending.erase(0, start);
-    searched = pending.size();
-    const std::string block = next_block(stream, path);
-    if (block.empty()) break;
-    pending += block;
+// A file on a network's disk may have runs of zeros.
+bool is_log(std::string_view start) {
+  return !is_packed(start) &&
+         (!has(start, {"\0", 1}) || has_any(start, {"NCCL", "[rank", "Traceback (most"}));
+}
+
+// A log is never held whole, as it may be far larger than memory.
+void read_log(InputFile& input, std::string_view start, LogReader& reader) {
+  reader.begin_file(input.name(), start);
+  for (auto block = input.next_block(); !block.empty(); block = input.next_block())
+    reader.read_block(block);
+  reader.end_file();
+}
+
+std::string bytes_of_dump(const std::string& path) {
+  InputFile input(path);
+  std::string bytes;
+  for (auto block = input.next_block(); !block.empty(); block = input.next_block()) {
+    if (bytes.append(block).size() > most_dump_bytes)
+      throw InputError(text("cannot read {}: it is over {}", path, byte_size(most_dump_bytes)));
   }
-  if (!pending.empty()) reader.read_cut_line(pending, is_new);
+  if (!input.damage().empty()) throw InputError(text("cannot read {}: {}", path, input.damage()));
+  return bytes;
 }
 
 std::optional<Dump> read_dump_file(const ListedFile& file) {
-  const std::string bytes = read_file(file.path, most_dump_bytes);
+  const std::string bytes = bytes_of_dump(file.path);
   try {
     std::optional<Dump> dump =
         read_dump(is_pickle(bytes) ? parse_pickle(bytes) : parse_json(bytes));
@@ -139,28 +128,34 @@ Sources read_sources(const std::vector<std::string>& paths) {
       sources.doubts.push_back(text("{} is not a file that can be read", file.path));
       continue;
     }
-    std::ifstream stream(file.path, std::ios::binary);
-    std::string start = next_block(stream, file.path);
+    InputFile input(file.path);
+    const std::string_view start = input.next_block();
     std::error_code ignored;
     if (is_pickle(start) || is_json(start)) {
-      if (!fs::is_regular_file(file.path, ignored))
+      if (file.path == standard_input || !fs::is_regular_file(file.path, ignored))
         throw InputError(
-            text("cannot read {}: a dump must be a file named for its rank", file.path));
+            text("cannot read {}: a dump must be a file named for its rank", input.name()));
       dump_files.push_back(file);
       continue;
     }
     others.push_back(file.path);
-    if (!is_packed(start) && (start.find('\0') == std::string::npos || has(start, "NCCL"))) {
+    if (start.empty() && !input.damage().empty() && file.is_named)
+      throw InputError(text("cannot read {}: {}", input.name(), input.damage()));
+    if (is_log(start)) {
       if (file.follows_gap) {
         reader.leave_gap();
         sources.doubts.push_back(text("the part of the log before {} is missing", file.path));
       }
-      read_log(stream, file.path, std::move(start), reader);
+      read_log(input, start, reader);
+      if (!input.damage().empty())
+        sources.doubts.push_back(
+            text("{} is not read to its end: {}", input.name(), input.damage()));
     } else if (file.is_named) {
-      throw InputError(text("cannot read {}: it is neither a dump nor UTF-8 text", file.path),
-                       "unpack it first, if it is compressed");
-    } else if (is_packed(start)) {
-      sources.doubts.push_back(text("{} is compressed or in UTF-16, and is not read", file.path));
+      throw InputError(text("cannot read {}: it is neither a dump nor UTF-8 text", input.name()),
+                       "unpack it first, if it is an archive, or is compressed other than by gzip");
+    } else if (is_packed(start) || input.is_compressed()) {
+      sources.doubts.push_back(
+          text("{} is an archive, compressed or in UTF-16, and is not read", file.path));
     } else {
       sources.skipped.push_back(file.path);
     }

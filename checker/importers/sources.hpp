@@ -20,7 +20,8 @@ struct Sources {
 };
 
 /// Reads files, and the files beneath folders, telling dumps from logs by their first bytes.
-/// A lone folder may also be a record. Throws InputError.
+/// Any may be gzip, and `-` is standard input. A lone folder may also be a record. Throws
+/// InputError.
 Sources read_sources(const std::vector<std::string>& paths);
 
 }  // namespace shardcheck::traces

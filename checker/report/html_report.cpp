@@ -1,5 +1,6 @@
 // The page is fixed text from html/. All that comes from a spec is JSON, which the page's scripts
 // only ever show as text.
+#include <algorithm>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -26,6 +27,49 @@ Json cuts_json(const std::vector<Cuts>& of_dims) {
   return cuts;
 }
 
+// A box for each of the first few hosts of `ranks`, those with a rank at fault first.
+Json hosts_json(const std::vector<int>& ranks, const Finding& finding) {
+  constexpr size_t most_hosts = 6;
+  const std::map<int, std::string>& hosts = finding.evidence->host_of_rank;
+  std::map<std::pair<bool, std::string>, std::vector<int>> by_host;
+  for (const int rank : ranks) {
+    const bool is_blamed = std::ranges::binary_search(finding.ranks, rank);
+    insert_sorted(by_host[{!is_blamed, hosts.contains(rank) ? hosts.at(rank) : ""}], rank);
+  }
+  Json boxes = Json::array();
+  std::vector<int> rest;
+  for (const auto& [key, own] : by_host) {
+    if (boxes.size() < most_hosts) {
+      boxes.push_back(
+          {{"host", printable(key.second)}, {"ranks", rank_ranges(own)}, {"blamed", !key.first}});
+    } else {
+      rest.insert(rest.end(), own.begin(), own.end());
+    }
+  }
+  if (!rest.empty()) {
+    boxes.push_back({{"host", counted(int64_t(by_host.size() - most_hosts), "more host")},
+                     {"ranks", counted(std::ssize(rest), "rank")},
+                     {"blamed", false}});
+  }
+  return boxes;
+}
+
+// The waits for a rank at fault come first.
+void add_job_waits(const Finding& finding, Json& entry) {
+  constexpr size_t most_waits = 12;
+  std::vector<JobWait> waits = finding.evidence->job_waits;
+  std::ranges::stable_sort(waits, {}, [&](const JobWait& wait) {
+    return std::ranges::none_of(
+        wait.awaited, [&](int rank) { return std::ranges::binary_search(finding.ranks, rank); });
+  });
+  for (size_t i = 0; i < std::min(waits.size(), most_waits); ++i) {
+    entry["jobWaits"].push_back({{"waiters", hosts_json(waits[i].waiters, finding)},
+                                 {"call", printable(waits[i].call)},
+                                 {"awaited", hosts_json(waits[i].awaited, finding)}});
+  }
+  if (waits.size() > most_waits) entry["moreWaits"] = waits.size() - most_waits;
+}
+
 Json evidence_json(const Finding& finding) {
   Json entry = Json::object();
   entry["tensor"] = to_string(finding.tensor);
@@ -38,6 +82,7 @@ Json evidence_json(const Finding& finding) {
   }
   for (const DrawnWait& wait : finding.evidence->waits)
     entry["waits"].push_back({{"ranks", wait.ranks}, {"call", wait.call}});
+  add_job_waits(finding, entry);
   return entry;
 }
 

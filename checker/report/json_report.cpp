@@ -28,6 +28,7 @@ void add_location(Json& entry, const Location& location) {
 }
 
 Json finding_json(const Finding& finding) {
+  constexpr std::array remedies{"exclude-hosts", "change-code", "resubmit", "investigate"};
   Json entry{{"kind", to_string(finding.kind)},
              {"cause", cause_of(finding)},
              {"tensor", or_null(to_string(finding.tensor))},
@@ -38,6 +39,10 @@ Json finding_json(const Finding& finding) {
              {"message", finding.message()},
              {"fix", or_null(finding.fix)},
              {"consequences", finding.consequences}};
+  if (finding.remedy) {
+    entry["hosts"] = finding.hosts;
+    entry["action"] = remedies.at(size_t(*finding.remedy));
+  }
   add_location(entry, finding.location);
   return entry;
 }

@@ -31,10 +31,16 @@ std::string finding_text(const Finding& finding, std::string_view prefix = {}) {
   if (!finding.cause.empty()) context.push_back(finding.cause);
   std::string words = std::string(prefix) + finding.headline +
                       (context.empty() ? "" : " (" + join(context, ", ") + ")");
-  if (finding.location) words += shown(finding.location);
+  // A job's code may be on another machine, and then there is no line to quote.
+  if (finding.location) {
+    words += finding.location.line_text().empty() && finding.remedy
+                 ? text("\n  {}:{}", finding.location.file->path, finding.location.line())
+                 : shown(finding.location);
+  }
   for (const std::string& detail : finding.details) words += "\n" + detail;
   if (!finding.fix.empty()) words += "\nFix: " + finding.fix;
-  if (finding.consequences > 0) {
+  // A job's finding counts ranks, in a detail of its own.
+  if (finding.consequences > 0 && !finding.remedy) {
     words += text("\n{} {} because of it.", counted(finding.consequences, "later tensor"),
                   finding.consequences == 1 ? "differs" : "differ");
   }
@@ -58,8 +64,9 @@ std::string verdict_text(const Result& result) {
       title_of(result));
   if (result.verdict.status == Status::error)
     return out + "\n" + result.verdict.error.value().report() + "\n";
-  out += text("   {}{}   {:.2f} s", result.mesh,
-              result.backend == "sim" ? "" : " on " + result.backend, result.seconds.total);
+  if (result.knows_ranks)
+    out += text("   {}{}", result.mesh, result.backend == "sim" ? "" : " on " + result.backend);
+  out += text("   {:.2f} s", result.seconds.total);
   if (result.verdict.failed_as_expected) out += "   (fails as expected)";
   out += "\n";
   if (result.verdict.error)

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -26,10 +27,19 @@ struct DrawnWait {
   std::string call = {};
 };
 
+/// Ranks of a real job that wait in one call.
+struct JobWait {
+  std::vector<int> waiters;
+  std::string call;
+  std::vector<int> awaited = {};  ///< Empty if that is not known.
+};
+
 /// What a report may draw of a finding.
 struct Evidence {
   HeatMap heat = {};
   std::vector<DrawnWait> waits = {};
+  std::vector<JobWait> job_waits = {};
+  std::map<int, std::string> host_of_rank = {};
 };
 
 }  // namespace shardcheck

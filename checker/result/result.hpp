@@ -47,6 +47,7 @@ struct Result {
   PlanSummary plan = {};
   ValueSummary values = {};
   Seconds seconds = {};
+  bool knows_ranks = true;  ///< A job's files may not show how many it had.
 };
 
 inline Status status_of(const Result& result) { return result.verdict.status; }

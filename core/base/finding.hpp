@@ -11,17 +11,31 @@
 
 namespace shardcheck {
 
-enum class FindingKind : uint8_t { value, replica, hang, mismatch, sequence, budget, race, data };
+enum class FindingKind : uint8_t {
+  value,
+  replica,
+  hang,
+  mismatch,
+  sequence,
+  budget,
+  race,
+  data,
+  crash,
+  network
+};
 
 inline const std::vector<std::string>& finding_kind_names() {
-  static const std::vector<std::string> names{"value",    "replica", "hang", "mismatch",
-                                              "sequence", "budget",  "race", "data"};
+  static const std::vector<std::string> names{"value",  "replica", "hang", "mismatch", "sequence",
+                                              "budget", "race",    "data", "crash",    "network"};
   return names;
 }
 
 inline const std::string& to_string(FindingKind kind) {
   return finding_kind_names().at(size_t(kind));
 }
+
+/// What a dead job's owner, or a scheduler, should do next.
+enum class Remedy : uint8_t { exclude_hosts, change_code, resubmit, investigate };
 
 struct Evidence;
 
@@ -38,10 +52,12 @@ struct Finding {
   /// Sentences that follow the headline. One that starts with a space is quoted, and not wrapped.
   std::vector<std::string> details = {};
   std::string fix = {};
-  int64_t consequences = 0;  ///< Later tensors that differ because of it.
+  int64_t consequences = 0;  ///< Later tensors that differ, or ranks that time out, from it.
   std::shared_ptr<const Evidence> evidence = {};
   bool is_finite = true;   ///< False if the tensor holds an infinity or a NaN. Not in reports.
   std::string cause = {};  ///< A name that stays the same, such as `missing-wait`.
+  std::vector<std::string> hosts = {};  ///< Of a real job: those that it points to.
+  std::optional<Remedy> remedy = {};
 
   /// The headline, and each detail on a line of its own.
   std::string message() const {

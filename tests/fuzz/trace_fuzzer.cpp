@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "checker/commands/trace.hpp"
+#include "checker/importers/logs/log_reader.hpp"
 #include "checker/report/report.hpp"
 #include "tests/fuzz/support.hpp"
 
@@ -13,13 +14,13 @@ using namespace shardcheck;
 
 traces::Sources sources_in(std::string_view bytes) {
   traces::Sources sources;
-  traces::LogReader reader;
+  traces::LogReader reader(/*most_calls=*/8);
   const std::vector<std::string_view> files = fuzzing::files_in(bytes);
   for (int rank = 0; rank < std::ssize(files); ++rank) {
     const std::string_view file = files[rank];
     if (!file.starts_with('\x80') && !file.starts_with('{')) {
-      reader.begin_file("");
-      for (const std::string& line : split(file, '\n')) reader.read_line(line);
+      reader.begin_file(text("rank{}", rank), file);
+      reader.end_file();
     } else if (std::optional<traces::Dump> dump = traces::read_dump(
                    file.starts_with('{') ? traces::parse_json(file) : traces::parse_pickle(file))) {
       dump->rank = rank;

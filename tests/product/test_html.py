@@ -114,6 +114,22 @@ def test_a_hang_shows_its_cycle(open_report):
     )
 
 
+def test_a_jobs_hang_is_drawn_by_host(open_report, tmp_path):
+    markup = "<img src=x>"
+    lines = [f"(Worker pid=2, ip=10.0.0.1) [rank2]: ValueError: {markup}"] + [
+        f"(Worker pid={rank}, ip=10.0.0.{rank // 2}) [rank{rank}]:[Rank {rank}] Watchdog caught "
+        "collective operation timeout: WorkNCCL(SeqNum=9, OpType=ALLREDUCE, Timeout(ms)=1) ran"
+        for rank in (0, 1, 3)
+    ]
+    (tmp_path / "job.log").write_text("\n".join(lines) + "\n")
+    page = open_report("trace", tmp_path / "job.log", status=1)
+    waiters, awaited = page.find_elements(By.CSS_SELECTOR, ".waits .hosts")
+    assert waiters.text.split("\n") == ["10.0.0.0", "ranks 0-1", "10.0.0.1", "rank 3"]
+    assert awaited.text.split("\n") == ["10.0.0.1", "rank 2"]
+    assert "all_reduce" in find(page, ".waits .link").text
+    assert markup in find(page, ".verdict").text and not page.find_elements(By.TAG_NAME, "img")
+
+
 def test_the_pipeline_has_its_bubble_and_the_timeline_its_ops(open_report):
     page = open_report("plan", "specs/starters/pipeline.yaml")
     assert "37.5%" in find(page, ".pipeline h2").text

@@ -23,6 +23,7 @@ SOURCES = sorted(
 LIBRARY_HOMES = {
     "Eigen/": "sim/vector/",
     "yaml-cpp/": "compiler/syntax/",
+    "zlib.h": "checker/importers/common/",
     "CLI/": "cli/",
     "cuda": "real/",
     "cublas": "real/",
@@ -64,7 +65,7 @@ def test_no_two_folders_include_each_other():
 
 def test_only_the_platform_folder_and_real_know_the_system_or_the_compiler():
     portable = [p for p in SOURCES if not str(p).startswith(("real/", "core/base/platform/"))]
-    system = re.compile(r"(?!fmt/|utf8|yaml-cpp/|Random123/).*\.h|csignal")
+    system = re.compile(r"(?!fmt/|utf8|yaml-cpp/|Random123/|zlib).*\.h|csignal")
     assert [(p, h) for p in portable for h in included(p, "<") if system.fullmatch(h)] == []
     built_in = re.compile(r"__builtin_|__attribute__|\[\[gnu::")
     assert [p for p in portable if built_in.search((ROOT / p).read_text())] == []

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+from private_network import ON_LOOPBACK, require_private_network
 
 # Paddle takes seconds to import, so only the ranks import it.
 CHECK = """
@@ -23,18 +24,12 @@ except shardcheck.CheckFailed as failure:
     print(json.dumps(dataclasses.asdict(failure.report.findings[0])))
 """
 
-# Paddle's store listens on every interface, so its ranks get a network with only a loopback one.
-ON_LOOPBACK = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
-
 
 @pytest.fixture(scope="module", autouse=True)
 def _require_paddle_and_a_private_network():
     if not importlib.util.find_spec("paddle"):
         pytest.skip("Paddle is not installed")
-    try:
-        subprocess.run([*ON_LOOPBACK, "true"], capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("`unshare` and `ip` cannot make a network namespace here")
+    require_private_network()
 
 
 def verify(name, axis, **options):

@@ -26,6 +26,14 @@ struct Entry {
 
 using Groups = std::map<std::string, std::vector<int>>;
 
+/// A send or a receive of the world, such as `send 0->1`.
+inline Entry transfer(const std::string& name, const std::string& state, int64_t number,
+                      int64_t count = 64) {
+  return {"0", 0, "nccl:" + name, state, count, count, "Float", number};
+}
+
+inline const Groups pair{{"0", {0, 1}}};
+
 /// The world "0", tp groups "1" and "2", and dp groups "3" and "4" of a mesh of 2 by 2.
 const Groups& two_by_two();
 std::string tp_of(int rank);

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "checker/importers/common/input_file.hpp"
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 
@@ -59,13 +60,14 @@ struct Rotation {
 
 std::optional<Rotation> rotation_of(const std::string& path, const std::set<std::string>& paths) {
   const fs::path whole(path);
-  const std::string name = whole.filename().string();
+  const std::string name = (whole.extension() == ".gz" ? whole.stem() : whole.filename()).string();
   const size_t end = name.find_last_of(numerals) + 1;
   if (end == 0) return std::nullopt;
   for (size_t mark = name.find_last_not_of("0123456789.-_T:", end - 1) + 1; mark + 1 < end;
        ++mark) {
     if (name[mark] != '.' && name[mark] != '-' && name[mark] != '_') continue;
     Rotation rotation{(whole.parent_path() / (name.substr(0, mark) + name.substr(end))).string()};
+    if (!paths.contains(rotation.newest)) rotation.newest += ".gz";
     if (!paths.contains(rotation.newest)) continue;
     constexpr size_t longest_age = 3;
     if (end - mark - 1 <= longest_age) {
@@ -109,7 +111,13 @@ std::vector<ListedFile> with_older_parts_first(const std::vector<ListedFile>& fi
 std::vector<ListedFile> list_files(const std::vector<std::string>& paths) {
   std::set<fs::path> seen;
   std::vector<ListedFile> files;
+  if (std::ranges::count(paths, standard_input) > 1)
+    throw InputError("standard input can be read only once");
   for (const std::string& path : paths) {
+    if (path == standard_input) {
+      files.push_back({path});
+      continue;
+    }
     std::error_code failure;
     const bool is_new = !seen.contains(fs::canonical(path, failure));
     const size_t before = files.size();

@@ -4,7 +4,10 @@
 #include <charconv>
 
 #include "checker/importers/common/file_list.hpp"
+#include "checker/importers/common/user_code.hpp"
 #include "checker/importers/dumps/entries.hpp"
+#include "checker/importers/dumps/progress.hpp"
+#include "checker/importers/text/fields.hpp"
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 
@@ -13,13 +16,6 @@ namespace {
 
 using Node = DataTree::Node;
 using Type = DataTree::Type;
-
-constexpr std::string_view digits = "0123456789";
-
-bool is_framework_file(std::string_view file) {
-  return file.find("/torch/") != std::string_view::npos || file.starts_with("torch/") ||
-         file.starts_with('<');
-}
 
 class DumpReader {
  public:
@@ -41,6 +37,7 @@ class DumpReader {
     if (!is_dump) return std::nullopt;
     if (is_newer_format_) throw InputError("the dump's format is newer than version 2");
     if (entries) read_entries(*entries);
+    assign_statuses(dump_, statuses_, id_of_group_);
     return std::move(dump_);
   }
 
@@ -122,7 +119,7 @@ class DumpReader {
 
   void read_statuses(Node statuses) {
     for_each_field(statuses, [&](std::string_view group_number, Node fields) {
-      GroupStatus& status = statuses_[std::string(group_number)];
+      GroupStatus& status = statuses_[take_number(group_number)];
       for_each_field(fields, [&](std::string_view key, Node value) {
         if (key == "last_enqueued_collective") status.enqueued = status_number(value);
         if (key == "last_completed_collective") status.completed = status_number(value);
@@ -154,7 +151,7 @@ class DumpReader {
     });
   }
 
-  // The innermost frame outside PyTorch; else the innermost.
+  // The innermost frame outside the libraries; else the innermost.
   int line_of(Node frames) {
     std::string_view file;
     int64_t line = 0;
@@ -167,7 +164,7 @@ class DumpReader {
         if (key == "filename") own_file = words(value);
         if (key == "line" && tree_.type(value) == Type::integer) own_line = tree_.integer(value);
       });
-      is_users = !is_framework_file(own_file);
+      is_users = !is_library_file(own_file);
       if (is_users || file.empty()) std::tie(file, line) = std::pair(own_file, own_line);
     });
     return dump_.lines.number({std::string(file), line});
@@ -187,6 +184,7 @@ class DumpReader {
   DumpEntry read_entry(Node fields) {
     DumpEntry entry;
     int64_t group_number = 0;
+    bool is_numbered = false;
     bool is_named = false;
     for_each_field(fields, [&](std::string_view key, Node value) {
       if (key == "profiling_name") {
@@ -196,7 +194,8 @@ class DumpReader {
         is_named = true;
       } else if (key == "pg_id") {
         group_number = number(value);
-        const auto status = statuses_.find(std::to_string(group_number));
+        is_numbered = true;
+        const auto status = statuses_.find(group_number);
         if (status != statuses_.end()) entry.status = status->second;
       } else if (key == "collective_seq_id" || key == "seq_id") {
         entry.sequence = number(value);
@@ -223,6 +222,7 @@ class DumpReader {
       entry.group = group_named(
           numbered_groups_.try_emplace(group_number, std::to_string(group_number)).first->second);
     }
+    if (is_numbered) id_of_group_.try_emplace(entry.group, group_number);
     return entry;
   }
 
@@ -248,20 +248,21 @@ class DumpReader {
   Dump dump_;
   std::map<std::string_view, int> group_numbers_;
   std::map<int64_t, std::string> numbered_groups_;
-  std::map<std::string, GroupStatus> statuses_;  // By `pg_id`.
+  std::map<int64_t, GroupStatus> statuses_;  // By `pg_id`.
+  std::map<int, int64_t> id_of_group_;
 };
 
 }  // namespace
 
 std::vector<int> ranks_in(std::string_view words) {
   std::vector<int> ranks;
-  for (size_t at = words.find_first_of(digits); at != std::string_view::npos;) {
+  for (size_t at = words.find_first_of(decimal_digits); at != std::string_view::npos;) {
     int rank = most_ranks;
     const char* end = std::from_chars(words.data() + at, words.data() + words.size(), rank).ptr;
     if (rank >= most_ranks)
       throw InputError(text("{} is too great for a rank", std::string(words.data() + at, end)));
     ranks.push_back(rank);
-    at = words.find_first_of(digits, size_t(end - words.data()));
+    at = words.find_first_of(decimal_digits, size_t(end - words.data()));
   }
   return ranks;
 }

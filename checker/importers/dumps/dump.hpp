@@ -2,11 +2,19 @@
 
 #include <optional>
 
+#include "checker/importers/common/spellings.hpp"
 #include "checker/importers/dumps/coalesced.hpp"
 #include "checker/importers/dumps/data_tree.hpp"
 #include "core/comm/trace.hpp"
 
 namespace shardcheck::traces {
+
+/// The numbers of a group's last work that was enqueued, and that has completed. Each is a
+/// transfer's or a collective's, whichever that work was.
+struct GroupStatus {
+  int64_t enqueued = not_known;
+  int64_t completed = not_known;
+};
 
 /// A process group, as one rank's dump names it.
 struct DumpedGroup {
@@ -14,6 +22,7 @@ struct DumpedGroup {
   std::string description = {};
   std::vector<int> ranks = {};    ///< Empty if the dump does not say.
   bool counts_transfers = false;  ///< They take numbers from its collectives, as in PyTorch 2.4.
+  GroupStatus status = {};
 
   bool is_world() const { return name == "0" || description == "default_pg"; }
 };

@@ -5,6 +5,7 @@
 #include "checker/importers/common/self_transfers.hpp"
 #include "checker/importers/dumps/dump.hpp"
 #include "checker/importers/dumps/line_up.hpp"
+#include "checker/importers/dumps/progress.hpp"
 #include "core/base/error.hpp"
 #include "core/base/text.hpp"
 #include "core/mesh/mesh.hpp"
@@ -15,6 +16,7 @@ namespace {
 struct ProcessGroup {
   DumpedGroup named;
   std::map<int, std::vector<TracedCall>> calls_of_rank = {};
+  std::map<int, GroupStatus> status_of_rank = {};
 };
 
 std::vector<TracedCall> traced(const std::vector<DumpedCall>& dumped) {
@@ -105,6 +107,7 @@ class TraceBuilder {
     std::vector<bool> is_member;
     for (const DumpedGroup& named : dump.groups) {
       groups.push_back(group_number(named, dump.rank));
+      groups_[groups.back()].status_of_rank[dump.rank] = named.status;
       is_member.push_back(named.ranks.empty() || contains(named.ranks, dump.rank));
       for (const int rank : named.ranks) trace.rank_count = std::max(trace.rank_count, rank + 1);
     }
@@ -245,7 +248,12 @@ class TraceBuilder {
       line_up_collectives(group, trace);
     }
     coalesced_.show_unlike_parts(group, trace);
-    if (trace.library == KnownLibrary::gloo) allow_for_late_retiring(group);
+    // gloo's status counts a call that has failed as completed.
+    if (trace.library == KnownLibrary::gloo) {
+      allow_for_late_retiring(group);
+    } else if (!from.named.counts_transfers) {
+      add_last_finished_calls(group, from.status_of_rank);
+    }
     trace.groups.push_back(std::move(group));
   }
 

@@ -16,13 +16,6 @@ struct EntryTensors {
   std::vector<std::string_view> later_dtypes = {};
 };
 
-/// The numbers of a group's last work that was enqueued, and that has completed. Each is a
-/// transfer's or a collective's, whichever that work was.
-struct GroupStatus {
-  int64_t enqueued = not_known;
-  int64_t completed = not_known;
-};
-
 /// An entry of a dump, as PyTorch writes it.
 struct DumpEntry {
   std::string_view name = {};

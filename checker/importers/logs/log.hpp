@@ -6,20 +6,11 @@
 #include <string_view>
 #include <tuple>
 
-#include "checker/importers/common/spellings.hpp"
+#include "checker/importers/account/account.hpp"
+#include "checker/importers/text/fields.hpp"
 #include "core/comm/trace.hpp"
 
 namespace shardcheck::traces {
-
-/// The `HOST:PID:TID [DEV]` that NCCL begins a line with, less the thread.
-struct Header {
-  std::string host = {};
-  int64_t pid = 0;
-  int64_t device = 0;
-  bool operator<(const Header& other) const {
-    return std::tie(host, pid, device) < std::tie(other.host, other.pid, other.device);
-  }
-};
 
 /// A call, as NCCL logs it when it is made.
 struct LoggedCall {
@@ -32,12 +23,20 @@ struct LoggedCall {
   int64_t line = 0;
 };
 
+/// The first calls of a sequence, which are no longer held.
+struct ForgottenCalls {
+  int64_t count = 0;
+  uint64_t checksum = 0;
+};
+
 /// One process's handle on a communicator, from its making to its end.
 struct Handle {
   Header owner = {};
   uint64_t address = 0;
   int64_t size = not_known;
   std::vector<LoggedCall> calls = {};
+  std::map<int, ForgottenCalls> forgotten = {};  ///< See call_window.hpp.
+  std::optional<int64_t> first_op_count = {};    ///< Kept once calls are forgotten.
 
   // From Init lines:
   int64_t index = not_known;  ///< Its rank in the communicator.
@@ -56,6 +55,9 @@ struct Handle {
   }
 
   bool has_init() const { return index != not_known; }
+  int64_t op_count_at_start() const {
+    return first_op_count.value_or(calls.empty() ? 0 : calls[0].op_count);
+  }
 };
 
 /// What PyTorch's watchdog says of one rank in one group.
@@ -72,20 +74,23 @@ struct WatchdogLine {
   int terms = 0;
   int64_t last_enqueued = not_known;
   int64_t last_completed = not_known;
+  bool is_dump_signal = false;  ///< Some rank has timed out, and this one says how far it had got.
+  bool is_own_signal = false;   ///< It is the one that has.
 };
 
-/// All that a job's logs say about communication.
+/// All that a job's logs say.
 struct Log {
   std::vector<std::string> files;
   std::vector<Handle> handles;
   std::vector<WatchdogLine> watchdog;
-  std::vector<int> ranks_heard;  ///< Those with any line of their own, ascending.
   Numbering<CallTerms> terms;
   Numbering<SourceLine> lines;
 
-  bool has_launchers_end = false;  ///< torchrun's last words, which follow all that its ranks say.
+  Account account;
+
+  bool has_forgotten_calls = false;
+  int64_t last_call_moment = 0;
   int64_t nccl_version = not_known;  ///< 227 for 2.27.
-  bool has_folded_timeouts = false;  ///< One line stands for those of several ranks.
   std::vector<std::string> doubts;   ///< What may hide a fault in NCCL's calls.
 };
 
@@ -93,59 +98,14 @@ struct Log {
 /// broadcast as a count of int8.
 bool may_count_bytes(const Log& log);
 
-/// Reads text line by line, skipping what it does not know. No text is an error.
-class LogReader {
- public:
-  void begin_file(std::string path);
-
-  /// `is_new` is false for what follows a carriage return, which has no line number of its own.
-  void read_line(std::string_view line, bool is_new = true);
-
-  /// For a last line that has no line break, and so may be cut anywhere.
-  void read_cut_line(std::string_view line, bool is_new);
-
-  /// Some lines are missing here.
-  void leave_gap();
-
-  Log finish() &&;
-
- private:
-  /// A call whose line does not say for sure whose it is.
-  struct Stray {
-    std::optional<Header> nearest;
-    std::optional<uint64_t> address;
-    int64_t size;
-    std::optional<LoggedCall> call;  ///< Null if some field is lost.
-    int64_t moment;
-    SourceLine place;
-  };
-
-  void read_calls(std::string_view line);
-  void read_piece_of_call(std::string_view line);
-  void lose_call(std::optional<Header> nearest, std::optional<uint64_t> address);
-  void read_lifetime(std::string_view line);
-  void read_watchdog(std::string_view line);
-  void place(const Stray& stray);
-  const Handle* handle_read_out_of_order() const;
-  void distrust_all(std::string doubt);
-  SourceLine here() const { return {log_.files.back(), line_}; }
-  int open_handle(const Header& owner, uint64_t address, bool is_new = false);
-
-  Log log_;
-  int64_t line_ = 0;
-  int64_t moment_ = 0;
-  bool has_calls_ = false;
-  std::map<std::tuple<uint64_t, std::string, int64_t>, int> open_;  // By address, host and pid.
-  std::vector<Stray> strays_;
-  std::optional<SourceLine> first_lost_;
-  std::optional<SourceLine> first_folded_;
-  std::string late_warning_;  // NCCL's first after the first call, with its place.
-};
-
-/// The calls that NCCL logged. The trace has no groups if none can be matched.
-Trace trace_of_nccl_lines(const Log& log);
+/// The calls that NCCL logged. The trace has no groups if none can be matched. `owners` gets the
+/// process of each of its ranks.
+Trace trace_of_nccl_lines(const Log& log, std::map<int, Header>& owners);
 
 /// The calls that timed out.
 Trace trace_of_watchdog_lines(const Log& log);
+
+/// The last call of every member of the groups that have a desync report.
+Trace trace_of_desync_reports(const Log& log);
 
 }  // namespace shardcheck::traces

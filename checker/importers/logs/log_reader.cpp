@@ -1,50 +1,46 @@
-#include <algorithm>
-#include <array>
+#include "checker/importers/logs/log_reader.hpp"
 
-#include "checker/importers/logs/fields.hpp"
-#include "checker/importers/logs/log.hpp"
+#include <algorithm>
+#include <utility>
+
+#include "checker/importers/logs/call_window.hpp"
 #include "core/base/text.hpp"
 #include "core/mesh/mesh.hpp"
 
 namespace shardcheck::traces {
 namespace {
 
-constexpr std::string_view call_mark = ": opCount ";
 constexpr std::string_view info_mark = " NCCL INFO ";
 
-// The kind with the longest name that `words` end with; null if there is none.
-const KindInfo* kind_ending(std::string_view words) {
-  const KindInfo* found = nullptr;
-  size_t longest = 0;
-  for (const KindInfo& info : kind_table) {
-    for (const std::string_view name : info.nccl_names) {
-      if (name.size() <= longest || !words.ends_with(name)) continue;
-      found = &info;
-      longest = name.size();
-    }
-  }
-  return found;
-}
+// What a line may be, by its marks. The owners before these are the account's readers.
+enum LineSort : uint8_t {
+  call_line = formats.size(),
+  piece_of_call,
+  lifetime_line,
+  watchdog_line,
+  version_line,
+  warning_line,
+  folded_line,
+  gap_line
+};
 
-std::optional<CallTerms> terms_of_call(const KindInfo& info, std::string_view fields) {
-  constexpr std::array dtypes{"int8",    "uint8",    "int32",       "uint32",
-                              "int64",   "uint64",   "float16",     "float32",
-                              "float64", "bfloat16", "float8_e4m3", "float8_e5m2"};
-  constexpr std::array ops{"sum", "prod", "max", "min", "avg"};
-  const int64_t count = number_after(fields, " count ");
-  const int64_t dtype = number_after(fields, " datatype ");
-  const int64_t op = number_after(fields, " op ");
-  const int64_t root = number_after(fields, " root ");
-  if (std::min({count, dtype, op, root}) == not_known || root >= most_ranks) return std::nullopt;
-  CallTerms terms{.kind = info.kind,
-                  .dtype = size_t(dtype) < dtypes.size() ? type_named(dtypes[dtype])
-                                                         : OtherType{text("datatype {}", dtype)},
-                  .buffers = {.input = count}};
-  // A greater op is a process's own handle on one that it made, which can only be of one sort.
-  if (info.reduces) terms.op = size_t(op) < ops.size() ? reduction_named(ops[op]) : premul_sum();
-  if (info.root == RootMeaning::member) terms.root = int(root);
-  return terms;
-}
+constexpr std::pair<std::string_view, LineSort> line_marks[]{{call_mark, call_line},
+                                                             {info_mark, piece_of_call},
+                                                             {"] stream ", piece_of_call},
+                                                             {" COMPLETE", lifetime_line},
+                                                             {"Init START", lifetime_line},
+                                                             {"WorkNCCL(", watchdog_line},
+                                                             {"ast enqueued", watchdog_line},
+                                                             {"NCCL version 2.", version_line},
+                                                             {"NCCL WARN ", warning_line},
+                                                             {" repeated ", folded_line},
+                                                             {"[repeated ", folded_line},
+                                                             {"mitted", gap_line},
+                                                             {"runcated", gap_line},
+                                                             {"uppressed", gap_line},
+                                                             {"MITTED", gap_line},
+                                                             {"RUNCATED", gap_line},
+                                                             {"UPPRESSED", gap_line}};
 
 // Whether a call's line goes on from its header with `words`, and perhaps more.
 bool begins_call(std::string_view words) {
@@ -56,19 +52,19 @@ bool begins_call(std::string_view words) {
 }
 
 // Someone has left lines out, and says so.
-bool marks_gap(std::string_view line) {
+bool is_bare_gap(std::string_view line) {
+  constexpr size_t longest = 40;
+  if (line.size() > longest) return false;
   const std::string_view bare = trimmed(line);
   if (bare.find_first_not_of(".[]() ") == nowhere) return has(bare, "...");
-  if (bare.size() > 100) return false;
-  if (bare == "…" || bare == "[…]" || bare == "<snip>" || bare == "[snip]") return true;
-  const std::string words = lower_case(bare);
-  return (has(words, " lines") || has(words, " messages")) &&
-         (has(words, "omitted") || has(words, "truncated") || has(words, "suppressed"));
+  return bare == "…" || bare == "[…]" || bare == "<snip>" || bare == "[snip]";
 }
 
-// Ray prints one of the lines that differ only in their numbers, and syslog one of equal lines.
-bool is_folded(std::string_view line) {
-  return has(line, "x across cluster]") || has(line, "message repeated ");
+bool tells_of_gap(std::string_view line) {
+  if (trimmed(line).size() > 100) return false;
+  const std::string words = lower_case(line);
+  return has_any(words, {" lines", " messages"}) &&
+         has_any(words, {"omitted", "truncated", "suppressed"});
 }
 
 }  // namespace
@@ -82,53 +78,82 @@ bool may_count_bytes(const Log& log) {
          });
 }
 
-void LogReader::begin_file(std::string path) {
-  log_.files.push_back(std::move(path));
-  line_ = 0;
+LogReader::LogReader(size_t most_calls) : most_calls_(most_calls), room_(most_calls) {
+  for (const auto& [mark, sort] : line_marks) marks_.add(mark, sort);
 }
 
-void LogReader::read_line(std::string_view line, bool is_new) {
-  if (is_new) ++line_;
+void LogReader::begin_file(std::string path, std::string_view start) {
+  output_.begin_file(path);
+  log_.files.push_back(std::move(path));
+  splitter_ = {};
+  unwrapper_.reset();
+  if (const size_t width = wrapped_width(start)) unwrapper_.emplace(width);
+  read_block(start);
+}
+
+void LogReader::read_block(std::string_view block) {
+  splitter_.split(block, [&](const TextLine& row) { read_row(row); });
+}
+
+void LogReader::end_file() {
+  splitter_.finish([&](const TextLine& row) { read_row(row); });
+  if (unwrapper_) unwrapper_->finish([&](const TextLine& line) { read_line(line); });
+  output_.end_file(moment_);
+}
+
+void LogReader::read_row(const TextLine& row) {
+  if (!unwrapper_) return read_line(row);
+  unwrapper_->add(row, [&](const TextLine& line) { read_line(line); });
+}
+
+void LogReader::read_line(const TextLine& line) {
+  if (room_ == 0) make_room();
+  line_ = line.number;
   ++moment_;
-  std::string plain;
-  if (has(line, "\x1b[")) line = plain = without_colour_codes(line);
-  if (const int64_t rank = has(line, "[rank") ? last_rank_prefix(line) : not_known;
-      rank != not_known) {
-    insert_sorted(log_.ranks_heard, int(rank));
-  }
-  if (has(line, "ChildFailedError")) log_.has_launchers_end = true;
-  if (has(line, call_mark)) {
+  const uint64_t owners = marks_.owners_in(line.words);
+  output_.read(line, moment_, owners);
+  const size_t strays = strays_.size();
+  if (owners >> call_line != 0) read_nccl_line(line.words, owners);
+  if (is_bare_gap(line.words)) leave_gap();
+  if (line.is_cut && strays_.size() == strays && !has(line.words, call_mark))
+    read_end_of_cut_line(line.words);
+}
+
+void LogReader::read_nccl_line(std::string_view line, uint64_t owners) {
+  const auto may_be = [&](LineSort sort) { return (owners >> sort & 1) != 0; };
+  if (may_be(call_line)) {
     read_calls(line);
-  } else {
+  } else if (may_be(piece_of_call)) {
     read_piece_of_call(line);
   }
-  if (has(line, " COMPLETE") || has(line, "Init START")) read_lifetime(line);
-  const bool is_watchdogs = has(line, "WorkNCCL(") || has(line, "ast enqueued");
-  if (is_watchdogs) read_watchdog(line);
-  if (is_folded(line)) {
-    if (is_watchdogs) log_.has_folded_timeouts = true;
-    if (!first_folded_ && (has(line, call_mark) || has(line, "Init COMPLETE")))
-      first_folded_ = here();
+  if (may_be(lifetime_line)) read_lifetime(line);
+  if (may_be(watchdog_line)) read_watchdog(line);
+  if (may_be(folded_line) && is_folded(line)) {
+    if (may_be(watchdog_line)) log_.account.has_folded_failures = true;
+    if (!first_folded_ && (may_be(call_line) || has(line, "Init COMPLETE"))) first_folded_ = here();
   }
-  if (const std::string_view version = after(line, "NCCL version 2."); !version.empty()) {
-    if (const int64_t minor = number_after(version, ""); minor != not_known)
+  if (may_be(version_line)) {
+    if (const int64_t minor = number_after(line, "NCCL version 2."); minor != not_known)
       log_.nccl_version = std::max(log_.nccl_version, 200 + minor);
   }
-  if (has_calls_ && late_warning_.empty() && has(line, "NCCL WARN ")) {
+  if (may_be(warning_line) && log_.last_call_moment > 0 && late_warning_.empty()) {
     late_warning_ = text("{}:{}: {}", log_.files.back(), line_,
                          trimmed(after(line, "NCCL WARN ").substr(0, 200)));
   }
-  if (marks_gap(line)) leave_gap();
+  if (may_be(gap_line) && tells_of_gap(line)) leave_gap();
+}
+
+// A job with very many pairs of peers needs more room, or this would be done at every line.
+void LogReader::make_room() {
+  for (const Stray& stray : std::exchange(strays_, {})) place(stray);
+  room_ = std::max(forget_older_calls(log_, most_calls_ / 2), most_calls_ / 2);
 }
 
 void LogReader::leave_gap() {
   for (const auto& [key, handle] : open_) log_.handles[handle].damage_from(moment_);
 }
 
-void LogReader::read_cut_line(std::string_view line, bool is_new) {
-  const size_t strays = strays_.size();
-  read_line(line, is_new);
-  if (strays_.size() > strays || has(line, call_mark)) return;
+void LogReader::read_end_of_cut_line(std::string_view line) {
   if (const std::optional<FoundHeader> found = last_header(line)) {
     if (begins_call(line.substr(line.rfind(']') + 1))) lose_call(found->header, std::nullopt);
     return;
@@ -160,6 +185,7 @@ void LogReader::read_piece_of_call(std::string_view line) {
 }
 
 void LogReader::lose_call(std::optional<Header> nearest, std::optional<uint64_t> address) {
+  if (room_ > 0) --room_;
   strays_.push_back({.nearest = std::move(nearest),
                      .address = address,
                      .size = not_known,
@@ -169,65 +195,75 @@ void LogReader::lose_call(std::optional<Header> nearest, std::optional<uint64_t>
 }
 
 int LogReader::open_handle(const Header& owner, uint64_t address, bool is_new) {
+  int& last = last_opened_[{address, owner.pid}];
+  if (is_new || last == 0 || log_.handles[last - 1].owner.host != owner.host)
+    last = 1 + find_or_add_handle(owner, address, is_new);
+  return last - 1;
+}
+
+int LogReader::find_or_add_handle(const Header& owner, uint64_t address, bool is_new) {
   // Text with no line break, such as a progress bar, runs into the name of the host.
-  auto entry = open_.lower_bound({address, "", 0});
-  for (; entry != open_.end() && std::get<0>(entry->first) == address; ++entry) {
-    const auto& [same_address, host, pid] = entry->first;
-    if (pid == owner.pid && (owner.host.ends_with(host) || host.ends_with(owner.host))) break;
+  const auto is_of_process = [&](const auto& entry) {
+    return entry != open_.end() && std::get<0>(entry->first) == address &&
+           std::get<1>(entry->first) == owner.pid;
+  };
+  auto entry = open_.lower_bound(std::tuple(address, owner.pid, std::string()));
+  for (; is_of_process(entry); ++entry) {
+    const std::string& host = std::get<2>(entry->first);
+    if (owner.host.ends_with(host) || host.ends_with(owner.host)) break;
   }
-  if (entry != open_.end() && std::get<0>(entry->first) == address) {
+  if (is_of_process(entry)) {
     std::string& host = log_.handles[entry->second].owner.host;
     if (owner.host.size() < host.size()) host = owner.host;
     if (!is_new) return entry->second;
     open_.erase(entry);
   }
   log_.handles.push_back({owner, address});
-  return open_[{address, owner.host, owner.pid}] = int(log_.handles.size() - 1);
+  return open_[{address, owner.pid, owner.host}] = int(log_.handles.size() - 1);
+}
+
+LoggedCall LogReader::call_of(const KindInfo& kind, const CallFields& fields) {
+  const auto [terms, is_new] =
+      terms_of_fields_.try_emplace({fields.count, int64_t(kind.kind), fields.dtype, fields.op,
+                                    kind.root == RootMeaning::member ? fields.root : 0});
+  if (is_new) terms->second = log_.terms.number(terms_of_call(kind, fields));
+  return {.moment = moment_,
+          .op_count = fields.op_count,
+          .stream = fields.stream,
+          .peer = kind.is_transfer ? int(fields.root) : -1,
+          .terms = terms->second,
+          .file = int(log_.files.size() - 1),
+          .line = line_};
 }
 
 void LogReader::read_calls(std::string_view line) {
-  for (size_t mark = line.find(call_mark); mark != nowhere; mark = line.find(call_mark)) {
+  for (size_t mark = line.find(call_mark); mark != nowhere;) {
     const std::string_view before = line.substr(0, mark);
     line.remove_prefix(mark + call_mark.size());
+    mark = line.find(call_mark);
     const KindInfo* kind = kind_ending(before);
-    const std::string_view fields = line.substr(0, line.find(call_mark));
+    const std::string_view fields = line.substr(0, mark);
     if (!kind) {
       if (has(fields, " sendbuff ") && has(fields, " [nranks="))
         lose_call(std::nullopt, leading_number(after(fields, " comm "), 16));
       continue;
     }
-    has_calls_ = true;
+    log_.last_call_moment = moment_;
+    if (room_ > 0) --room_;
     const std::optional<FoundHeader> header = last_header(before);
-    const std::optional<CallTerms> terms = terms_of_call(*kind, fields);
-    const std::optional<uint64_t> op_count = leading_number(fields, 16);
-    const int64_t size = number_after(fields, "[nranks=");
-    const std::string_view address = after(fields, " comm ");
-    Stray stray{.nearest = header ? std::optional(header->header) : std::nullopt,
-                .address = has(address, " ") ? leading_number(address, 16) : std::nullopt,
-                .size = size,
-                .call = std::nullopt,
-                .moment = moment_,
-                .place = {}};
-    if (terms && op_count && *op_count < uint64_t{1} << 40 && stray.address && size > 0 &&
-        size <= most_ranks && has(after(fields, "[nranks="), "]")) {
-      stray.call = {.moment = moment_,
-                    .op_count = int64_t(*op_count),
-                    .stream = has(fields, " stream (nil)")
-                                  ? 0
-                                  : leading_number(after(fields, " stream "), 16),
-                    .peer = terms->is_transfer() ? int(number_after(fields, " root ")) : -1,
-                    .terms = log_.terms.number(*terms),
-                    .file = int(log_.files.size() - 1),
-                    .line = line_};
-    }
-    if (!stray.call || !header || !header->is_alone) {
-      stray.place = here();
-      strays_.push_back(std::move(stray));
+    const CallFields call = fields_of_call(fields);
+    if (!call.is_whole || !header || !header->is_alone) {
+      strays_.push_back({.nearest = header ? std::optional(header->header) : std::nullopt,
+                         .address = call.address,
+                         .size = call.size,
+                         .call = call.is_whole ? std::optional(call_of(*kind, call)) : std::nullopt,
+                         .moment = moment_,
+                         .place = here()});
       continue;
     }
-    Handle& handle = log_.handles[open_handle(header->header, *stray.address)];
-    handle.size = size;
-    handle.calls.push_back(*stray.call);
+    Handle& handle = log_.handles[open_handle(header->header, *call.address)];
+    handle.size = call.size;
+    handle.calls.push_back(call_of(*kind, call));
   }
 }
 
@@ -241,7 +277,8 @@ void LogReader::read_lifetime(std::string_view line) {
   if (!found || !address) return;
   const Header& header = found->header;
   if (fields.ends_with("Destroy") || fields.ends_with("Abort")) {
-    open_.erase({*address, header.host, header.pid});
+    open_.erase({*address, header.pid, header.host});
+    last_opened_.erase({*address, header.pid});
     return;
   }
   const int64_t index = number_after(fields, " rank ");
@@ -253,7 +290,7 @@ void LogReader::read_lifetime(std::string_view line) {
   if (known.is_ready || (!completes && (known.has_init() || !known.calls.empty())))
     number = open_handle(header, *address, true);
   const std::optional<uint64_t> parent = leading_number(after(fields, " parent "), 16);
-  const auto open_parent = open_.find({parent.value_or(0), header.host, header.pid});
+  const auto open_parent = open_.find(std::tuple(parent.value_or(0), header.pid, header.host));
   Handle& handle = log_.handles[number];
   handle.index = index;
   handle.size = size;
@@ -349,6 +386,7 @@ Log LogReader::finish() && {
                                first_lost_->line));
   }
   if (!late_warning_.empty()) log_.doubts.push_back("NCCL warns at " + late_warning_);
+  add_ras_incidents(log_.account);
   return std::move(log_);
 }
 

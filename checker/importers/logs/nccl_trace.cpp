@@ -5,6 +5,7 @@
 
 #include "checker/calls/wording.hpp"
 #include "checker/importers/common/self_transfers.hpp"
+#include "checker/importers/logs/call_window.hpp"
 #include "checker/importers/logs/communicators.hpp"
 #include "checker/importers/logs/launch_order.hpp"
 #include "checker/importers/logs/op_counts.hpp"
@@ -15,13 +16,14 @@ namespace {
 
 class NcclLogImporter {
  public:
-  explicit NcclLogImporter(const Log& log) : log_(log) {
+  NcclLogImporter(const Log& log, std::map<int, Header>& owners) : log_(log) {
     trace.terms = log.terms;
     trace.doubts = log.doubts;
     assignment_ = find_communicators(log, trace);
     trace.rank_count = assignment_.rank_count;
+    for (const auto& [handle, rank] : assignment_.rank_of) owners.try_emplace(rank, handle->owner);
     for (const Communicator& communicator : assignment_.communicators) add(communicator);
-    play_launches(trace, launches_);
+    if (!differs_in_forgotten_calls_) play_launches(trace, launches_);
     for (const auto& [handle, own] : self_callers_)
       add_self_transfers(*handle, own.first, own.second);
   }
@@ -133,7 +135,7 @@ class NcclLogImporter {
     // A first opCount above 0 shows that lines after Init have been left out.
     const bool from_init = std::ranges::all_of(members, [](const MemberCalls& logged) {
       const Handle& handle = *logged.handle;
-      return handle.has_init() && (handle.calls.empty() || handle.calls[0].op_count == 0);
+      return handle.has_init() && handle.op_count_at_start() == 0;
     });
     const bool is_damaged = std::ranges::any_of(
         members, [](const MemberCalls& logged) { return logged.handle->damaged_from.has_value(); });
@@ -145,6 +147,7 @@ class NcclLogImporter {
       group.is_numbered_by_launch = true;
     } else if (from_init || (op_counts != OpCounts::perhaps_apart && are_alike(members))) {
       number_by_counting(members);
+      if (from_init) count_forgotten_calls(members);
     } else {
       trace.doubts.push_back(text(
           "the log does not begin at Init, and its opCounts cannot line up the calls of {}", name));
@@ -156,7 +159,7 @@ class NcclLogImporter {
     bool has_holes = shown.contains(not_known);
     for (const MemberCalls& logged : members) {
       TracedMember& member = group.members.emplace_back(member_of(logged, communicator));
-      member.begins_late = !from_init;
+      member.begins_late = !from_init || forgotten_before(logged, log_).count > 0;
       // A rank that is behind may have had its lines cut, as absent ranks have; or its window may
       // end before the others' begin.
       member.ends_early =
@@ -175,7 +178,46 @@ class NcclLogImporter {
     }
     if (has_holes && communicator.is_whole())
       trace.doubts.push_back(text("some calls of {} have no match in the log", name));
+    compare_forgotten_calls(group, members, from_init && !is_damaged, name);
     trace.groups.push_back(std::move(group));
+  }
+
+  void count_forgotten_calls(std::vector<MemberCalls>& members) const {
+    for (MemberCalls& logged : members) {
+      const int64_t forgotten = forgotten_before(logged, log_).count;
+      for (int64_t& sequence : logged.sequences) {
+        if (sequence != not_known) sequence += forgotten;
+      }
+    }
+  }
+
+  // If their checksums differ, those stand in for them as one call, before all the others.
+  void compare_forgotten_calls(TracedGroup& group, const std::vector<MemberCalls>& members,
+                               bool are_counted, const std::string& name) {
+    int64_t count = 0;
+    for (const MemberCalls& logged : members)
+      count = std::max(count, forgotten_before(logged, log_).count);
+    if (count == 0) return;
+    if (!are_counted) {
+      trace.doubts.push_back(
+          text("the log is so long that only the latest calls of {} are compared", name));
+      return;
+    }
+    const std::vector<std::optional<uint64_t>> checksums = checksums_of_first(count, members, log_);
+    std::set distinct(checksums.begin(), checksums.end());
+    distinct.erase(std::nullopt);
+    if (distinct.size() < 2) return;
+    for (size_t i = 0; i < members.size(); ++i) {
+      if (!checksums[i]) continue;
+      const CallTerms terms{
+          .kind = OtherName{text("its first {} with the checksum {:x}", count, *checksums[i])}};
+      std::vector<TracedCall>& calls = group.members[i].calls;
+      calls.insert(calls.begin(), {.position = -1, .terms = trace.terms.number(terms)});
+    }
+    differs_in_forgotten_calls_ = true;
+    trace.notes.emplace_back(
+        "the log is so long that its earlier calls are compared by a checksum: to see which call "
+        "differs, trace only its beginning");
   }
 
   // Whether others show a call, between the member's first and last, that it does not.
@@ -215,12 +257,20 @@ class NcclLogImporter {
   // it.
   void add_self_transfers(const Handle& handle, int index, const std::string& name) {
     if (handle.damaged_from) return;
-    const int64_t first = handle.calls[0].op_count;
+    int64_t first = handle.calls[0].op_count;
+    // Its sends and its receives are let go apart, so each may begin within a batch.
+    for (const Collective kind : {Collective::send, Collective::recv}) {
+      const auto own = std::ranges::find_if(handle.calls, [&](const LoggedCall& call) {
+        return call.peer == index && trace.terms[call.terms].kind == kind;
+      });
+      if (!handle.forgotten.empty() && own != handle.calls.end())
+        first = std::max(first, own->op_count);
+    }
+    const bool is_first_whole = first == 0 && handle.has_init() && handle.forgotten.empty();
     std::vector<TracedCall> calls;
     int64_t op_count = not_known;
     for (const LoggedCall& call : handle.calls) {
-      if (call.peer != index || (call.op_count == first && (first > 0 || !handle.has_init())))
-        continue;
+      if (call.peer != index || (call.op_count <= first && !is_first_whole)) continue;
       TracedCall own = traced(call, 0);
       if (std::exchange(op_count, call.op_count) == call.op_count)
         own.position = calls.back().position;
@@ -232,12 +282,15 @@ class NcclLogImporter {
   const Log& log_;
   RankAssignment assignment_;
   std::vector<Launch> launches_;
+  bool differs_in_forgotten_calls_ = false;
   // Handles that make transfers with themselves, with their index and their communicator's name.
   std::map<const Handle*, std::pair<int, std::string>> self_callers_;
 };
 
 }  // namespace
 
-Trace trace_of_nccl_lines(const Log& log) { return std::move(NcclLogImporter(log).trace); }
+Trace trace_of_nccl_lines(const Log& log, std::map<int, Header>& owners) {
+  return std::move(NcclLogImporter(log, owners).trace);
+}
 
 }  // namespace shardcheck::traces

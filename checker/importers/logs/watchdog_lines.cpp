@@ -1,8 +1,7 @@
 // The part of LogReader that reads what PyTorch's watchdog says.
 #include <algorithm>
 
-#include "checker/importers/logs/fields.hpp"
-#include "checker/importers/logs/log.hpp"
+#include "checker/importers/logs/log_reader.hpp"
 #include "core/base/text.hpp"
 
 namespace shardcheck::traces {
@@ -21,6 +20,11 @@ CallTerms terms_of_work(std::string_view work) {
   return terms;
 }
 
+// Before a group's first call, the number is -1.
+int64_t work_number(std::string_view words) {
+  return after(words, "work: ").starts_with("-1") ? 0 : number_after(words, "work: ");
+}
+
 // From `ID 0 PG GUID 0(default_pg) Rank 1]`, `0 (default_pg) Rank 7]` or `1 Rank 0]`.
 void read_group(std::string_view tag, WatchdogLine& line) {
   const std::string_view guid = leading_word(after(tag, "GUID "));
@@ -37,14 +41,13 @@ void read_group(std::string_view tag, WatchdogLine& line) {
 
 void LogReader::read_watchdog(std::string_view line) {
   // Ranks that time out together often write into one line.
-  while (true) {
+  while (log_.watchdog.size() < 2 * Account::most_processes) {
     const size_t work = line.find("WorkNCCL(");
     const size_t mark = std::min(work, line.find("ast enqueued"));
     if (mark == nowhere) return;
     const std::string_view before = line.substr(0, mark);
     line.remove_prefix(mark + 1);
-    WatchdogLine said{moment_, log_.lines.number({log_.files.back(), line_}),
-                      last_rank_prefix(before)};
+    WatchdogLine said{.moment = moment_, .global_rank = last_rank_prefix(before)};
     const size_t tag = before.rfind("[PG ");
     if (mark == work) {
       if (!has(before, "timeout") && !has(line, "timed out")) continue;
@@ -61,10 +64,15 @@ void LogReader::read_watchdog(std::string_view line) {
       read_group(before.substr(tag + 4, before.find(']', tag) - tag - 4), said);
       said.failed = number_after_any(before.substr(tag),
                                      {"at work: ", "at NCCL work: ", "at work sequence id: "});
-      said.last_enqueued = number_after(line, "work: ");
-      said.last_completed = number_after(after(line, "ast completed"), "work: ");
+      said.last_enqueued = work_number(line);
+      said.last_completed = work_number(after(line, "ast completed"));
+      said.is_dump_signal =
+          has_any(before.substr(tag), {"dump signal", "timeout signal", "global timeout"});
+      said.is_own_signal = said.is_dump_signal && has(before.substr(tag), "this local rank");
     }
-    if (said.group_rank < most_ranks) log_.watchdog.push_back(std::move(said));
+    if (said.group_rank >= most_ranks) continue;
+    said.source_line = log_.lines.number(here());
+    log_.watchdog.push_back(std::move(said));
   }
 }
 

@@ -3,6 +3,7 @@
 #include <limits>
 #include <set>
 
+#include "checker/importers/account/group_layout.hpp"
 #include "checker/importers/logs/log.hpp"
 #include "core/base/text.hpp"
 
@@ -12,6 +13,32 @@ namespace {
 // Older lines have no global rank. A `[rankN]:` below the rank in the group is torchrun's local
 // one.
 int rank_of(const WatchdogLine& line) { return int(std::max(line.global_rank, line.group_rank)); }
+
+// A dump signal tells only of the default group. A rank that has sent its own signal has timed out:
+// in its first unfinished call, or, if it has none, in some other group. Ranks with a timeout's own
+// line need no such guess.
+std::vector<WatchdogLine> with_signals_as_timeouts(std::vector<WatchdogLine> lines) {
+  std::set<int> timed_out;
+  for (const WatchdogLine& line : lines) {
+    if (line.failed != not_known) timed_out.insert(rank_of(line));
+  }
+  std::vector<WatchdogLine> elsewhere;
+  for (WatchdogLine& line : lines) {
+    if (!line.is_dump_signal || line.last_completed == not_known ||
+        timed_out.contains(rank_of(line)))
+      continue;
+    if (line.last_enqueued > line.last_completed) {
+      line.failed = line.last_completed + 1;
+    } else if (line.is_own_signal) {
+      elsewhere.push_back({.moment = line.moment,
+                           .source_line = line.source_line,
+                           .global_rank = rank_of(line),
+                           .failed = 0});
+    }
+  }
+  lines.insert(lines.end(), elsewhere.begin(), elsewhere.end());
+  return lines;
+}
 
 // One timeout is told in several lines: the call in one, its group in another, and both again in
 // the exception, which has no global rank.
@@ -74,9 +101,10 @@ WorkSort sort_of(const CallTerms& terms) {
 class WatchdogImporter {
  public:
   explicit WatchdogImporter(const Log& log) : log_(log) {
+    find_other_victims();
     trace.terms = log.terms;
     trace.lines = log.lines;
-    std::vector<WatchdogLine> lines = merged(log.watchdog);
+    std::vector<WatchdogLine> lines = merged(with_signals_as_timeouts(log.watchdog));
     name_groups(lines);
     std::map<std::pair<std::string, int64_t>, std::vector<WatchdogLine>> by_group;
     for (const WatchdogLine& line : lines) {
@@ -90,11 +118,6 @@ class WatchdogImporter {
         for (const WatchdogLine& line : own) add_each_sort({line});
       }
     }
-    if (log.has_folded_timeouts) {
-      trace.notes.emplace_back(
-          "repeated lines are folded into one, which hides some ranks' timeouts "
-          "(under Ray, set RAY_DEDUP_LOGS=0)");
-    }
     if (trace.groups.empty())
       trace.doubts.emplace_back("the watchdog's lines do not show the call that timed out");
   }
@@ -102,6 +125,26 @@ class WatchdogImporter {
   Trace trace{.source = TraceSource::log, .library = KnownLibrary::nccl};
 
  private:
+  // A rank that waits for something else, or has lost a peer before any timeout, is not silent.
+  void find_other_victims() {
+    const std::vector<Incident>& incidents = log_.account.incidents();
+    const auto timeout = std::ranges::find(incidents, Symptom::timeout, &Incident::symptom);
+    for (const Incident& one : incidents) {
+      const bool is_early = timeout == incidents.end() || !precedes(timeout->quote, one.quote);
+      const bool waits = is_wait(one.symptom) && one.symptom != Symptom::stuck_watchdog &&
+                         (one.symptom != Symptom::timeout || !has(one.quote.words, "atchdog"));
+      if (one.is_sure && (waits || (is_networks(one.symptom) && is_early)))
+        other_victims_.insert(one.who.rank);
+    }
+    for (const WatchdogLine& line : log_.watchdog) {
+      if (line.failed != not_known || line.is_dump_signal) other_victims_.erase(rank_of(line));
+    }
+    for (const Handle& handle : log_.handles) {
+      world_size_ = std::max(world_size_, handle.size);
+      if (handle.has_init()) initialised_.emplace(handle.size, handle.index);
+    }
+  }
+
   // Two ranks with one number in their group are in two groups, and who is with whom is not known.
   // So it is if their numbers are in another order than their global ranks. Even a GUID may name
   // several, as groups that were split together have shared one.
@@ -139,14 +182,20 @@ class WatchdogImporter {
       if (line.failed == not_known) continue;
       TracedMember& member =
           members.try_emplace(rank_of(line), TracedMember{rank_of(line)}).first->second;
-      if (!member.calls.empty() && member.calls[0].sequence <= line.failed) continue;
+      if (!member.calls.empty() && member.calls.back().sequence <= line.failed) continue;
       const int position = int(std::min<int64_t>(line.moment, std::numeric_limits<int>::max()));
       member.calls = {{.sequence = line.failed,
                        .moment = line.moment,
                        .position = position,
                        .terms = line.terms,
                        .line = line.source_line,
-                       .state = CallState::timed_out}};
+                       .state = line.is_dump_signal && !line.is_own_signal ? CallState::queued
+                                                                           : CallState::timed_out}};
+      if (line.is_dump_signal && line.last_completed > 0) {
+        member.calls.insert(
+            member.calls.begin(),
+            {.sequence = line.last_completed, .position = -1, .state = CallState::finished});
+      }
       member.begins_late = member.ends_early = true;
     }
     if (members.empty()) return;
@@ -163,46 +212,54 @@ class WatchdogImporter {
     }
     TracedGroup group{lines[0].group.empty() ? "an unnamed group" : lines[0].group};
     const int64_t size = size_of_group(lines);
-    const bool has_global_numbers = std::ranges::all_of(
-        lines, [](const WatchdogLine& line) { return rank_of(line) == line.group_rank; });
-    if (has_silent_ranks && (lines[0].is_world || (has_global_numbers && size == world_size())))
-      add_silent_ranks(group, members, size);
+    if (lines[0].is_world) trace.rank_count = std::max(trace.rank_count, int(size));
+    if (has_silent_ranks) add_silent_ranks(group, members, lines, size);
     group.is_complete =
         sort != WorkSort::transfer && int64_t(members.size() + group.absent.size()) == size;
     for (auto& [rank, member] : members) group.members.push_back(std::move(member));
     trace.groups.push_back(std::move(group));
   }
 
-  // A silent rank is to blame only if the log is whole: it runs to the job's end, or that rank has
-  // some line in it.
-  void add_silent_ranks(TracedGroup& group, std::map<int, TracedMember>& members, int64_t size) {
-    const int known_size = int(std::max<int64_t>(size, members.rbegin()->first + 1));
+  // The members that the group must have, and that say nothing, until they are as many as the rest.
+  std::vector<int> silent_ranks(const std::map<int, TracedMember>& members,
+                                const std::vector<WatchdogLine>& lines, int64_t size) const {
+    GroupLayout layout;
+    if (lines[0].is_world) layout.add(1, 1);
+    for (const WatchdogLine& line : lines) {
+      layout.add(line.group_rank, line.is_world ? line.group_rank : line.global_rank);
+      size = std::max(size, line.group_rank + 1);
+    }
+    // A group that has most of the first ranks has the last ones too.
+    const int least = log_.account.least_ranks();
+    if (lines[0].is_world || (size_of_group(lines) == not_known && layout.rank_of(1) == 1 &&
+                              2 * std::ssize(members) > least))
+      size = std::max<int64_t>(size, least);
     std::vector<int> silent;
-    for (int rank = 0; rank < known_size; ++rank) {
-      if (!members.contains(rank)) silent.push_back(rank);
+    for (int64_t index = 0; index < size && silent.size() < members.size(); ++index) {
+      const std::optional<int> rank = layout.rank_of(index);
+      if (!rank) return {};
+      if (!members.contains(*rank) && !other_victims_.contains(*rank)) silent.push_back(*rank);
     }
-    const bool is_whole = !log_.has_folded_timeouts && silent.size() < members.size() &&
-                          std::ranges::all_of(silent, [&](int rank) {
-                            return log_.has_launchers_end ||
-                                   std::ranges::binary_search(log_.ranks_heard, rank) ||
-                                   std::ranges::any_of(log_.handles, [&](const Handle& handle) {
-                                     return handle.size == size && handle.index == rank;
-                                   });
-                          });
-    if (is_whole) {
-      for (const int rank : silent) members.emplace(rank, TracedMember{rank});
-    } else if (!silent.empty() && !log_.has_folded_timeouts) {
-      trace.notes.push_back(
-          text("the log shows no timeout of {} in {}; if it is the whole job's "
-               "log, look there first",
-               rank_ranges(silent), group.name));
-    }
+    return silent;
   }
 
-  int64_t world_size() const {
-    int64_t size = not_known;
-    for (const Handle& handle : log_.handles) size = std::max(size, handle.size);
-    return size;
+  // A silent rank is to blame only if the log would have its timeout.
+  void add_silent_ranks(TracedGroup& group, std::map<int, TracedMember>& members,
+                        const std::vector<WatchdogLine>& lines, int64_t size) {
+    if (log_.account.has_folded_failures || (!lines[0].is_world && members.size() < 2)) return;
+    const std::vector<int> silent = silent_ranks(members, lines, size);
+    if (silent.empty() || silent.size() >= members.size()) return;
+    if (std::ranges::all_of(silent, [&](int rank) {
+          return log_.account.covers(rank) ||
+                 (size == world_size_ && initialised_.contains({size, rank}));
+        })) {
+      for (const int rank : silent) members.emplace(rank, TracedMember{rank});
+    } else {
+      trace.notes.push_back(
+          text("the log shows no timeout of {} in {}, which means nothing unless it is the whole "
+               "job's output",
+               rank_ranges(silent), group.name));
+    }
   }
 
   int64_t size_of_group(const std::vector<WatchdogLine>& lines) const {
@@ -214,10 +271,13 @@ class WatchdogImporter {
       if (shows_size && part > 0 && whole > part && whole / part <= most_ranks) return whole / part;
     }
     if (!lines[0].is_world) return not_known;
-    return world_size() >= trace.rank_count ? world_size() : not_known;
+    return world_size_ >= trace.rank_count ? world_size_ : not_known;
   }
 
   const Log& log_;
+  std::set<int64_t> other_victims_;
+  std::set<std::pair<int64_t, int64_t>> initialised_;  // Communicators' sizes, and members.
+  int64_t world_size_ = not_known;
 };
 
 }  // namespace

@@ -81,9 +81,23 @@ function waitSection({waits}) {
   return section("waits", "Who waits for whom", ...steps);
 }
 
+// A row for each call of a real job: the hosts of the ranks that wait in it, and of those awaited.
+function jobWaitSection({jobWaits, moreWaits}) {
+  const boxes = hosts => element("div", {className: "hosts"}, ...hosts.map(({host, ranks, blamed}) =>
+    element("div", {className: blamed ? "wait" : "wait ended"}, element("b", {}, host || "host not known"), ranks)));
+  const rows = jobWaits.flatMap(({waiters, call, awaited}) => [
+    boxes(waiters),
+    element("p", {className: "link"}, `in ${call}`),
+    awaited.length ? boxes(awaited) : element("p", {className: "quiet"}, "not known"),
+  ]);
+  return section("waits", "Who waits for whom", element("div", {className: "byHost"}, ...rows),
+                 moreWaits ? element("p", {className: "quiet"}, `Ranks wait in ${moreWaits} more calls.`) : "");
+}
+
 function findingSections(result) {
   return result.findings.flatMap(finding => [
     ...finding.waits ? [waitSection(finding)] : [],
+    ...finding.jobWaits ? [jobWaitSection(finding)] : [],
     ...finding.heat ? [heatSection(finding, result)] : [],
   ]);
 }

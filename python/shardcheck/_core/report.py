@@ -28,6 +28,8 @@ class Finding:
     line: int | None = None
     fix: str | None = None
     cause: str | None = None
+    hosts: list[str] | None = None
+    action: str | None = None
 
 
 @dataclass(frozen=True)
