@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Literal
 
+from shardcheck._core.system import IS_LINUX
 from shardcheck._launch.job import Framework
 
 FrameworkName = Literal["torch", "paddle"]
@@ -12,7 +13,8 @@ FrameworkName = Literal["torch", "paddle"]
 TORCH = Framework(
     name="torch",
     rank_module="shardcheck._torch.rank",
-    start_method="forkserver",
+    # On macOS, the system's libraries that PyTorch loads do not survive a fork.
+    start_method="forkserver" if IS_LINUX else "spawn",
     preloaded=(
         "torch._dynamo",
         "torch.distributed.fsdp",

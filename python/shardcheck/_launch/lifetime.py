@@ -8,16 +8,21 @@ import fcntl
 import multiprocessing
 import os
 import signal
+import subprocess
 import time
 from collections.abc import Iterable, Sequence
 from multiprocessing.process import BaseProcess
 
+from shardcheck._core.system import IS_LINUX
+
 _PR_SET_CHILD_SUBREAPER = 36
 _DYING_SECONDS = 5
+# It goes to the background, so that a script which waits for its own children does not wait for it.
+_KILL_GROUP_AT_END_OF_INPUT = "exec 3<&0; { read -r _ <&3; kill -s KILL 0; } &"
 
 
 def end_with_launcher() -> None:
-    """Give this rank a process group, which the kernel kills when the launcher is gone.
+    """Give this rank a process group, which is killed when the launcher is gone.
 
     The launcher holds a pipe open for as long as it lives, and the pipe's closing sends the signal.
     A watching thread would not do: it cannot run while the rank is stuck with the GIL held.
@@ -25,12 +30,17 @@ def end_with_launcher() -> None:
     launcher = multiprocessing.parent_process()
     assert launcher
     os.setsid()  # With no terminal, a prompt for a password fails and does not wait.
-    # A daemon that the rank starts stays its descendant, and so can be found.
-    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     pipe = launcher.sentinel
-    fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
-    fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
-    fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+    if IS_LINUX:
+        # A daemon that the rank starts stays its descendant, and so can be found.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
+        fcntl.fcntl(pipe, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(pipe, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(pipe, fcntl.F_SETFL, fcntl.fcntl(pipe, fcntl.F_GETFL) | os.O_ASYNC)
+    else:
+        quiet = subprocess.DEVNULL
+        shell = ["/bin/sh", "-c", _KILL_GROUP_AT_END_OF_INPUT]
+        subprocess.run(shell, stdin=pipe, stdout=quiet, stderr=quiet, check=True)
     if not launcher.is_alive():
         os._exit(1)
 
@@ -38,9 +48,8 @@ def end_with_launcher() -> None:
 def descendants(pids: Iterable[int]) -> list[int]:
     """Those processes, and all that they have started."""
     children: dict[int, list[int]] = {}
-    for name in filter(str.isdigit, os.listdir("/proc")):
-        if fields := _status(int(name)):
-            children.setdefault(int(fields[1]), []).append(int(name))
+    for pid, parent in _parents().items():
+        children.setdefault(parent, []).append(pid)
     found = list(pids)
     for pid in found:
         found += children.get(pid, [])
@@ -52,8 +61,9 @@ def kill_ranks(processes: Sequence[BaseProcess]) -> None:
     doomed = descendants(process.pid for process in processes if process.pid and process.is_alive())
     for process in processes:
         assert process.pid
-        # The rank may not have made its group yet, or may have been the last one in it.
-        with contextlib.suppress(ProcessLookupError):
+        # The rank may not have made its group yet, or may have been the last one in it. For a
+        # group that has only zombies, macOS says that the signal is not permitted.
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(process.pid, signal.SIGKILL)
     for pid in doomed:
         with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -61,6 +71,15 @@ def kill_ranks(processes: Sequence[BaseProcess]) -> None:
     deadline = time.monotonic() + _DYING_SECONDS
     while any(map(_is_running, doomed)) and time.monotonic() < deadline:
         time.sleep(0.005)
+
+
+def _parents() -> dict[int, int]:
+    if IS_LINUX:
+        pids = map(int, filter(str.isdigit, os.listdir("/proc")))
+        return {pid: int(fields[1]) for pid in pids if (fields := _status(pid))}
+    import psutil
+
+    return {one.pid: one.info["ppid"] for one in psutil.process_iter(["ppid"])}
 
 
 def _status(pid: int) -> list[bytes]:
@@ -73,4 +92,11 @@ def _status(pid: int) -> list[bytes]:
 
 
 def _is_running(pid: int) -> bool:
-    return _status(pid)[:1] not in ([], [b"Z"])
+    if IS_LINUX:
+        return _status(pid)[:1] not in ([], [b"Z"])
+    import psutil
+
+    try:
+        return bool(psutil.Process(pid).status() != psutil.STATUS_ZOMBIE)
+    except psutil.Error:
+        return False

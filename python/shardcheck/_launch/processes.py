@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
@@ -29,6 +30,19 @@ _START_SECONDS = 60  # The least time that ranks get to reach the user's code.
 _PEER_SECONDS = 1  # How long a rank that has lost a peer waits to hear what became of it.
 
 
+@contextlib.contextmanager
+def _hashing_alike() -> Iterator[None]:
+    """Ranks that are not forked from one server would each give a set of names another order."""
+    if "PYTHONHASHSEED" in os.environ:
+        yield
+        return
+    os.environ["PYTHONHASHSEED"] = "0"
+    try:
+        yield
+    finally:
+        del os.environ["PYTHONHASHSEED"]
+
+
 class _Processes:
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -42,7 +56,8 @@ class _Processes:
     def start(self, rank: int) -> None:
         ours, theirs = self._context.Pipe()
         process = self._context.Process(target=rank_main, args=(self.job, rank, theirs))
-        process.start()
+        with _hashing_alike():
+            process.start()
         theirs.close()
         self._started[rank] = self.running[rank] = process, ours
 

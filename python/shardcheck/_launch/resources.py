@@ -9,6 +9,8 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
+from shardcheck._core.system import IS_LINUX
+
 TOO_LARGE = "use smaller sizes or fewer ranks"
 
 _MEMORY_RESERVE = 512 << 20
@@ -64,6 +66,10 @@ def free_disk(folder: Path) -> int:
 
 def available_memory(root: Path = Path("/")) -> int:
     """The bytes that can be had without swapping, and within the limit of each cgroup."""
+    if not IS_LINUX:
+        import psutil
+
+        return int(psutil.virtual_memory().available)
     machine = _number(root / "proc/meminfo", "MemAvailable:") << 10
     return max(min([machine, *_room_in_cgroups(root)]), 0)
 
@@ -87,6 +93,13 @@ def _room_in_cgroups(root: Path) -> Iterator[int]:
 
 def _memory_of(pid: int) -> int:
     """Forked ranks share pages, and each is charged its part of them."""
+    if not IS_LINUX:
+        import psutil
+
+        try:
+            return int(psutil.Process(pid).memory_info().rss)
+        except psutil.Error:
+            return 0
     try:
         return _number(Path(f"/proc/{pid}/smaps_rollup"), "Pss:") << 10
     except OSError:
@@ -104,5 +117,6 @@ def _size(count: int) -> str:
 
 def volunteer_for_the_oom_killer() -> None:
     """If memory goes too quickly to be seen, the kernel kills a rank and not the user's editor."""
-    with contextlib.suppress(OSError):
-        Path(f"/proc/{os.getpid()}/oom_score_adj").write_text("1000")
+    if IS_LINUX:
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{os.getpid()}/oom_score_adj").write_text("1000")

@@ -10,11 +10,13 @@ import signal
 import time
 from collections.abc import Mapping, Sequence
 
+from shardcheck._core.system import IS_LINUX
 from shardcheck._launch.job import Job
 from shardcheck._record.sites import is_users_file, user_frames
 from shardcheck._record.stop import is_launching
 
-_SIGNAL = signal.SIGRTMAX - 1  # Scripts take SIGUSR1 and SIGUSR2 for their schedulers.
+# Scripts take SIGUSR1 and SIGUSR2 for their schedulers.
+_SIGNAL = signal.SIGRTMAX - 1 if IS_LINUX else signal.SIGURG
 _FRAME = re.compile(r'^  File "(.*)", line (\d+) in ', re.MULTILINE)
 _ANSWER_SECONDS = 2
 

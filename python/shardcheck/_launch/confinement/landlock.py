@@ -10,6 +10,8 @@ import os
 import struct
 from collections.abc import Iterable
 
+from shardcheck._core.system import IS_LINUX
+
 # The same on every architecture; see linux/landlock.h.
 _CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
 _ASK_VERSION = _PATH_BENEATH = 1
@@ -20,7 +22,7 @@ _RIGHTS = {1: 0b1_1111_1111_0010, 2: 1 << 13, 3: 1 << 14}
 
 def version() -> int:
     """It is 0 if this kernel, or this container, has no Landlock."""
-    return max(_call(_CREATE_RULESET, None, 0, _ASK_VERSION), 0)
+    return max(_call(_CREATE_RULESET, None, 0, _ASK_VERSION), 0) if IS_LINUX else 0
 
 
 def allow_writes_only_in(folders: Iterable[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import functools
 import io
 import os
@@ -11,6 +12,7 @@ import subprocess
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from shardcheck._core.system import IS_LINUX
 from shardcheck._launch.confinement.patching import Wrapper, wrap
 from shardcheck._launch.confinement.view import View, system
 
@@ -133,12 +135,24 @@ class _Files:
         return name if folder is None else os.path.join(self._path(folder), name)
 
     def _path_of_descriptor(self, descriptor: int) -> str:
-        link = f"/proc/self/fd/{descriptor}"
-        place = str(system.readlink(link))
+        link = f"/proc/self/fd/{descriptor}" if IS_LINUX else f"/dev/fd/{descriptor}"
+        place = _place_of(descriptor, link)
         # The number may have been closed since, and given out again by other code.
         if known := self._opened.get((descriptor, place)):
             return known
+        if not IS_LINUX and stat.S_ISDIR(system.fstat(descriptor).st_mode):
+            return place  # On macOS, no path goes on through /dev/fd.
         return place if place.startswith("/") and not self._view.is_real(place) else link
+
+
+def _place_of(descriptor: int, link: str) -> str:
+    """It does not start with a slash if the descriptor is not a file's."""
+    if not hasattr(fcntl, "F_GETPATH"):
+        return str(system.readlink(link))
+    try:
+        return os.fsdecode(fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(1024)).rstrip(b"\0"))
+    except OSError:
+        return ""
 
 
 def _like(path: Any, place: str) -> Any:

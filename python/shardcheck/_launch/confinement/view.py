@@ -16,6 +16,7 @@ import functools
 import hashlib
 import os
 import posix
+import shutil
 import stat
 import sysconfig
 import types
@@ -30,7 +31,6 @@ system = types.SimpleNamespace(**vars(posix))
 _ON_DISK = "/././"
 _OF_THE_KERNEL = ("/dev/", "/proc/", "/sys/")
 _MOST_LINKS = 40
-_COPIED_AT_ONCE = 1 << 30
 
 
 class _Entry(NamedTuple):
@@ -265,8 +265,8 @@ def _write_copy(source: str, target: str, mode: int) -> None:
         files.callback(os.close, old)
         new = system.open(target, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
         files.callback(os.close, new)
-        while source != os.devnull and os.sendfile(new, old, None, _COPIED_AT_ONCE):
-            pass
+        with open(old, "rb", closefd=False) as reader, open(new, "wb", closefd=False) as writer:
+            shutil.copyfileobj(reader, writer)
 
 
 def _move(source: str, target: str) -> None:
