@@ -20,6 +20,8 @@ class ConformCommand final : public Command {
         ->check(CLI::Range(1, 1 << 16).description(""));
     command.add_option("--bytes", options_.bytes, "The size of the timed buffers (default: 4MiB)")
         ->type_name("SIZE");
+    command.add_flag("--quick", options_.is_quick,
+                     "Try each kind of call and kernel, in far fewer cases");
     command
         .add_option("--hardware", options_.hardware_path,
                     "Write the links that it measures, as a file for a spec to include")

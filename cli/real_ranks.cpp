@@ -44,9 +44,12 @@ Result RankProcesses::conform(const ConformOptions& options,
     const std::string& path = options.hardware_path;
     if (!path.empty()) claim_output(path, real::links_file_format);
     EigenSimulator simulator;
-    real::Conformance outcome = real::conform(
-        backend_, simulator,
-        {.ranks = ranks, .bytes = int64_t(bytes), .measures_links = !path.empty()}, print);
+    real::Conformance outcome = real::conform(backend_, simulator,
+                                              {.ranks = ranks,
+                                               .bytes = int64_t(bytes),
+                                               .measures_links = !path.empty(),
+                                               .is_quick = options.is_quick},
+                                              print);
     result.verdict.findings = std::move(outcome.findings);
     result.verdict.notes = std::move(outcome.notes);
     if (!path.empty() && result.verdict.findings.empty()) {

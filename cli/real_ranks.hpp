@@ -20,6 +20,7 @@ struct RankOptions {
 struct ConformOptions {
   int ranks = 0;  ///< 0 for as many as the launcher or the machine suggests.
   std::string bytes = "4MiB";
+  bool is_quick = false;
   std::string hardware_path;  ///< Where to write the links that it measures, if anywhere.
 };
 

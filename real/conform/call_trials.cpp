@@ -140,6 +140,33 @@ std::vector<CallTrial> small_trials(Collective kind, int ranks) {
   return trials;
 }
 
+std::vector<CallTrial> few_small_trials(Collective kind, int ranks) {
+  std::vector<CallTrial> all = small_trials(kind, ranks);
+  std::erase_if(all, [](const CallTrial& trial) { return trial.groups.size() > 1; });
+  std::set<std::string> covered;
+  const auto novelty = [&](const CallTrial& trial) {
+    // An empty call never reaches the library, and one element may hide a wrong type or root.
+    std::vector<std::string> traits{text("size {} {}", trial.count, trial.has_nans)};
+    if (trial.count > 1) {
+      traits.push_back(text("type {}", trial.dtype));
+      traits.push_back(text("root {}", trial.from_last));
+      if (is_floating(trial.dtype)) traits.push_back(text("op {} {}", trial.op, trial.has_nans));
+    }
+    std::erase_if(traits, [&](const std::string& trait) { return covered.contains(trait); });
+    return traits;
+  };
+  std::vector<CallTrial> few;
+  while (!all.empty()) {
+    const CallTrial& best = *std::ranges::max_element(
+        all, {}, [&](const CallTrial& trial) { return novelty(trial).size(); });
+    const std::vector<std::string> traits = novelty(best);
+    if (traits.empty()) break;
+    covered.insert(traits.begin(), traits.end());
+    few.push_back(best);
+  }
+  return few;
+}
+
 CallTrial large_trial(Collective kind, DType dtype, int ranks, int64_t bytes) {
   const int64_t count = std::max<int64_t>(bytes / size_of(dtype) / ranks, 1) * ranks;
   return {.kind = kind,

@@ -25,6 +25,10 @@ std::string to_string(const CallTrial& trial);
 /// Every type, op, root, grouping and small size for one kind.
 std::vector<CallTrial> small_trials(Collective kind, int ranks);
 
+/// A few of those, all in one group. Between them they have every type, op, root and size, and each
+/// op that is given NaNs, though not in every combination.
+std::vector<CallTrial> few_small_trials(Collective kind, int ranks);
+
 /// All ranks in one group, with about `bytes` in the buffer.
 CallTrial large_trial(Collective kind, DType dtype, int ranks, int64_t bytes);
 

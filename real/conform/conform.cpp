@@ -48,8 +48,11 @@ class Sweep {
     }
     // A wrong kernel also spoils the packing of calls, so its finding stays the first.
     if (!wrong_calls_.empty()) conformance_.findings.push_back(blame_for(wrong_calls_));
-    conformance_.notes.push_back(backend_.description());
-    if (options_.ranks == 1) conformance_.notes.emplace_back("one rank tests no communication");
+    conformance_.notes.push_back(description_.empty() ? backend_.description() : description_);
+    if (options_.is_quick)
+      conformance_.notes.emplace_back("--quick tries few cases, and only rank 0's kernels");
+    if (options_.ranks == 1)
+      conformance_.notes.emplace_back("one rank tests no communication, so its times are a copy's");
     if (backend_.has_shared_gpus())
       conformance_.notes.emplace_back("ranks share a GPU, so nothing is timed");
     return std::move(conformance_);
@@ -62,17 +65,19 @@ class Sweep {
                                   all_to_all, shift, send, barrier}) {
       sweep_small(kind);
       if (kind == send || kind == barrier) continue;
-      for (const DType dtype : {DType::float32, DType::bfloat16}) time_large(kind, dtype);
+      time_large(kind, DType::float32);
+      if (!options_.is_quick) time_large(kind, DType::bfloat16);
     }
     time_pairs();
+    description_ = backend_.description();  // The kernels may run on fewer ranks.
     sweep_primitives();
   }
 
   ScriptOutcome run_calls(const std::vector<CallTrial>& trials, bool in_place, bool is_timed) {
     Script script(options_.ranks);
     for (size_t i = 0; i < trials.size(); ++i) add_trial(script, trials[i], int(i));
-    ScriptOutcome outcome = script.run(backend_, simulator_,
-                                       {.in_place = in_place, .is_timed = is_timed && is_timing()});
+    ScriptOutcome outcome =
+        script.run(backend_, simulator_, {.in_place = in_place, .is_timed = is_timed});
     for (const Discrepancy& one : outcome.discrepancies) {
       const CallTrial& trial = trials[one.trial];
       wrong_calls_.push_back(
@@ -81,7 +86,7 @@ class Sweep {
     return outcome;
   }
 
-  bool is_timing() const { return !backend_.has_shared_gpus() && options_.ranks > 1; }
+  bool is_timing() const { return !backend_.has_shared_gpus(); }
 
   void print_row(std::string_view name, const std::string& what, const std::string& columns) {
     if (!std::exchange(has_heading_, true)) {
@@ -97,7 +102,8 @@ class Sweep {
   static std::string untimed(int64_t wrong) { return text("{:>36}", wrong); }
 
   void sweep_small(Collective kind) {
-    const std::vector<CallTrial> trials = small_trials(kind, options_.ranks);
+    const std::vector<CallTrial> trials =
+        (options_.is_quick ? few_small_trials : small_trials)(kind, options_.ranks);
     if (trials.empty()) return;
     std::string columns = untimed(wrong_elements(run_calls(trials, false, false)));
     if (has_in_place_form(kind)) columns += untimed(wrong_elements(run_calls(trials, true, false)));
@@ -112,12 +118,15 @@ class Sweep {
     std::string columns;
     for (const bool in_place : {false, true}) {
       if (in_place && !has_in_place_form(kind)) continue;
-      const ScriptOutcome outcome = run_calls(trial, in_place, true);
-      const double seconds = is_timing() ? seconds_of(trial, outcome)[0] : 0;
-      columns += !is_timing() ? untimed(wrong_elements(outcome))
-                              : text("{:>10.1f}{:>9.2f}{:>9.2f}{:>8}", seconds * 1e6,
-                                     double(bytes) / seconds / 1e9, sent / seconds / 1e9,
-                                     wrong_elements(outcome));
+      // For one rank, the library's collectives are a copy, and in place they are nothing.
+      const bool is_timed =
+          is_timing() && (options_.ranks > 1 || (has_in_place_form(kind) && !in_place));
+      const ScriptOutcome outcome = run_calls(trial, in_place, is_timed);
+      const double seconds = is_timed ? seconds_of(trial, outcome)[0] : 0;
+      columns += !is_timed ? untimed(wrong_elements(outcome))
+                           : text("{:>10.1f}{:>9.2f}{:>9.2f}{:>8}", seconds * 1e6,
+                                  double(bytes) / seconds / 1e9, sent / seconds / 1e9,
+                                  wrong_elements(outcome));
     }
     print_row(to_string(kind), text("{:>12}{:>11}{:>10}", bytes, count, dtype), columns);
   }
@@ -128,7 +137,7 @@ class Sweep {
     // One distance at a time, which bounds the memory.
     for (auto first = all.begin(); first != all.end(); first += options_.ranks) {
       const std::vector<CallTrial> trials(first, first + options_.ranks);
-      const ScriptOutcome outcome = run_calls(trials, false, true);
+      const ScriptOutcome outcome = run_calls(trials, false, is_timing());
       wrong += wrong_elements(outcome);
       if (!is_timing()) continue;
       const std::vector<double> seconds = seconds_of(trials, outcome);
@@ -171,7 +180,7 @@ class Sweep {
   }
 
   void sweep_primitives() {
-    Script script(options_.ranks);
+    Script script(options_.is_quick ? 1 : options_.ranks);
     const std::vector<std::string> names = add_primitive_trials(script);
     const ScriptOutcome outcome = script.run(backend_, simulator_, {});
     print_row("primitives", counted(int64_t(names.size()), "case"),
@@ -197,6 +206,7 @@ class Sweep {
   const ConformOptions& options_;
   const std::function<void(const std::string&)>& print_;
   bool has_heading_ = false;
+  std::string description_;
   std::vector<WrongCall> wrong_calls_;
   Conformance conformance_;
 };

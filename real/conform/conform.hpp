@@ -11,6 +11,7 @@ struct ConformOptions {
   int ranks = 1;
   int64_t bytes = 0;  ///< Of the large buffers, which are timed.
   bool measures_links = false;
+  bool is_quick = false;  ///< For ranks that take turns on a GPU, where every call is slow.
 };
 
 struct Conformance {

@@ -2,6 +2,7 @@
 
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <variant>
 
@@ -295,6 +296,14 @@ SHARDCHECK_SHARED void run_index(const One& kernel, const Buffers& buffers, int6
   }
   if (buffers.compute == DType::int64) return kernel.template run<int64_t>(buffers, index);
   kernel.template run<double>(buffers, index);
+}
+
+constexpr int threads_in_block = 128;
+
+/// Where there are more indices than threads, each thread takes several.
+inline int64_t blocks_for(int64_t count) {
+  constexpr int64_t most_blocks = 1 << 16;
+  return std::min((count - 1) / threads_in_block + 1, most_blocks);
 }
 
 /// Queues `kernel` for each index below `count`, which is not 0.

@@ -1,13 +1,8 @@
 // The only file that nvcc compiles.
-#include <algorithm>
-
 #include "real/cuda/kernels.hpp"
 
 namespace shardcheck::real::gpu {
 namespace {
-
-constexpr int threads_in_block = 128;
-constexpr int64_t most_blocks = 1 << 16;
 
 // Without __grid_constant__, each thread would copy the views to index them.
 template <class One>
@@ -22,7 +17,7 @@ __global__ __launch_bounds__(threads_in_block) void for_each_index(
 
 cudaError_t launch(cudaStream_t stream, int64_t count, const Kernel& kernel,
                    const Buffers& buffers) {
-  const auto blocks = unsigned(std::min((count - 1) / threads_in_block + 1, most_blocks));
+  const auto blocks = unsigned(blocks_for(count));
   cudaGetLastError();  // A library may have left one behind, from a call that it expected to fail.
   std::visit(
       [&](const auto& one) {

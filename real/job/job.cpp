@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <cstdio>
+#include <numeric>
 
 #include "core/base/error.hpp"
 #include "core/program/backend.hpp"
@@ -74,6 +75,10 @@ void RealJob::listen() {
   const double beat = std::min(timeout_ / 8, 1.0);
   const Stopwatch start;
   std::optional<Stopwatch> last_beat;
+  // Of news that comes at once, another machine's has travelled further, and so happened first.
+  std::vector<int> in_turn(size());
+  std::iota(in_turn.begin(), in_turn.end(), 0);
+  std::ranges::stable_partition(in_turn, [&](int rank) { return host_of(rank) != host_of(0); });
   for (std::unique_lock lock(mutex_); !is_ending_;) {
     std::vector<int> sockets(size());
     for (int rank = 0; rank < size(); ++rank)
@@ -83,7 +88,7 @@ void RealJob::listen() {
     lock.lock();
     const bool beats = !last_beat || last_beat->seconds() >= beat;
     if (beats) last_beat = Stopwatch();
-    for (int rank = 0; rank < size(); ++rank) {
+    for (const int rank : in_turn) {
       if (!is_connected_[rank]) continue;
       Channel& channel = *members_[rank].channel;
       hear(rank);
@@ -129,6 +134,13 @@ void RealJob::raise_trouble(std::unique_lock<std::mutex>& lock) {
   }
   // mpirun signals the others when one rank has gone, so only the first is to blame.
   if (cause.trouble == Trouble::signalled) ranks = {cause.rank};
+  // Open MPI 5 aborts a rank whose peer's socket closes, so deaths spread to other machines.
+  std::vector<int> later;
+  if (cause.trouble == Trouble::died) {
+    const auto is_elsewhere = [&](int rank) { return host_of(rank) != host_of(cause.rank); };
+    std::ranges::copy_if(ranks, std::back_inserter(later), is_elsewhere);
+    std::erase_if(ranks, is_elsewhere);
+  }
   // A rank's own error may have several lines, of which the first goes in the headline.
   const std::vector<std::string> lines = split(cause.message, '\n');
   const std::string what = cause.trouble == Trouble::died ? "died"
@@ -136,6 +148,7 @@ void RealJob::raise_trouble(std::unique_lock<std::mutex>& lock) {
                                ? text("stopped: no sign of life for {:g} s", timeout_)
                                : "failed: " + (lines.empty() ? "" : lines[0]);
   Finding finding = progress_.blame(ranks, text("{} (on {})", what, host_of(ranks[0])));
+  if (!later.empty()) finding.details.push_back(text("Then {} died too.", rank_ranges(later)));
   if (lines.size() > 1)
     finding.details.insert(finding.details.begin(), lines.begin() + 1, lines.end());
   throw RankFailure(std::move(finding), cause.trouble == Trouble::bad_input);

@@ -84,8 +84,10 @@ class RankProcess {
   }
 
   void lose_checker(const char* what) {
-    // Rank 0 would have reported, so the next rank does.
-    if (!ending_since_ && launch_.rank == 1 && !launch_.launcher.empty())
+    // Rank 0 would have reported, so the next rank does. That may have been lost with rank 0's
+    // machine, so the first rank of each other machine does too.
+    const bool reports = launch_.rank == 1 || launch_.local_rank == 0;
+    if (!ending_since_ && reports && !launch_.launcher.empty())
       std::fprintf(stderr, "shardcheck: rank 0 %s, so the job ends\n", what);
     end({.status = is_welcome_ ? failed : inconclusive, .is_clean = false});
   }

@@ -92,10 +92,12 @@ BOOST_AUTO_TEST_CASE(conform_passes_and_names_a_wrong_rank) { check_conform(); }
 BOOST_AUTO_TEST_CASE(its_record_passes_against_the_spec_and_the_simulators) { check_record(); }
 
 BOOST_AUTO_TEST_CASE(it_joins_mpirun) {
-  check_launcher({"sh", "-c", R"(LD_PRELOAD="$LD_PRELOAD $0" exec "$@")",
+  // As variables, because each of Open MPI 4 and 5 refuses some of the other's options.
+  check_launcher({"env", "OMPI_MCA_plm=isolated", "OMPI_MCA_btl=self,vader",
+                  "OMPI_MCA_oob_tcp_if_include=lo", "sh", "-c",
+                  R"(LD_PRELOAD="$LD_PRELOAD $0" exec "$@")",
                   build_path("libshardcheck_loopback.so"), "mpirun", "--allow-run-as-root",
-                  "--oversubscribe", "--mca", "plm", "isolated", "--mca", "btl", "self,vader",
-                  "--mca", "oob_tcp_if_include", "lo", "-n", "4"});
+                  "--oversubscribe", "-n", "4"});
 }
 
 BOOST_AUTO_TEST_CASE(it_gives_mpirun_only_options_that_open_mpi_4_and_5_both_have) {
@@ -182,6 +184,81 @@ train:
                                     {"swapped_dims", "CUBLAS_STATUS_INVALID_VALUE"},
                                     {"global_root", "3 is not in a group of 2"}}) {
     const JobOutcome outcome = run({"run", spec}, plant(fault));
+    BOOST_TEST(outcome.status == 1, fault + outcome.words());
+    CHECK_CONTAINS(outcome.out, says);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_double_catches_races_and_stray_accesses_in_the_ptx) {
+  for (const auto& [fault, says] : {std::pair("stray_read", "reads outside its operands"),
+                                    {"stray_write", "writes outside its result"},
+                                    {"write_in_gap", "writes between the elements"},
+                                    {"misaligned", "is not aligned"},
+                                    {"racing_writes", "it writes what another writes"},
+                                    {"early_read", "it writes what another reads"},
+                                    {"late_read", "it reads what another writes"}}) {
+    const JobOutcome outcome = run({"run", mlp, "--set", "mesh.dp=1"}, plant(text("{}@1", fault)));
+    BOOST_TEST(outcome.ranks == std::vector{1}, fault + outcome.words());
+    CHECK_CONTAINS(outcome.out, says);
+  }
+}
+
+BOOST_AUTO_TEST_CASE(the_kernels_bear_a_small_grid_and_the_error_of_approximate_instructions) {
+  const Words conform{"conform", "--quick", "--ranks", "1", "--bytes", "4KiB"};
+  for (const char* skew : {"SHARDCHECK_DOUBLE_SKEW=2", "SHARDCHECK_DOUBLE_SKEW=-2"}) {
+    const JobOutcome outcome = run(conform, {skew, "SHARDCHECK_DOUBLE_BLOCKS=2"});
+    BOOST_TEST(outcome.status == 0, outcome.words());
+    // Even one rank is timed, so that one GPU is enough to test the timing.
+    CHECK_CONTAINS(outcome.out, "float32       8.0     0.51     0.00");
+  }
+  CHECK_CONTAINS(run(conform, {"SHARDCHECK_DOUBLE_SKEW=5000"}).out, "primitives differ");
+}
+
+BOOST_AUTO_TEST_CASE(ptx_that_the_double_does_not_know_is_an_error) {
+  const auto translate = [&](const std::string& outside, const std::string& inside) {
+    const std::string ptx =
+        folder.write("one.ptx", text("{}\n.func one()\n{{\n{}\n}}\n", outside, inside));
+    return run_command(
+        {"python3", "-B", "tests/real/double/ptx/translate.py", ptx, folder.path("one.cpp")});
+  };
+  BOOST_TEST(translate("", "add.rn.f32 %f1, %f2, %f3;").status == 0);
+  for (const auto& [outside, inside, says] :
+       {std::tuple("", "bar.sync 0;", "unknown instruction bar.sync"),
+        {"", "add.rn.ftz.f32 %f1, %f2, %f3;", "unknown instruction add.rn.ftz.f32"},
+        {"", "mov.u32 %r1, %tid.y;", "unknown operand %tid.y"},
+        {".shared .b8 tile[4];", "ret;", "unknown directive .shared"}}) {
+    const Outcome outcome = translate(outside, inside);
+    BOOST_TEST(outcome.status == 1);
+    CHECK_CONTAINS(outcome.err, says);
+  }
+}
+
+// Rank 0's send can go only once rank 2 has come, which waits for rank 1, which waits for that
+// send.
+BOOST_AUTO_TEST_CASE(a_batch_would_hang_at_first_use_if_its_peers_had_not_been_greeted) {
+  const std::string spec = folder.write("relay.yaml", R"yaml(
+mesh: [pp: 3]
+inputs: {x: "normal([4])"}
+model:
+  - y:
+      local:
+        - got: >
+            group([send(x, pp, 1), recv(x.shape, pp, 2)])[1] if rank(pp) == 0
+            else send(recv(x.shape, pp, rank(pp) - 1), pp, (rank(pp) + 1) % 3)
+      reference: x
+)yaml");
+  check_passes({spec});
+  const JobOutcome outcome = run({"run", spec, "--timeout", "1"}, plant("no_greetings"));
+  BOOST_TEST(outcome.kind == "hang", outcome.words());
+  CHECK_CONTAINS(outcome.out, "stalled");
+}
+
+BOOST_AUTO_TEST_CASE(the_quick_conform_finds_each_fault_of_calls) {
+  const Words quick{"conform", "--quick", "--ranks", "2", "--bytes", "1KiB"};
+  for (const auto& [fault, says] : {std::pair("keeps_nan", "with NaNs, op=max"),
+                                    {"wrong_count", "all_reduce of"},
+                                    {"corrupt_sent@1", "all_reduce of"}}) {
+    const JobOutcome outcome = run(quick, plant(fault));
     BOOST_TEST(outcome.status == 1, fault + outcome.words());
     CHECK_CONTAINS(outcome.out, says);
   }
@@ -359,15 +436,29 @@ BOOST_AUTO_TEST_CASE(it_is_small_and_needs_only_the_runtimes_cuda_and_nccl) {
 
 BOOST_AUTO_TEST_CASE(the_script_for_a_gpu_machine_reports_a_pass_a_fault_and_no_gpu) {
   const std::string report = folder.path("report.txt");
+  std::string python = "no-python";
   const auto script = [&](const std::string& variable) {
     return run_command({"env", "TMPDIR=" + folder.path(""), "SHARDCHECK_DOUBLE_GPUS=1", variable,
                         "scripts/gpu-check", "--program", build_path("tests/shardcheck_double"),
-                        "--report", report, "--bytes", "4KiB", "--ranks", "2", mlp});
+                        "--python", python, "--report", report, "--bytes", "4KiB", "--ranks", "2",
+                        mlp});
   };
   BOOST_TEST(script("SHARDCHECK_PLANT=").status == 0);
-  CHECK_CONTAINS(read_file(report, SIZE_MAX), "verdict: passed");
+  const std::string passing = read_file(report, SIZE_MAX);
+  size_t place = 0;
+  for (const char* words : {"conform on one rank: passed", "--quick on two ranks: passed",
+                            "tp=2: passed", "virtual GPU: skipped", "mlp.yaml: passed",
+                            "conform: passed", "verdict: passed (skipped: scripts"}) {
+    place = passing.find(words, place);
+    BOOST_TEST_REQUIRE(place != std::string::npos, words + (" is not next in " + passing));
+  }
+  // Where two ranks fail, the scripts run on one. This stand-in for Python shows its arguments.
+  python = folder.write("python", "#!/bin/sh\necho FAIL \"$@\"\nexit 1\n");
+  std::filesystem::permissions(python, std::filesystem::perms::owner_all);
   BOOST_TEST(script("SHARDCHECK_PLANT=error@1").status == 1);
-  CHECK_CONTAINS(read_file(report, SIZE_MAX), "rank 1 failed");
+  for (const char* words :
+       {"rank 1 failed", "tp=1: passed", "virtual GPU: FAILED", "gpu-compare.py --ranks 1"})
+    CHECK_CONTAINS(read_file(report, SIZE_MAX), words);
   BOOST_TEST(script("SHARDCHECK_DOUBLE_GPUS=0").status == 3);
 }
 

@@ -12,6 +12,8 @@
 //
 //   SHARDCHECK_DOUBLE_GPUS    how many it shows (128); with 0 there is no driver
 //   SHARDCHECK_DOUBLE_MEMORY  the bytes of each
+//   SHARDCHECK_DOUBLE_BLOCKS  the most in a grid, so that a small kernel's threads loop too
+//   SHARDCHECK_DOUBLE_SKEW    the last places by which an approximate instruction is off (1)
 //   SHARDCHECK_DOUBLE_WARNING what NCCL says last, when the fault `cuda_error` is planted
 //   SHARDCHECK_PLANT          FAULT, or FAULT@RANK: see the uses of `planted`
 namespace shardcheck::test_double {
@@ -27,6 +29,9 @@ int64_t setting(const char* variable, int64_t otherwise);
 bool planted(std::string_view fault);
 int global_rank();
 int chosen_gpu();
+
+/// An error from the first Violation on.
+cudaError_t health();
 
 /// `work` is called until it says that it is done; only then may device memory be touched. On the
 /// double's own clock it takes `seconds`, and starts no sooner than the host has queued it.

@@ -7,9 +7,11 @@
 #include <random>
 #include <set>
 
+#include "core/base/platform/process.hpp"
 #include "core/base/text.hpp"
 #include "core/comm/call.hpp"
 #include "core/tensor/half.hpp"
+#include "real/job/processes.hpp"
 #include "tests/real/double/machine.hpp"
 #include "tests/real/double/mailbox.hpp"
 
@@ -23,6 +25,7 @@ struct ncclComm {
   std::function<bool()> in_progress = {};  ///< Is asked at each poll whether it has ended.
   ncclResult_t error = ncclSuccess;
   std::map<std::tuple<bool, int, int>, int> letters = {};
+  std::set<std::string> connections = {};
 
   std::string next_letter(bool is_transfer, int from, int to) {
     return text("{}-{}-{}-{}-{}", name, is_transfer, from, to, letters[{is_transfer, from, to}]++);
@@ -190,6 +193,27 @@ class Exchange {
   Mailbox mailbox_;
 };
 
+// NCCL connects at first use: a collective's members at their first one, and two ranks at their
+// first transfer each way. No call of a group starts until the peers of all its calls have come.
+std::shared_ptr<Mailbox> connect_at_first_use(const std::vector<Operation>& calls) {
+  auto greetings = std::make_shared<Mailbox>();
+  for (const Operation& call : calls) {
+    ncclComm& communicator = *call.communicator;
+    for (int member = 0; member < communicator.size; ++member) {
+      if (call.outgoing[member].empty() && call.incoming[member].empty()) continue;
+      const int sender = call.kind == Collective::send ? communicator.rank : member;
+      const std::string link = is_transfer(call.kind) ? text("from{}", sender) : "all";
+      const auto greeting = [&](int from, int to) {
+        return text("{}-{}-{}-{}", communicator.name, link, from, to);
+      };
+      if (!communicator.connections.insert(greeting(communicator.rank, member)).second) continue;
+      greetings->post(greeting(communicator.rank, member), "");
+      greetings->expect(greeting(member, communicator.rank));
+    }
+  }
+  return greetings;
+}
+
 int group_depth = 0;
 std::vector<Operation> grouped;
 
@@ -198,6 +222,7 @@ ncclResult_t plant_faults(Operation& call) {
   static std::vector<std::byte> on_host;
   if (call.kind == Collective::broadcast && planted("global_root"))
     call.peer += global_rank() - call.communicator->rank;
+  if (is_transfer(call.kind) && call.count == 1 && planted("no_greetings")) call.count = 0;
   if (call.kind != Collective::all_reduce) return ncclSuccess;
   if (planted("wrong_count")) --call.count;
   if (planted("wrong_type")) call.type = ncclFloat32;
@@ -225,7 +250,7 @@ ncclResult_t add(Operation call) {
   if (overlaps_wrongly(call)) return refuse(ncclInvalidArgument, "the buffers overlap");
   if (call.op == ncclAvg || call.op == ncclProd || (is_transfer(call.kind) && call.is_root()))
     return refuse(ncclInvalidUsage, "the backend is meant to do this itself");
-  if (call.count == 0 && !is_transfer(call.kind)) return ncclSuccess;
+  if (call.count == 0 && (!is_transfer(call.kind) || planted("no_greetings"))) return ncclSuccess;
   call.outgoing.resize(communicator.size);
   call.incoming.resize(communicator.size);
   const bool transfers = is_transfer(call.kind);
@@ -269,7 +294,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
     return refuse(ncclSystemError, "the calls are sent over TCP");
   ncclComm* communicator = *made = new ncclComm{&id.internal[0], rank, size};
   const char* host = std::getenv("NCCL_HOSTID");
-  const std::string place = text("{} {}", host ? host : "", chosen_gpu());
+  const std::string machine = real::host_name() + " ";
+  const std::string place = text("{}{} {}", machine, host ? host : "", chosen_gpu());
+  const bool keeps_to_loopback = process_variable("NCCL_SOCKET_IFNAME") == "lo";
   const auto mailbox = std::make_shared<Mailbox>();
   std::vector<std::string> awaited;
   for (int member = 0; member < size; ++member) {
@@ -282,6 +309,8 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int size, ncclUniqueId id,
     for (const std::string& name : awaited) {
       if (mailbox->letter(name) == place)
         communicator->error = refuse(ncclInvalidUsage, "Duplicate GPU detected");
+      if (keeps_to_loopback && !mailbox->letter(name).starts_with(machine))
+        communicator->error = refuse(ncclSystemError, "loopback does not reach another machine");
     }
     return true;
   };
@@ -328,11 +357,12 @@ ncclResult_t ncclGroupEnd() {
   cudaStream_t stream = grouped[0].stream;
   std::set<ncclComm_t> used;
   for (const Operation& call : grouped) used.insert(call.communicator);
+  const std::shared_ptr<Mailbox> greetings = connect_at_first_use(grouped);
   const auto exchange = std::make_shared<Exchange>(std::exchange(grouped, {}));
   const auto unsettled = std::make_shared<size_t>(used.size());
   for (ncclComm_t communicator : used) {
     communicator->in_progress = [=, polls = 0]() mutable {
-      if (++polls < 3) return false;
+      if (!greetings->poll() || ++polls < 3) return false;
       if (--*unsettled == 0)
         enqueue(
             stream, [exchange] { return exchange->advance(); }, gpu_seconds);

@@ -1,4 +1,4 @@
-// Device memory, streams, events and kernels.
+// Device memory, streams and events.
 #include <sys/mman.h>
 
 #include <bit>
@@ -10,7 +10,6 @@
 #include <vector>
 
 #include "core/base/text.hpp"
-#include "real/cuda/kernels.hpp"
 #include "tests/real/double/machine.hpp"
 
 struct CUstream_st {
@@ -95,8 +94,6 @@ double host_clock = 0;
 
 int gpu_count() { return int(setting("SHARDCHECK_DOUBLE_GPUS", 128)); }
 
-cudaError_t health() { return violation.empty() ? cudaSuccess : cudaErrorIllegalAddress; }
-
 // Whether the stream has got past its first `place` pieces of work.
 bool advance(cudaStream_t stream, int64_t place) {
   const auto is_past = [&] { return stream->queued - int64_t(stream->work.size()) >= place; };
@@ -104,15 +101,11 @@ bool advance(cudaStream_t stream, int64_t place) {
   return is_past();
 }
 
-void require_view(const real::gpu::View& view) {
-  int64_t last = 0;
-  for (int dim = 0; dim < view.ndim; ++dim) last += (view.sizes[dim] - 1) * view.strides[dim];
-  if (view.data) require_device_memory(view.data, (last + 1) * size_of(view.dtype), "a kernel");
-}
-
 }  // namespace
 
 int chosen_gpu() { return device; }
+
+cudaError_t health() { return violation.empty() ? cudaSuccess : cudaErrorIllegalAddress; }
 
 void spend_host_time(double seconds) { host_clock += seconds; }
 
@@ -141,23 +134,6 @@ void require_device_memory(const void* start, int64_t bytes, const char* user) {
 }  // namespace shardcheck::test_double
 
 using namespace shardcheck::test_double;
-
-// It runs backwards, to expose any dependence on the order of threads.
-cudaError_t shardcheck::real::gpu::launch(cudaStream_t stream, int64_t count, const Kernel& kernel,
-                                          const Buffers& buffers) {
-  if (count <= 0) return cudaErrorInvalidConfiguration;
-  enqueue(stream, [=] {
-    for (const View* view : {&buffers.result, &buffers.a, &buffers.b, &buffers.c})
-      require_view(*view);
-    std::visit(
-        [&](const auto& one) {
-          for (int64_t index = count; index-- > 0;) run_index(one, buffers, index);
-        },
-        kernel);
-    return true;
-  });
-  return health();
-}
 
 cudaError_t cudaGetDeviceCount(int* count) {
   if (gpu_count() == 0) return cudaErrorInsufficientDriver;
