@@ -9,6 +9,7 @@ from pathlib import Path
 
 from shardcheck._api.frameworks import TORCH
 from shardcheck._api.preparation import Train, name_of, require_installed
+from shardcheck._api.rank_sample import MOST_RANKS_ALL_RUN, RankSample
 from shardcheck._core.errors import Inconclusive, RankError, ShardcheckError
 from shardcheck._core.mesh import Mesh, MeshShape
 from shardcheck._core.program import PathLike, refuse_empty_paths, trace, verdict
@@ -77,6 +78,12 @@ def capture_report(
     spared = [*inputs, *([Path(against)] if against else [])]
     with scratch_folder() as scratch:
         folder = Path(out).absolute() if out else scratch / "capture"
+        sample = None
+        # A record that is kept, or held against another, needs every rank.
+        if ranks is None and mesh.rank_count > MOST_RANKS_ALL_RUN and not out and not against:
+            arguments = train.arguments if isinstance(train, Script) else ()
+            sample = RankSample(folder, mesh.rank_count, arguments)
+            chosen = sample.first
 
         def attempt(backend: str, ranks: Sequence[int]) -> _Attempt:
             job = Job(
@@ -93,7 +100,8 @@ def capture_report(
             )
             clear_records([folder], spared)
             is_stuck = None if job.is_fake else lambda: trace(folder).status == "fail"
-            outcomes = run_ranks(job, ranks, is_stuck).values()
+            more_ranks = sample.more if sample else tuple
+            outcomes = run_ranks(job, ranks, is_stuck, more_ranks=more_ranks).values()
             result: Report | ShardcheckError
             try:
                 result = verdict(folder, label, against=against, settings=settings)
@@ -103,7 +111,7 @@ def capture_report(
             return _Attempt(result, greatest_reliance(job.scratch), is_cut_short)
 
         last = attempt("fake", chosen)
-        note = _note_on_fake_ranks(chosen, mesh)
+        note = _note_on_fake_ranks(chosen, sample, mesh)
         if (reliance := last.reliance) and mesh.rank_count <= _MOST_REAL_RANKS:
             if last.is_in_doubt(is_cheap_to_settle=True):
                 last = attempt("gloo", range(mesh.rank_count))
@@ -116,12 +124,22 @@ def capture_report(
     return last.result.with_notes([note, *([cut] if last.is_cut_short else [])])
 
 
-def _note_on_fake_ranks(chosen: Sequence[int], mesh: Mesh) -> str:
-    is_partial = len(chosen) < mesh.rank_count
-    which = f"ranks {', '.join(map(str, chosen))} of" if is_partial else "all"
+def _note_on_fake_ranks(chosen: Sequence[int], sample: RankSample | None, mesh: Mesh) -> str:
+    world, why = mesh.rank_count, ""
+    which = f"ranks {', '.join(map(str, chosen))} of" if len(chosen) < world else "all"
+    if sample and len(sample.ranks) < world:
+        which = f"{len(sample.ranks)} of"
+        why = (
+            " They are the first, the last, an even spread, those whose numbers are in the code, "
+            f"and partners for each that acts in a new way. --ranks 0-{world - 1} runs all."
+        )
+    elif sample:
+        which = "all"
+        if site := sample.one_sided_test:
+            why = f" A sample would not do, as other ranks might differ at {site[0]}:{site[1]}."
     return (
-        f"captured {which} {mesh.rank_count} ranks, on a fake process group. Values are not real, "
-        "so branches and sizes that depend on data are not covered."
+        f"captured {which} {world} ranks, on a fake process group. Values are not real, "
+        f"so branches and sizes that depend on data are not covered.{why}"
     )
 
 
@@ -147,10 +165,11 @@ def capture(
 ) -> Report:
     """Find hangs and mismatched calls in PyTorch code, with no GPU and no communication.
 
-    `train` runs as each of `ranks` (default: all) on a fake process group, and is given the
-    DeviceMesh if it needs an argument. Have it make three steps, as DDP rebuilds its buckets in the
-    second. `against` is a spec, with `settings` for its keys, or a capture kept with `out`. Where a
-    size or a branch comes from a value of other ranks, a mesh of up to 8 runs on real ranks.
+    `train` runs as each of `ranks` on a fake process group, and is given the DeviceMesh if it needs
+    an argument. Have it make three steps, as DDP rebuilds its buckets in the second. `against` is a
+    spec, with `settings` for its keys, or a capture kept with `out`. By default all ranks run, or
+    with neither of those a sample if there are over 64. Where a size or a branch comes from a value
+    of other ranks, a mesh of up to 8 runs on real ranks.
 
     Raises CheckFailed, Inconclusive or RankError unless the check passes.
     """

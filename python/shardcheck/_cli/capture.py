@@ -32,7 +32,8 @@ def main(arguments: list[str]) -> int:
     )
     add = parser.add_argument
     add("--world", type=int, required=True, metavar="N", help="the number of ranks of the job")
-    add("--ranks", type=_ranks, metavar="LIST", help="only these, such as 0-3,8 (default: all)")
+    which = "only these, such as 0-3,8 (default: all, or above 64 a sample)"
+    add("--ranks", type=_ranks, metavar="LIST", help=which)
     add("--steps", type=int, default=3, metavar="N", help="optimizer steps; 0 for all (default: 3)")
     add("--against", metavar="PATH", help="a spec, or an earlier capture")
     add("--set", type=_setting, action="append", metavar="KEY=VALUE", help="a key of that spec")

@@ -189,21 +189,27 @@ def run_ranks(
     ranks: Sequence[int],
     is_stuck: Callable[[], bool] | None = None,
     on_progress: Callable[[Mapping[int, int]], None] | None = None,
+    more_ranks: Callable[[], Sequence[int]] = tuple,
 ) -> dict[int, Outcome]:
     """The outcomes of the ranks that ended. Why one did not finish also goes into its record.
 
     Whenever the records stand still, `is_stuck` is asked whether waiting is pointless.
     `on_progress` is given the steps that each rank has finished, at the start and as they change.
+    Whenever all ranks have finished, `more_ranks` may give others to run on the fake backend.
     """
-    processes, progress = _Processes(job), Progress(job.record, ranks)
+    processes, progress = _Processes(job), Progress(job.record)
     prepare_run(job)
     try:
-        _run(processes, ranks, progress, _Watch(processes, progress, is_stuck), on_progress)
+        watch, wave = _Watch(processes, progress, is_stuck), ranks
+        while wave:
+            progress.follow(wave)
+            _run(processes, wave, progress, watch, on_progress)
+            has_finished = len(processes.outcomes) == len(progress.steps) and not processes.stops()
+            wave = more_ranks() if has_finished else ()
     finally:
         processes.stop_all()
         remove_folder(job.run_folder)
     outcomes = processes.outcomes
-    has_finished = len(outcomes) == len(ranks) and not processes.stops()
     if job.is_script and has_finished and not progress.calls and not progress.steps_begun:
         first = outcomes[ranks[0]]
         first.stop = stop_for_idle_script(first.left_at, job, ranks[0])

@@ -14,14 +14,18 @@ _END = b'{"event": "end"'
 
 
 class Progress:
-    def __init__(self, record: Path, ranks: Iterable[int]) -> None:
-        self.steps = dict.fromkeys(ranks, 0)  # How many each rank has finished.
+    def __init__(self, record: Path) -> None:
+        self.steps: dict[int, int] = {}  # How many each rank has finished.
         self.steps_begun = 0  # This and the others are sums over the ranks.
         self.calls = 0
         self.bytes = 0
         self._record = record
-        self._begun = dict(self.steps)
-        self._offsets = dict(self.steps)
+        self._begun: dict[int, int] = {}
+        self._offsets: dict[int, int] = {}
+
+    def follow(self, ranks: Iterable[int]) -> None:
+        for rank in ranks:
+            self.steps[rank] = self._begun[rank] = self._offsets[rank] = 0
 
     def has_begun(self, rank: int) -> bool:
         """A record's first line is written when the user's code is about to run."""

@@ -54,16 +54,21 @@ def watch_branches(writer: RankWriter, patches: ExitStack) -> None:
     patches.callback(monitoring.set_events, tool, monitoring.events.NO_EVENTS)
 
 
-def _events_by_line(file: str) -> dict[int, list[Fields]]:
-    """For each line, the `branch` events that hold once it has run."""
+def nodes_of(file: str) -> list[ast.AST]:
+    """Those of a source file's syntax tree, and none if it cannot be read as Python."""
+    linecache.checkcache(file)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python gave them when it compiled the file.
-            tree = ast.parse("".join(linecache.getlines(file)))
+            return list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
     except (SyntaxError, ValueError):
-        return {}
+        return []
+
+
+def _events_by_line(file: str) -> dict[int, list[Fields]]:
+    """For each line, the `branch` events that hold once it has run."""
     events: dict[int, list[Fields]] = defaultdict(list)
-    for node in ast.walk(tree):
+    for node in nodes_of(file):
         if not isinstance(node, ast.stmt):
             continue
         # Lines cannot tell whether an arm on the line of its test has run.
