@@ -15,13 +15,7 @@ TORCH = Framework(
     rank_module="shardcheck._torch.rank",
     # On macOS, the system's libraries that PyTorch loads do not survive a fork.
     start_method="forkserver" if IS_LINUX else "spawn",
-    preloaded=(
-        "torch._dynamo",
-        "torch.distributed.fsdp",
-        "torch.distributed.tensor.parallel",
-        "shardcheck._torch.rank",
-        "shardcheck._script.task",
-    ),
+    preloaded=("shardcheck._script.preloaded",),
 )
 # Paddle starts threads as it is imported, so it cannot be forked.
 PADDLE = Framework(name="paddle", rank_module="shardcheck._paddle.rank", start_method="spawn")

@@ -13,6 +13,7 @@ from typing import BinaryIO
 import numpy as np
 
 from shardcheck._core.placement import Array
+from shardcheck._launch.confinement.view import system
 from shardcheck._record.files import read_events
 from shardcheck._record.writer import Fields
 
@@ -51,13 +52,14 @@ class Store:
         return (self._folder / key).read_bytes()
 
     def _write(self, key: str, write: Callable[[BinaryIO], object]) -> str:
-        path = self._folder / key
-        if not path.exists():
+        # The script's view of files has no part in the store, and is slow to find that out.
+        path = f"{self._folder}/{key}"
+        if not system.access(path, os.F_OK):
             # Another rank may be writing the same tensor.
-            unfinished = self._folder / f"{uuid.uuid4().hex}.partial"
-            with unfinished.open("wb") as file:
+            unfinished = f"{self._folder}/{uuid.uuid4().hex}.partial"
+            with open(system.open(unfinished, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
                 write(file)
-            unfinished.replace(path)
+            system.replace(unfinished, path)
         return key
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +15,30 @@ Wrapper = Callable[..., Any]
 
 # They hold no other package's functions on files, and searching them would slow each rank's start.
 _UNSEARCHED = ("torch", "sympy", "mpmath", "networkx")
+
+# Some releases of these keep such functions in classes.
+_HOLDING_IN_CLASSES = ("pathlib", "glob")
+
+_indexed_modules: set[str] = set()
+_holders: dict[int, list[tuple[str, dict[str, Any], str]]] = {}  # By the `id` of a function.
+
+
+def index_modules() -> None:
+    """For the fork server. A rank that searched these modules would copy most of their memory."""
+    for module_name, names in _namespaces():
+        if module_name in _HOLDING_IN_CLASSES:
+            continue
+        _indexed_modules.add(module_name)
+        for name, value in names.items():
+            if callable(value):
+                _holders.setdefault(id(value), []).append((module_name, names, name))
+
+
+def _namespaces() -> Iterator[tuple[str, dict[str, Any]]]:
+    """Those of the modules that are not in the index."""
+    for name in sys.modules.keys() - _indexed_modules:
+        if issubclass(type(module := sys.modules.get(name)), ModuleType):
+            yield name, object.__getattribute__(module, "__dict__")  # A lazy one stays unloaded.
 
 
 class _Function:
@@ -60,12 +84,20 @@ def _wrap_method(owner: type, name: str, wrapper: Wrapper) -> None:
 
 def _replace_everywhere(replacements: Mapping[int, object], package: str) -> None:
     """A module that has done `from os import stat` holds the function under a name of its own."""
-    for module_name, module in list(sys.modules.items()):
+
+    def is_searched(module_name: str) -> bool:
         top = module_name.partition(".")[0]
-        if (top in _UNSEARCHED and top != package) or not issubclass(type(module), ModuleType):
+        return top not in _UNSEARCHED or top == package
+
+    for original, replacement in replacements.items():
+        for module_name, names, name in _holders.get(original, ()):
+            if is_searched(module_name) and id(names.get(name)) == original:
+                names[name] = replacement
+                _holders.setdefault(id(replacement), []).append((module_name, names, name))
+    for module_name, names in _namespaces():
+        if not is_searched(module_name):
             continue
-        names = object.__getattribute__(module, "__dict__")  # A lazy module stays unloaded.
-        has_classes = module_name in ("pathlib", "glob")  # Some releases keep them in classes.
+        has_classes = module_name in _HOLDING_IN_CLASSES
         if not has_classes and replacements.keys().isdisjoint(map(id, names.values())):
             continue
         for name, value in list(names.items()):
