@@ -16,6 +16,7 @@
 #include "checker/plan/unjoined_steps.hpp"
 #include "checker/values/expected_values.hpp"
 #include "checker/values/memory_guard.hpp"
+#include "checker/values/narrowed_reference.hpp"
 #include "checker/values/recorder.hpp"
 #include "compiler/read/read_spec.hpp"
 #include "core/base/platform/host_memory.hpp"
@@ -139,6 +140,9 @@ class SpecCheck {
       // Real ranks would hang on sizes that differ, or read what was never sent.
       if (compiled_.has_written_sizes_from_data && &backend_ != &options_.simulator)
         passes_on_simulator(spec_, compiled_, true);
+      if (&backend_ == &options_.simulator && !saver_ && !recorder_ &&
+          NarrowedReference::suits(spec_, compiled_))
+        narrowed_.emplace(compiled_.reference);
       if (needs_float64_run(spec_, compiled_))
         check_values_of(compile(spec_, {.widens = true}), false);
       if ((result_.verdict.findings.empty() && !doubt_) || saver_ || recorder_)
@@ -195,8 +199,11 @@ class SpecCheck {
   }
 
   void check_values_of(const Compiled& compiled, bool in_own_types) {
-    require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
-                   available_memory());
+    // The narrowed tensors hold memory now, and the float64 run has shown that there is enough.
+    if (!narrowed_ || !in_own_types) {
+      require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
+                     available_memory());
+    }
     ValueCheck check{.spec = spec_,
                      .compiled = compiled,
                      .simulator = options_.simulator,
@@ -229,7 +236,15 @@ class SpecCheck {
         return is_plan_right;
       };
     }
-    const ValueOutcome outcome = check.run();
+    if (narrowed_) check.narrowed = &*narrowed_;
+    ValueOutcome outcome = check.run();
+    const bool runs_again = check.spares_reference() && !outcome.passed();
+    check.narrowed = nullptr;
+    if (!outcome.passed()) narrowed_.reset();
+    if (runs_again) {
+      outcome = {};  // Its faults hold tensors.
+      outcome = check.run();
+    }
     if (outcome.tie_broken_in && in_own_types) {
       result_.verdict.notes.push_back(
           text("{} depends on an exact tie, which rounding on the ranks has "
@@ -314,6 +329,7 @@ class SpecCheck {
   Compiled compiled_;
   std::optional<Saver> saver_;
   std::optional<Recorder> recorder_;
+  std::optional<NarrowedReference> narrowed_;
   int64_t steps_reached_ = 1;  // By the mesh: those that it has ended, and the next.
   std::optional<std::string> doubt_;
   bool is_backend_at_fault_ = false;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <vector>
 
+#include <array>
 #include "core/base/parallel.hpp"
 #include "core/tensor/elements.hpp"
 #include "core/tensor/half.hpp"
@@ -13,26 +14,43 @@ namespace {
 
 constexpr int64_t grain = 64 * tile_size;
 
-// Absolute values order as their bits do, with NaN on top. Integers let the compiler vectorise.
-template <class T, class Bits>
+// Running results side by side let the compiler vectorise. A maximum drops NaN, but a sum keeps it.
+template <class T>
 Distance measure(const ElementCursor& got, const ElementCursor& expected, T scale, int64_t begin,
                  int64_t end) {
+  constexpr int64_t lanes = 32 / sizeof(T);
   Tile<T> spare_got;
   Tile<T> spare_expected;
-  Bits error = 0;
-  Bits size = 0;
+  std::array<T, lanes> errors{};
+  std::array<T, lanes> sizes{};
+  std::array<T, lanes> error_sums{};
+  std::array<T, lanes> size_sums{};
+  const auto include = [&](int64_t lane, T scaled, T wanted) {
+    const T apart = std::fabs(scaled - wanted);
+    const T gap = scaled == wanted ? 0 : apart;
+    const T size = std::fabs(wanted);
+    errors[lane] = errors[lane] > gap ? errors[lane] : gap;
+    sizes[lane] = sizes[lane] > size ? sizes[lane] : size;
+    error_sums[lane] += gap;
+    size_sums[lane] += size;
+  };
   for (int64_t first = begin; first < end; first += tile_size) {
     const int64_t count = std::min(tile_size, end - first);
     const T* a = got.read(first, count, spare_got.data());
     const T* b = expected.read(first, count, spare_expected.data());
-    for (int64_t i = 0; i < count; ++i) {
-      const T scaled = a[i] * scale;
-      const auto gap = same_bits<Bits>(std::fabs(scaled - b[i]));
-      error = std::max(error, scaled == b[i] ? Bits{0} : gap);
-      size = std::max(size, same_bits<Bits>(std::fabs(b[i])));
+    int64_t i = 0;
+    for (; i + lanes <= count; i += lanes) {
+#pragma omp simd
+      for (int64_t lane = 0; lane < lanes; ++lane) include(lane, a[i + lane] * scale, b[i + lane]);
     }
+    for (; i < count; ++i) include(0, a[i] * scale, b[i]);
   }
-  return {double(same_bits<T>(error)), double(same_bits<T>(size))};
+  Distance found;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    found.include({std::isnan(error_sums[lane]) ? error_sums[lane] : errors[lane],
+                   std::isnan(size_sums[lane]) ? size_sums[lane] : sizes[lane]});
+  }
+  return found;
 }
 
 // Above 2^53, neighbouring whole numbers are the same double.
@@ -105,8 +123,8 @@ Distance distance(const Tensor& got, const Tensor& expected, double scale, const
     if (are_whole) return measure_whole_numbers(a, b, begin, end);
     if (leeway.slack || std::isfinite(leeway.huge_from))
       return measure_beyond(leeway, a, b, scale, begin, end);
-    return in_float ? measure<float, int32_t>(a, b, float(scale), begin, end)
-                    : measure<double, int64_t>(a, b, scale, begin, end);
+    return in_float ? measure<float>(a, b, float(scale), begin, end)
+                    : measure<double>(a, b, scale, begin, end);
   };
   if (got.count() <= grain) return part(0, got.count());
   std::vector<Distance> parts((got.count() + grain - 1) / grain);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "checker/values/expected_values.hpp"
+#include "checker/values/narrowed_reference.hpp"
 #include "checker/values/not_finite.hpp"
 #include "checker/values/recorder.hpp"
 #include "checker/values/row_sorter.hpp"
@@ -46,6 +47,10 @@ class StepRulings {
   }
 
   void end_step(int step) {
+    if (check_.spares_reference()) {
+      outcome_.faults = std::exchange(doubtful_, {});
+      return;
+    }
     judge_.reconsider(doubtful_, step);
     std::ranges::stable_sort(doubtful_, {}, [](const Ruling& ruling) {
       return recorded_order(*ruling.comparison.probe);
@@ -152,7 +157,11 @@ ValueOutcome ValueCheck::run() const {
     Data data(feed.next());
     Collector collector(compiled.reference);
     const Stopwatch reference_time;
-    reference->step(data, collector);
+    if (spares_reference()) {
+      collector.tensors = narrowed->take();
+    } else {
+      reference->step(data, collector);
+    }
     outcome.seconds.reference += reference_time.seconds();
     if (on_progress) on_progress((step + 0.5) / spec.training_steps());
     if (step == 0 && in_own_types)
@@ -165,6 +174,7 @@ ValueOutcome ValueCheck::run() const {
     Comparer comparer(compiled.mesh, compiled.reference, std::move(collector.tensors),
                       [&](Comparison comparison) {
                         if (saver) saver->add_mesh(step, comparison);
+                        if (narrowed && !in_own_types) narrowed->add(comparison);
                         if (judges) rulings.add(std::move(comparison));
                       });
     if (recorder) recorder->begin_step(compiled.sources, data.sources());

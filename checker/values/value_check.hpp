@@ -10,6 +10,7 @@
 
 namespace shardcheck {
 
+class NarrowedReference;
 class Recorder;
 
 /// What running the reference and the mesh showed.
@@ -39,6 +40,9 @@ struct ValueCheck {
   bool decides = true;       ///< False if the plan has passed in float64.
   Saver* saver = nullptr;
   Recorder* recorder = nullptr;
+  /// A float64 run fills it. A run in the spec's own types takes it in place of the reference,
+  /// allows only the least bounds, and so says nothing unless it passes.
+  NarrowedReference* narrowed = nullptr;
   std::function<void(double)> on_progress = {};
 
   /// Real ranks break exact ties that the simulator keeps. That is put down to rounding only if
@@ -46,6 +50,8 @@ struct ValueCheck {
   std::function<bool()> passes_on_simulator = {};
   /// Asked after each training step for a call that the ranks made and the plan lacks.
   std::function<std::optional<Finding>(const Run&, int step)> check_calls = {};
+
+  bool spares_reference() const { return narrowed && in_own_types; }
 
   ValueOutcome run() const;
 

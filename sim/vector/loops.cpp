@@ -71,8 +71,47 @@ Strip<T> vectorised(Of<Function::silu_slope> /*function*/, const Strip<T>& a) {
 }
 
 template <class T>
+SHARDCHECK_ALWAYS_INLINE inline Strip<T> bell(const Strip<T>& a) {
+  return exponential<T>(T(-0.5) * a * a);
+}
+
+// With t = 4 / (4 + |a|), the normal distribution's tail beyond |a| is bell(a) t p(2 t - 1), to
+// within 4e-16. These are p's terms from the highest down, fitted at the 21 Chebyshev nodes.
+constexpr double tail_terms[] = {
+    1.8004835124415916e-09,  -3.2179057628601948e-09, -1.4710413015100453e-08,
+    3.6795092385515435e-08,  5.990972959951133e-08,   -2.5201459892088956e-07,
+    -1.5140174321995062e-07, 1.4770767245398216e-06,  1.762984075135851e-07,
+    -8.784626365297799e-06,  -4.7620355745122374e-07, 5.77732436115956e-05,
+    3.333592198386409e-05,   -0.00040770452231682147, -0.0008699230762275521,
+    0.001885047232257905,    0.015099143722014924,    0.04663046449035396,
+    0.09678435018556342,     0.15197416049296703,     0.18882128260393788};
+
+// Eigen's erf is vectorised only for float.
+Strip<double> normal_cdf(const Strip<double>& a, const Strip<double>& bell_of_a) {
+  Strip<double> result(a.size());
+  for (int64_t i = 0; i < a.size(); ++i) {
+    const double t = 4 / (4 + std::fabs(a[i]));
+    const double u = 2 * t - 1;
+    // Odd and even terms are summed apart, so that each waits for half as many before it.
+    double even = tail_terms[0];
+    double odd = 0;
+#pragma GCC unroll 10
+    for (int k = 1; k < 21; k += 2) {
+      odd = odd * (u * u) + tail_terms[k];
+      even = even * (u * u) + tail_terms[k + 1];
+    }
+    const double tail = bell_of_a[i] * t * (odd * u + even);
+    result[i] = a[i] < 0 ? tail : 1 - tail;
+  }
+  return result;
+}
+
+template <class T>
 SHARDCHECK_ALWAYS_INLINE inline Strip<T> normal_cdf(const Strip<T>& a) {
-  return T(0.5) * (T(1) + (a * T(scalar::inverse_sqrt_2)).erf());
+  if constexpr (std::is_same_v<T, double>)
+    return normal_cdf(a, bell(a));
+  else
+    return T(0.5) * (T(1) + (a * T(scalar::inverse_sqrt_2)).erf());
 }
 
 template <class T>
@@ -82,7 +121,12 @@ Strip<T> vectorised(Of<Function::gelu> /*function*/, const Strip<T>& a) {
 
 template <class T>
 Strip<T> vectorised(Of<Function::gelu_slope> /*function*/, const Strip<T>& a) {
-  return normal_cdf(a) + a * T(scalar::inverse_sqrt_2_pi) * exponential<T>(T(-0.5) * a * a);
+  const Strip<T> bell_of_a = bell(a);
+  const Strip<T> rise = a * T(scalar::inverse_sqrt_2_pi) * bell_of_a;
+  if constexpr (std::is_same_v<T, double>)
+    return normal_cdf(a, bell_of_a) + rise;
+  else
+    return normal_cdf(a) + rise;
 }
 
 template <class T>

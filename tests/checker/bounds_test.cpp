@@ -111,5 +111,38 @@ BOOST_AUTO_TEST_CASE(an_element_that_adam_throws_far_in_float16_is_no_fault) {
     )yaml"));
 }
 
+// At 16 MiB a tensor, the float32 mesh is first held against the float64 reference.
+BOOST_AUTO_TEST_CASE(a_large_float32_spec_is_judged_as_a_small_one_is) {
+  const auto run = [](int rows, const std::string& whole, const std::string& on_ranks) {
+    return run_spec(text(R"yaml(
+      dtype: float32
+      mesh: [dp: 2]
+      inputs: {{x: 'normal([{}, 1024])'}}
+      model:
+        - y:
+            in: {{x: {{dp: shard(0)}}}}
+            out: {{dp: shard(0)}}
+            local:
+              - z: {}
+            reference: {}
+      )yaml",
+                         rows, on_ranks, whole));
+  };
+  const std::string overflows = "log(exp(x + 100)) - 100";
+  const std::string loses_all = "(x + 40000) - 40000";
+  for (const int rows : {4, 4096}) {
+    BOOST_TEST_CONTEXT(rows << " rows") {
+      BOOST_TEST(run(rows, "x * 3", "x + x + x").verdict.status == Status::pass);
+      // Both sides are far from float64's, and in the same way.
+      BOOST_TEST(run(rows, loses_all, loses_all).verdict.status == Status::pass);
+      for (const std::string& wrong : {overflows, loses_all}) {
+        const Result result = run(rows, "x + 0", wrong);
+        BOOST_TEST_REQUIRE(result.verdict.status == Status::fail, words_of(result));
+        BOOST_TEST(words_of(result).find("this shows only in float32") != std::string::npos);
+      }
+    }
+  }
+}
+
 BOOST_AUTO_TEST_SUITE_END()
 }  // namespace shardcheck::testing
