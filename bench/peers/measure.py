@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
+from targets import Targets, print_heading, print_row
 from workload import FOLDER, MAX_PROCESSES, MODEL_OF, Workload, load
 
 HERE = Path(__file__).parent
@@ -30,8 +31,12 @@ TARGETS = {
     "wide1024": (10, 0.3, 0.5),
     "vocab_ce": (4, 0.5, 0.4),
     "mlp": (1.7, 1.1, 0.8),
-    "llama": (2, 1, 0.8),
+    "llama": (2.5, 1, 0.8),
 }
+MOST_TIMES_THE_LIMIT = {"llama": 1.25}
+# These are also measured with default settings, against JAX in float32 and all peers in float64.
+WITH_DEFAULTS = ("mlp", "llama")
+LEAST_TIMES_JAX, LEAST_TIMES_FLOAT64_PEER = 1.3, 2.5
 
 
 class Failed(Exception):
@@ -101,10 +106,14 @@ def run(command: list[str], timeout: float, sample: bool = False) -> Run:
         return Run(seconds, max(peak, usage.ru_maxrss * 1024), out.read())
 
 
+def median_seconds(command: list[str], repeats: int, timeout: float) -> float:
+    return statistics.median(run(command, timeout).seconds for _ in range(repeats))
+
+
 def measure_peer(command: list[str], repeats: int, timeout: float) -> Row:
     once = [*command, "--verdict-only"]
     peak = run(once, timeout, sample=True).peak_bytes  # also warms the file cache
-    wall = statistics.median(run(once, timeout).seconds for _ in range(repeats))
+    wall = median_seconds(once, repeats, timeout)
     line = run(command, 4 * timeout).stdout.splitlines()[-1]  # four steps in place of one
     return Row(wall, json.loads(line)["step_seconds"], peak)
 
@@ -203,32 +212,55 @@ def measure(name: str, args: argparse.Namespace, rates: dict[str, float]) -> dic
     return rows
 
 
-def print_targets(measured: dict[str, dict[str, Row | str]]) -> bool:
-    """Prints our ratios to the best peer in each column, and says whether all meet their target."""
-    print("\n| workload | verdict, times faster | mesh step | peak memory |")
-    print("| --- | --: | --: | --: |")
-    all_hold = True
+def print_targets(
+    measured: dict[str, dict[str, Row | str]], rates: dict[str, float], targets: Targets
+) -> None:
+    """Prints our ratios to the best peer in each column."""
+    print_heading("workload", "verdict, times faster", "mesh step", "peak memory", "x limit")
     for name, rows in measured.items():
         ours = rows["shardcheck"]
         others = [row for row in rows.values() if isinstance(row, Row) and row is not ours]
         if isinstance(ours, str) or not others:
-            print(f"| {name} | not measured | | |")
-            all_hold = False
+            print_row(name, "not measured", "", "", "")
+            targets.all_hold = False
             continue
         faster = min(row.verdict_seconds for row in others) / ours.verdict_seconds
         step = ours.step_seconds / min(row.step_seconds for row in others)
         memory = ours.peak_bytes / min(row.peak_bytes for row in others)
-        ratios, targets = (faster, step, memory), TARGETS[name]
-        holds = (faster >= targets[0], step <= targets[1], memory <= targets[2])
-        cells = [
-            f"{ratio:.3g}"
-            + (f" ({target:g})" if target < math.inf else "")
-            + ("" if held else " MISSED")
-            for ratio, target, held in zip(ratios, targets, holds, strict=True)
-        ]
-        print(f"| {name} | {' | '.join(cells)} |")
-        all_hold = all_hold and all(holds)
-    return all_hold
+        over_limit = ours.verdict_seconds / limit_seconds(load(name), rates)
+        print_row(
+            name,
+            targets.cell(faster, least=TARGETS[name][0]),
+            targets.cell(step, most=TARGETS[name][1]),
+            targets.cell(memory, most=TARGETS[name][2]),
+            targets.cell(over_limit, most=MOST_TIMES_THE_LIMIT.get(name, math.inf)),
+        )
+
+
+def print_default_settings(
+    measured: dict[str, dict[str, Row | str]], args: argparse.Namespace, targets: Targets
+) -> None:
+    """The same workloads without their plain tolerance, as a user's spec would be."""
+    print_heading("default settings", "peer", "peer, s", "shardcheck, s", "times faster")
+    for name, rows in measured.items():
+        ours = [args.shardcheck, "run", str(FOLDER / f"{name}.yaml"), "--set=expect="]
+        if not isinstance(jax := rows["jax"], Row):
+            continue
+        is_held = name in WITH_DEFAULTS
+        cases = [("float32", "jax", jax.verdict_seconds, LEAST_TIMES_JAX if is_held else -math.inf)]
+        if is_held:
+            wide = {
+                tool: median_seconds(
+                    [*command, name, "--float64", "--verdict-only"], args.repeats, 2 * args.timeout
+                )
+                for tool, command in peers(load(name)).items()
+            }
+            best = min(wide, key=wide.__getitem__)
+            cases.append(("float64", best, wide[best], LEAST_TIMES_FLOAT64_PEER))
+        for dtype, peer, theirs, least in cases:
+            seconds = median_seconds([*ours, f"--set=dtype={dtype}"], args.repeats, args.timeout)
+            faster = targets.cell(theirs / seconds, least=least)
+            print_row(f"{name}, {dtype}", peer, f"{theirs:.3g}", f"{seconds:.3g}", faster)
 
 
 def main() -> int:
@@ -254,7 +286,11 @@ def main() -> int:
     print("| workload | tool | verdict s | x best | x limit | step s | x best | peak MiB |")
     print("| --- | --- | --: | --: | --: | --: | --: | --: |", flush=True)
     rows = {name: measure(name, args, rates) for name in names}
-    return 0 if not args.shardcheck or print_targets(rows) else 1
+    targets = Targets()
+    if args.shardcheck:
+        print_targets(rows, rates, targets)
+        print_default_settings(rows, args, targets)
+    return 0 if targets.all_hold else 1
 
 
 if __name__ == "__main__":

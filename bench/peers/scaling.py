@@ -1,12 +1,14 @@
 """Measures how shardcheck's cost grows, and its large cases: see docs/performance.md."""
 
 import argparse
+import math
 import statistics
 import sys
 import tempfile
 from pathlib import Path
 
 from measure import MIB, run
+from targets import Targets, print_heading, print_row
 from workload import FOLDER
 
 SPECS = Path(__file__).parents[2] / "specs"
@@ -23,7 +25,7 @@ expect: {fails: {kind: hang}}
 
 class Bench:
     def __init__(self, program: str, repeats: int) -> None:
-        self.program, self.repeats, self.all_hold = program, repeats, True
+        self.program, self.repeats, self.targets = program, repeats, Targets()
 
     def cost(self, command: str, spec: Path, *settings: str) -> tuple[float, float]:
         """The median seconds and the peak MiB of a command that passes."""
@@ -36,18 +38,11 @@ class Bench:
     def row(
         self, name: str, figures: tuple[float, float], most: tuple[float | None, float | None]
     ) -> None:
-        cells = []
-        for figure, limit in zip(figures, most, strict=True):
-            held = limit is None or figure <= limit
-            self.all_hold = self.all_hold and held
-            shown = f"{figure:.3g}" if figure < 1000 else f"{figure:.0f}"
-            cells.append(
-                shown + ("" if limit is None else f" ({limit:g})") + ("" if held else " MISSED")
-            )
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        pairs = zip(figures, most, strict=True)
+        print_row(name, *(self.targets.cell(one, most=limit or math.inf) for one, limit in pairs))
 
     def growth(self) -> None:
-        print("| ten times the | time, times | memory, times |\n| --- | --: | --: |")
+        print_heading("ten times the", "time, times", "memory, times")
         llama = {"vars.batch": 2, "vars.depth": 2, "train.steps": 1}
         for name, workload, base, key, most in [
             ("batch", "llama", llama, "vars.batch", (12, 12)),
@@ -70,7 +65,7 @@ class Bench:
             self.row(name, (large[0] / small[0], large[1] / small[1]), most)
 
     def large_cases(self, hang: Path) -> None:
-        print("\n| case | seconds | peak MiB |\n| --- | --: | --: |")
+        print_heading("case", "seconds", "peak MiB")
         mesh = ("mesh=[dp: 16, pp: 4, cp: 2, tp: 4]", "vars.batch=32", "vars.seq=16", "expect=")
         self.row(
             "Paddle's embedding", self.cost("run", SPECS / "paddle/embedding.yaml"), (0.1, None)
@@ -94,13 +89,6 @@ class Bench:
         )
         tenfold = self.cost("plan", SPECS / "llama3/405b.yaml", "mesh.dp=1280", "vars.batch=20480")
         self.row("the same on 163,840 ranks", tenfold, (10, 2048))
-        for name in ("mlp", "llama"):
-            for mode, dtype in (
-                ("float64", "float64"),
-                ("float32, with its float64 run", "float32"),
-            ):
-                figures = self.cost("run", FOLDER / f"{name}.yaml", "expect=", f"dtype={dtype}")
-                self.row(f"{name} in {mode}", figures, (None, None))
 
 
 def main() -> int:
@@ -114,7 +102,7 @@ def main() -> int:
         hang = Path(folder) / "hang.yaml"
         hang.write_text(HANG)
         bench.large_cases(hang)
-    return 0 if bench.all_hold else 1
+    return 0 if bench.targets.all_hold else 1
 
 
 if __name__ == "__main__":

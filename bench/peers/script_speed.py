@@ -1,0 +1,80 @@
+"""Measures `verify` and `capture` on the scripts in bench/scripts: see docs/performance.md."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import MIB, median_seconds, run
+from targets import Targets, print_heading, print_row
+
+ROOT = Path(__file__).parents[2]
+SCRIPTS = ROOT / "bench/scripts"
+TIMEOUT = 600
+# torchrun's store listens on every interface.
+ON_LOOPBACK = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
+
+
+def torchrun(script: str) -> list[str]:
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+    return [*ON_LOOPBACK, *launcher, "--nproc-per-node=4", str(SCRIPTS / script)]
+
+
+def ours(command: str, world: int, script: str, *options: str) -> list[str]:
+    words = [command, f"--world={world}", *options, str(SCRIPTS / script)]
+    return [sys.executable, "-m", "shardcheck", *words]
+
+
+def peak_mib(command: list[str]) -> float:
+    return run(command, TIMEOUT, sample=True).peak_bytes / MIB
+
+
+def imports_in_ranks_of_a_sweep() -> int:
+    """Python reports each import in the output of the process that makes it."""
+    with tempfile.TemporaryDirectory() as folder:
+        sweep = ours("verify", 4, "small.py", "--vary=--lr=0.1,0.01,0.001", f"--out={folder}")
+        run(["env", "PYTHONPROFILEIMPORTTIME=1", *sweep], TIMEOUT)
+        outputs = [file.read_text() for file in Path(folder).glob("*/output-*.txt")]
+    assert len(outputs) >= 3 * 4
+    return sum(output.count("import time:") for output in outputs)
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--shardcheck", metavar="PATH", default="build/shardcheck")
+    parser.add_argument("--repeats", type=int, default=3)
+    args, _ = parser.parse_known_args()  # The rest are for measure.py.
+    os.environ.update(
+        PYTHONPATH=str(ROOT / "python"),
+        SHARDCHECK_PROGRAM=os.path.abspath(args.shardcheck),
+        GLOO_SOCKET_IFNAME="lo",
+    )
+    targets = Targets()
+
+    def seconds(command: list[str], repeats: int = args.repeats) -> float:
+        return median_seconds(command, repeats, TIMEOUT)
+
+    def row(name: str, figure: float, base: float, most: float) -> None:
+        print_row(name, f"{figure:.4g}", f"{base:.4g}", targets.cell(figure / base, most=most))
+
+    imports = imports_in_ranks_of_a_sweep()  # It also warms the file cache.
+    print_heading("scripts", "measured", "held against", "ratio")
+    small = seconds(ours("verify", 4, "small.py"))
+    row("`verify` of small.py, s; torchrun", small, seconds(torchrun("small.py")), 0.75)
+    gpt = seconds(ours("verify", 4, "gpt.py"))
+    row("`verify` of gpt.py, s; torchrun", gpt, seconds(torchrun("gpt.py")), 4)
+    large = ours("verify", 64, "small.py")
+    row("`verify` of small.py on 64 ranks, s; on 4", seconds(large, 1), small, 20)
+    row("the same, peak MiB; 4 GiB", peak_mib(large), 4096, 1)
+    few, many = (seconds(ours("capture", world, "fsdp_tp.py"), 1) for world in (4, 1024))
+    row("`capture` of fsdp_tp.py on 1,024 ranks, s; on 4", many, few, 10)
+    short, long = ([*ours("verify", 4, "small.py", "--steps=0"), f"--steps={n}"] for n in (20, 200))
+    row("`verify` of 200 steps of small.py, s; of 20", seconds(long, 1), seconds(short, 1), 12)
+    row("the same, peak MiB", peak_mib(long), peak_mib(short), 1.2)
+    print_row("modules that the ranks of a sweep import", targets.cell(imports, most=0), "", "")
+    return 0 if targets.all_hold else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
