@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.22)
 project(shardcheck VERSION 0.1.0 LANGUAGES CXX)
 
 option(SHARDCHECK_TESTS "Build the tests" OFF)
-option(SHARDCHECK_REAL "Build real/, which runs a process for each rank and needs Linux" ON)
+string(COMPARE EQUAL ${CMAKE_SYSTEM_NAME} Linux is_linux)
+option(SHARDCHECK_REAL "Build real/, which runs a process for each rank and needs Linux" ${is_linux})
 option(SHARDCHECK_VECTOR_LOOPS "Also build the AVX2 and AVX-512 loops on x86" ON)
 set(SHARDCHECK_SANITIZERS "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 

@@ -19,6 +19,8 @@ foreach(module shardcheck_loopback shardcheck_host shardcheck_cuda)
     add_dependencies(shardcheck ${module})
   endif()
 endforeach()
+# A shared yaml-cpp may be in a folder that the loader does not search, such as conda's.
+set_target_properties(shardcheck PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
 install(TARGETS shardcheck)
 
 shardcheck_embed(shardcheck_cli specs ${PROJECT_SOURCE_DIR}/specs starters/*.yaml paddle/*.yaml)

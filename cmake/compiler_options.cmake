@@ -25,6 +25,9 @@ option(SHARDCHECK_WARNINGS_AS_ERRORS "Fail on a compiler warning"
 
 # Fused multiply-adds would make random data and rounding depend on the processor.
 set(options -ffp-contract=off -fno-semantic-interposition -Wall -Wextra)
+if(APPLE)
+  list(REMOVE_ITEM options -fno-semantic-interposition)  # It means something only for ELF.
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND options -Wno-restrict)  # It fires inside std::string: GCC bug 105329.
 endif()

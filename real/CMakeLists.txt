@@ -11,13 +11,17 @@ shardcheck_optimise_lightly(shardcheck_real)
 add_library(shardcheck_modules OBJECT modules.cpp)
 target_link_libraries(shardcheck_modules PUBLIC shardcheck_real ${CMAKE_DL_LIBS})
 
+if(NOT SHARDCHECK_HIDE_SYMBOLS)
+  set(SHARDCHECK_HIDE_SYMBOLS --exclude-libs,ALL)
+endif()
+
 # libshardcheck_BACKEND.so, which the program loads on demand.
 function(shardcheck_module backend)
   add_library(shardcheck_${backend} MODULE ${ARGN})
   # Otherwise CMake pads the search path with empty entries, which mean the current folder.
   set_target_properties(shardcheck_${backend} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
     LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} INSTALL_RPATH_USE_LINK_PATH ON)
-  target_link_options(shardcheck_${backend} PRIVATE LINKER:--no-undefined,--exclude-libs,ALL)
+  target_link_options(shardcheck_${backend} PRIVATE LINKER:--no-undefined,${SHARDCHECK_HIDE_SYMBOLS})
   target_link_libraries(shardcheck_${backend} PRIVATE shardcheck_core)
   install(TARGETS shardcheck_${backend} DESTINATION lib/shardcheck)
 endfunction()

@@ -19,6 +19,7 @@ endfunction()
 add_vector_loops(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND SHARDCHECK_VECTOR_LOOPS)
   add_vector_loops(avx2 -mavx2 -mfma)
-  add_vector_loops(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl -mavx512bw)
+  add_vector_loops(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl -mavx512bw
+    ${SHARDCHECK_MORE_AVX512_OPTIONS})
   set_source_files_properties(vector/dispatch.cpp PROPERTIES COMPILE_DEFINITIONS SHARDCHECK_X86_LOOPS)
 endif()

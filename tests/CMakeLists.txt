@@ -1,8 +1,17 @@
 find_package(Boost 1.81 REQUIRED COMPONENTS unit_test_framework)
-find_package(rapidcheck REQUIRED)
+find_package(rapidcheck QUIET)
 
 # Tests are many and spend their time in the libraries, so they are compiled for a quick build.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-O0>)
+
+if(NOT rapidcheck_FOUND)
+  shardcheck_fetch(rapidcheck https://github.com/emil-e/rapidcheck.git
+    ff6af6fc683159deb51c543b065eba14dfcf329b)
+  file(GLOB_RECURSE sources ${rapidcheck_SOURCE_DIR}/src/*.cpp)
+  add_library(rapidcheck STATIC ${sources})
+  target_include_directories(rapidcheck SYSTEM PUBLIC ${rapidcheck_SOURCE_DIR}/include)
+  target_compile_options(rapidcheck PRIVATE -w)
+endif()
 
 add_library(shardcheck_test_headers OBJECT ${PROJECT_BINARY_DIR}/empty.cpp)
 target_link_libraries(shardcheck_test_headers PUBLIC shardcheck_headers Boost::unit_test_framework)
@@ -29,8 +38,10 @@ function(shardcheck_tests folder)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE shardcheck_test_support)
   # The linker keeps the first copy of a template, which should not be a test's unoptimised one.
-  target_link_options(test_${folder} PRIVATE
-    "LINKER:--whole-archive,$<TARGET_FILE:shardcheck_core>,$<TARGET_FILE:shardcheck_compiler>,--no-whole-archive")
+  if(NOT APPLE)
+    target_link_options(test_${folder} PRIVATE
+      "LINKER:--whole-archive,$<TARGET_FILE:shardcheck_core>,$<TARGET_FILE:shardcheck_compiler>,--no-whole-archive")
+  endif()
   target_precompile_headers(test_${folder} REUSE_FROM shardcheck_test_headers)
   set_target_properties(test_${folder} PROPERTIES COMPILE_OPTIONS "${test_options}")
   add_dependencies(test_${folder} shardcheck)

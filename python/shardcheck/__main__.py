@@ -8,7 +8,7 @@ import sys
 
 from shardcheck._cli import capture, verify
 from shardcheck._cli.status import refuse
-from shardcheck._core.program import find_program
+from shardcheck._core.program import find_program, program_environment
 
 
 def main() -> int:
@@ -21,7 +21,7 @@ def main() -> int:
     # Python ignores it, and the program would inherit that, and complain of `| head`.
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     try:
-        os.execv(find_program(), ["shardcheck", *sys.argv[1:]])
+        os.execve(find_program(), ["shardcheck", *sys.argv[1:]], program_environment())
     except OSError as error:
         return refuse(error)
 

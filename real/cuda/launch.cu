@@ -1,5 +1,5 @@
 // The only file that nvcc compiles.
-#include "real/cuda/kernels.hpp"
+#include "real/cuda/module/launch.hpp"
 
 namespace shardcheck::real::gpu {
 namespace {
@@ -13,17 +13,23 @@ __global__ __launch_bounds__(threads_in_block) void for_each_index(
     run_index(kernel, buffers, i);
 }
 
+template <size_t Kind = 0, class Visitor>
+void visit_kind(size_t kind, const void* kernel, const Visitor& visitor) {
+  if constexpr (Kind < std::variant_size_v<Kernel>) {
+    if (kind != Kind) return visit_kind<Kind + 1>(kind, kernel, visitor);
+    visitor(*static_cast<const std::variant_alternative_t<Kind, Kernel>*>(kernel));
+  }
+}
+
 }  // namespace
 
-cudaError_t launch(cudaStream_t stream, int64_t count, const Kernel& kernel,
-                   const Buffers& buffers) {
+cudaError_t launch_kind(cudaStream_t stream, int64_t count, size_t kind, const void* kernel,
+                        const Buffers& buffers) {
   const auto blocks = unsigned(blocks_for(count));
   cudaGetLastError();  // A library may have left one behind, from a call that it expected to fail.
-  std::visit(
-      [&](const auto& one) {
-        for_each_index<<<blocks, threads_in_block, 0, stream>>>(count, one, buffers);
-      },
-      kernel);
+  visit_kind(kind, kernel, [&](const auto& one) {
+    for_each_index<<<blocks, threads_in_block, 0, stream>>>(count, one, buffers);
+  });
   return cudaGetLastError();
 }
 

@@ -55,12 +55,18 @@ void set_variables(const WireOptions& options) {
   if (options.on_one_machine) setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 }
 
+// Any driver of a major release of CUDA runs all of its minor ones.
+std::string driver_needed() {
+  constexpr int major = CUDART_VERSION / 1000;
+  const char* release = major == 12 ? " (release 525 or later)" : " (release 580 or later)";
+  return text("NVIDIA driver for CUDA {}{}", major, major <= 13 ? release : "");
+}
+
 Hardware choose_gpu(const WireOptions& options) {
   int count = 0;
   if (const cudaError_t code = cudaGetDeviceCount(&count); code != cudaSuccess || count == 0) {
     const bool lacks_driver = code == cudaErrorInsufficientDriver || code == cudaErrorStubLibrary;
-    throw Unavailable(text("there is no {}: {}",
-                           lacks_driver ? "NVIDIA driver that is new enough" : "GPU to use",
+    throw Unavailable(text("there is no {}: {}", lacks_driver ? driver_needed() : "GPU to use",
                            code == cudaSuccess ? "none is visible" : cudaGetErrorString(code)));
   }
   int nccl = 0;

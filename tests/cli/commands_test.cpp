@@ -146,11 +146,13 @@ BOOST_AUTO_TEST_CASE(a_specs_text_cannot_steer_a_terminal_or_a_workflow) {
   BOOST_TEST(std::ranges::count(outcome.out, '\n') == 1);
 }
 
+#ifdef __linux__  // macOS has no /dev/full.
 BOOST_AUTO_TEST_CASE(a_full_disk_under_standard_output_is_an_error) {
   const Outcome outcome = run_in_shell(R"("$0" plan "$1" >/dev/full)", passing);
   BOOST_TEST(outcome.status == 2);
   CHECK_CONTAINS(outcome.err, "cannot write to standard output");
 }
+#endif
 
 BOOST_AUTO_TEST_CASE(only_does_not_hide_a_mistyped_path) {
   BOOST_TEST(run_program({"run", passing, "typo/", "--only", "mlp"}).status == 2);

@@ -32,7 +32,8 @@ class User:
             "CCACHE_DIR": subprocess.getoutput("ccache --get-config cache_dir"),
             "CMAKE_GENERATOR": "Ninja",
             "CXX": "c++",
-            "SKBUILD_CMAKE_DEFINE": f"CMAKE_IGNORE_PREFIX_PATH={sys.base_prefix}",
+            "SKBUILD_CMAKE_DEFINE": f"CMAKE_IGNORE_PREFIX_PATH={sys.base_prefix};"
+            "SHARDCHECK_CUDA=OFF",
         }
         self.run(f"git clone --quiet '{ROOT}' clone", home)
 
@@ -115,6 +116,18 @@ def test_pip(source, user, tmp_path):
     user.runs_the_paddle_examples(venv / "bin/shardcheck", tmp_path)
     user.run(f"'{venv}/bin/python' -c 'import shardcheck'", tmp_path)
     assert next((venv / "lib").rglob("shardcheck/py.typed"))
+
+
+def test_a_build_without_the_libraries_says_in_one_line_what_to_install(tmp_path):
+    hidden = [
+        f"-DCMAKE_FIND_ROOT_PATH_MODE_{kind}=ONLY" for kind in ("INCLUDE", "LIBRARY", "PACKAGE")
+    ]
+    command = ["cmake", "-S", ROOT, "-B", tmp_path, f"-DCMAKE_FIND_ROOT_PATH={tmp_path}", *hidden]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode != 0 and done.stderr.count("CMake Error") == 1
+    (named,) = re.findall(r"sudo apt-get install (.*)", done.stderr)
+    installed = (ROOT / "scripts/install-packages").read_text().replace("boost-test", "boost")
+    assert len(named.split()) == 9 and all(package in installed for package in named.split())
 
 
 def test_pip_with_torch(user, tmp_path):

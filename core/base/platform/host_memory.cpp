@@ -36,7 +36,15 @@ class Heap {
       madvise(start, size_t(end - start), MADV_HUGEPAGE);
   }
 
+#if __GLIBC_PREREQ(2, 33)
   static int64_t reusable_bytes() { return int64_t(mallinfo2().fordblks); }
+#else
+  // This count wraps at 4 GiB, which can only make it too small.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+  static int64_t reusable_bytes() { return unsigned(mallinfo().fordblks); }
+#pragma GCC diagnostic pop
+#endif
 
  private:
   static char* page_at_end() {

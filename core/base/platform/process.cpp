@@ -19,8 +19,10 @@ std::string process_variable(const char* name) {
 int process_id() { return getpid(); }
 
 int usable_cores() {
+#ifdef __linux__
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
   return std::max(1, int(std::thread::hardware_concurrency()));
 }
 

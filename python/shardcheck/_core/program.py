@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib.util
 import json
 import os
 import subprocess
@@ -34,6 +35,19 @@ def find_program() -> Path:
         f"there is no shardcheck program at {named or places[0]}: "
         "install the wheel, or build the program and set SHARDCHECK_PROGRAM to its path"
     )
+
+
+def program_environment() -> dict[str, str]:
+    """Ours, in which the CUDA module also finds the libraries of NVIDIA's own wheels."""
+    nvidia = importlib.util.find_spec("nvidia")
+    packages = nvidia.submodule_search_locations if nvidia else None
+    folders = [Path(one, part, "lib") for one in packages or [] for part in ("cu13", "nccl")]
+    found = [str(folder) for folder in folders if folder.is_dir()]
+    if not found:
+        return dict(os.environ)
+    # The user's come first, so that a cluster's own NCCL can be chosen.
+    paths = filter(None, [os.environ.get("LD_LIBRARY_PATH"), *found])
+    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(paths)}
 
 
 def _run(*arguments: PathLike) -> Report:

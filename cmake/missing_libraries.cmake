@@ -1,0 +1,47 @@
+# Stops with one command that installs every library which was not found.
+find_program(APT_CACHE apt-cache)
+set(debians_boost libboost-dev)
+if(APPLE)
+  set(command "brew install")
+  set(column 0)
+elseif(APT_CACHE)
+  set(command "sudo apt-get install")
+  set(column 1)
+  file(STRINGS /etc/os-release is_debian_12 REGEX "CODENAME=bookworm")
+  if(is_debian_12)
+    set(debians_boost libboost1.81-dev)  # Its default is too old.
+  endif()
+else()
+  # Clusters seldom give root, and their distributions' Boost is too old.
+  set(command "conda install -c conda-forge")
+  set(column 2)
+endif()
+
+set(missing "")
+macro(needs found)
+  if(NOT ${found})
+    set(names ${ARGN})
+    list(GET names ${column} name)
+    list(APPEND missing ${name})
+  endif()
+endmacro()
+
+# The names in Homebrew, Debian and conda-forge.
+needs(Boost_FOUND boost ${debians_boost} libboost-headers)
+needs(Eigen3_FOUND eigen libeigen3-dev eigen)
+needs(fmt_FOUND fmt libfmt-dev fmt)
+needs(nlohmann_json_FOUND nlohmann-json nlohmann-json3-dev nlohmann_json)
+needs(CLI11_FOUND cli11 libcli11-dev cli11)
+needs(RANDOM123_INCLUDE_DIR fetched librandom123-dev random123)
+needs(UTFCPP_INCLUDE_DIR utf8cpp libutfcpp-dev utfcpp)
+needs(YAML_CPP_INCLUDE_DIR yaml-cpp libyaml-cpp-dev yaml-cpp)
+needs(YAML_CPP_LIBRARY yaml-cpp libyaml-cpp-dev yaml-cpp)
+needs(ZLIB_INCLUDE_DIR zlib zlib1g-dev zlib)
+needs(ZLIB_LIBRARY zlib zlib1g-dev zlib)
+
+if(missing)
+  list(REMOVE_DUPLICATES missing)
+  list(JOIN missing " " missing)
+  # CMake does not break a line that starts with a space.
+  message(FATAL_ERROR " shardcheck needs C++ libraries that are missing: ${command} ${missing}")
+endif()
