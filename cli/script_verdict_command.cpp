@@ -1,3 +1,4 @@
+#include <cstdio>
 #include <fstream>
 #include <nlohmann/json.hpp>
 
@@ -8,6 +9,23 @@
 
 namespace shardcheck {
 namespace {
+
+// An ifstream would not do for a pipe: libc++'s waits until its whole buffer is full.
+class PipeLines {
+ public:
+  explicit PipeLines(const std::string& path) : file_(std::fopen(path.c_str(), "r"), std::fclose) {}
+
+  bool read(std::string& line) {
+    line.clear();
+    for (int byte = 0; file_ && (byte = std::fgetc(file_.get())) != EOF; line += char(byte)) {
+      if (byte == '\n') return true;
+    }
+    return false;
+  }
+
+ private:
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
+};
 
 // The program's half of `shardcheck verify`. It asks the Python package for each run through one
 // pipe, and is told the folder of its record through another. The two ship together, so this is
@@ -30,11 +48,11 @@ class ScriptVerdictCommand final : public Command {
 
   void run(Reporter& reporter) override {
     std::ofstream requests(requests_);
-    std::ifstream answers(answers_);
+    PipeLines answers(answers_);
     reporter.begin(inputs_);
     // The first answer, which is not asked for, has the settings of each combination.
     std::string combinations;
-    if (!std::getline(answers, combinations)) throw Unavailable("the check was interrupted");
+    if (!answers.read(combinations)) throw Unavailable("the check was interrupted");
     nlohmann::json::parse(combinations).at("combinations").get_to(options_.combinations);
     std::vector<Result> results = verify_script(options_, [&](const scripts::RunRequest& request) {
       requests << nlohmann::json{{"kind", request.kind},
@@ -46,7 +64,7 @@ class ScriptVerdictCommand final : public Command {
                                  {"direction", request.direction}}
                << '\n'
                << std::flush;
-      for (std::string line; std::getline(answers, line);) {
+      for (std::string line; answers.read(line);) {
         const nlohmann::json answer = nlohmann::json::parse(line);
         if (answer.contains("folder")) return answer["folder"].get<std::string>();
         if (answer.contains("unavailable"))

@@ -38,7 +38,7 @@ function(shardcheck_tests folder)
   add_executable(test_${folder} ${sources})
   target_link_libraries(test_${folder} PRIVATE shardcheck_test_support)
   # The linker keeps the first copy of a template, which should not be a test's unoptimised one.
-  if(NOT APPLE)
+  if(NOT APPLE AND NOT WHEEL_PLATFORM)  # Those linkers lack the option.
     target_link_options(test_${folder} PRIVATE
       "LINKER:--whole-archive,$<TARGET_FILE:shardcheck_core>,$<TARGET_FILE:shardcheck_compiler>,--no-whole-archive")
   endif()
