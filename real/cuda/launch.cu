@@ -1,5 +1,5 @@
 // The only file that nvcc compiles.
-#include "real/cuda/module/launch.hpp"
+#include "real/cuda/launch_kind.hpp"
 
 namespace shardcheck::real::gpu {
 namespace {

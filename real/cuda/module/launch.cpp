@@ -1,4 +1,4 @@
-#include "real/cuda/module/launch.hpp"
+#include "real/cuda/launch_kind.hpp"
 
 namespace shardcheck::real::gpu {
 
