@@ -23,9 +23,11 @@ std::string_view InputFile::next_block() {
   int failure = Z_OK;
   gzerror(file_.get(), &failure);
   if (failure == Z_ERRNO) throw InputError(text("cannot read {}: {}", name_, std::strerror(errno)));
-  // zlib says that the data is cut short before it has handed over all that it could unpack.
-  if (failure != Z_OK && length <= 0)
-    damage_ = text("its compressed data is {}", failure == Z_BUF_ERROR ? "cut short" : "damaged");
+  // zlib says that the data is cut short before it has handed over all that it could unpack, and
+  // from release 1.3.2 it says so only once.
+  if (failure != Z_OK) failure_ = failure;
+  if (failure_ != Z_OK && length <= 0)
+    damage_ = text("its compressed data is {}", failure_ == Z_BUF_ERROR ? "cut short" : "damaged");
   return {block_.data(), size_t(std::max(length, 0))};
 }
 

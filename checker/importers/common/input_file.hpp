@@ -30,6 +30,7 @@ class InputFile {
   std::string name_;
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_;
   std::string block_;
+  int failure_ = 0;  // The last that zlib has reported.
   std::string damage_;
 };
 
