@@ -1,6 +1,9 @@
 install(DIRECTORY specs schemas DESTINATION share/shardcheck)
 install(DIRECTORY docs DESTINATION share/doc/shardcheck)
 install(FILES README.md DESTINATION share/doc/shardcheck)
+if(WHEEL_PLATFORM)
+  install(FILES ${WHEEL_PLATFORM}/../notices.txt DESTINATION share/doc/shardcheck)
+endif()
 
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The shardcheck maintainers")
