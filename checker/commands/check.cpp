@@ -171,13 +171,18 @@ class SpecCheck {
     return shorter;
   }
 
-  bool passes_on_simulator(const Spec& spec, const Compiled& compiled, bool in_own_types) const {
+  // Whether the simulator can run both sides, and leave `spare` bytes.
+  bool has_room(const Compiled& compiled, double spare = 0) const {
     try {
-      require_memory(compiled, options_.simulator, true, available_memory());
+      require_memory(compiled, options_.simulator, true, available_memory() - spare);
     } catch (const Unavailable&) {
       return false;
     }
-    return compiled.misfits.empty() &&
+    return true;
+  }
+
+  bool passes_on_simulator(const Spec& spec, const Compiled& compiled, bool in_own_types) const {
+    return has_room(compiled) && compiled.misfits.empty() &&
            ValueCheck{.spec = spec,
                       .compiled = compiled,
                       .simulator = options_.simulator,
@@ -199,8 +204,9 @@ class SpecCheck {
   }
 
   void check_values_of(const Compiled& compiled, bool in_own_types) {
-    // The narrowed tensors hold memory now, and the float64 run has shown that there is enough.
-    if (!narrowed_ || !in_own_types) {
+    // If the float64 run fits beside the narrowed tensors, so does the run after it.
+    if (narrowed_ && !in_own_types && !has_room(compiled, narrowed_->bytes())) narrowed_.reset();
+    if (!narrowed_) {
       require_memory(compiled, options_.simulator, &backend_ == &options_.simulator,
                      available_memory());
     }

@@ -18,9 +18,13 @@ class NarrowedReference {
   /// Give it each comparison of the float64 run, which then lets go of the wider tensor.
   void add(const Comparison& comparison);
 
+  /// What it will hold at most.
+  double bytes() const { return bytes_; }
+
   WholeTensors take() { return std::move(tensors_); }
 
  private:
+  double bytes_;
   std::map<TensorId, DType> types_;
   WholeTensors tensors_;
 };
