@@ -43,17 +43,15 @@ class RankSample:
 
     def more(self) -> list[int]:
         """The ranks to run next, once all earlier ones have ended. At last there are none."""
+        if len(self.ranks) == self._world:
+            return []
         partners = [one for rank in self._unread for one in self._read(rank)]
         self._unread = []
         named = [number for file in self._files for number in _numbers_in(self._nodes_of(file))]
         if added := self._add([*partners, *named]):
             return added
         for (file, line), arms in sorted(self._arms.items()):
-            if (
-                len(arms) == 1
-                and len(self.ranks) < self._world
-                and _may_single_out_a_rank(self._nodes_of(file), line)
-            ):
+            if len(arms) == 1 and _may_single_out_a_rank(self._nodes_of(file), line):
                 self.one_sided_test = file, line
                 return self._add(range(self._world))
         return []
