@@ -10,11 +10,20 @@
 #include <vector>
 
 #include "core/base/platform/process.hpp"
+#include "core/base/stopwatch.hpp"
 
 namespace shardcheck {
 namespace {
 
 thread_local bool in_task = false;
+
+// Waking a thread takes as long as many loops do, so one that is out of work first stays awake.
+template <class Ready>
+void linger_until(const Ready& ready) {
+  constexpr double most_seconds = 200e-6;
+  for (const Stopwatch waited; !ready() && waited.seconds() < most_seconds;)
+    std::this_thread::yield();
+}
 
 struct Loop {
   Loop(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs)
@@ -69,6 +78,7 @@ class Pool {
     announce([&] { open_.push_back(loop); });
     loop->work();
     if (of_jobs) help_until([&] { return loop->finished == count; });
+    linger_until([&] { return loop->finished == count; });
     for (int64_t done = loop->finished; done < count; done = loop->finished)
       loop->finished.wait(done);
     if (loop->failure) std::rethrow_exception(loop->failure);
@@ -81,6 +91,7 @@ class Pool {
       const std::lock_guard lock(mutex_);
       std::erase_if(open_, [](const auto& loop) { return loop->next >= loop->count; });
       change();
+      ++changes_;
     }
     changed_.notify_all();
   }
@@ -91,7 +102,11 @@ class Pool {
       const auto open =
           std::ranges::find_if(open_, [](const auto& loop) { return loop->next < loop->count; });
       if (open == open_.end()) {
-        changed_.wait(lock);
+        const auto has_changed = [&, seen = changes_.load()] { return changes_ != seen; };
+        lock.unlock();
+        linger_until(has_changed);
+        lock.lock();
+        changed_.wait(lock, has_changed);
         continue;
       }
       // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `open_` may drop it.
@@ -108,6 +123,7 @@ class Pool {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::vector<std::shared_ptr<Loop>> open_;
+  std::atomic<uint64_t> changes_ = 0;
   bool is_closing_ = false;
   std::vector<std::thread> helpers_;
 };
@@ -116,7 +132,7 @@ int chosen_threads = 0;
 std::unique_ptr<Pool> pool;
 
 void run_loop(int64_t count, FunctionRef<void(int64_t)> task, bool of_jobs) {
-  if (count <= 1 || in_task || thread_count() == 1) {
+  if (count <= 1 || threads_at_hand() == 1) {
     for (int64_t i = 0; i < count; ++i) task(i);
     return;
   }
@@ -135,6 +151,8 @@ int thread_count() {
   static const int cores = usable_cores();
   return chosen_threads > 0 ? chosen_threads : cores;
 }
+
+int threads_at_hand() { return in_task ? 1 : thread_count(); }
 
 void parallel_for(int64_t count, FunctionRef<void(int64_t)> task) { run_loop(count, task, false); }
 

@@ -10,6 +10,9 @@ namespace shardcheck {
 void set_thread_count(int threads);
 int thread_count();
 
+/// How many threads would share a `parallel_for` that began here.
+int threads_at_hand();
+
 /// Calls `task(i)` for each i below `count`, on all threads. Inside a task it is a plain loop.
 /// If tasks throw, the exception of the lowest `i` is rethrown.
 void parallel_for(int64_t count, FunctionRef<void(int64_t)> task);

@@ -13,8 +13,8 @@ namespace {
 
 constexpr size_t most_links_to_fold = 8;
 
-// Far beyond the caches, it costs less to make a tensor again for each reader than to store it.
-constexpr int64_t least_bytes_to_repeat = int64_t{32} << 20;
+// Beyond the level 2 cache, making a tensor again for each reader costs less than storing it.
+constexpr int64_t least_bytes_to_repeat = int64_t{512} << 10;
 
 FusedKernel kernel_ending_in(const Instruction& reader, Chain chain) {
   if (const auto* reduce = primitive_of<op::Reduce>(reader))

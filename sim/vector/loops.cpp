@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/ops/random.hpp"
+#include "sim/vector/exponential.hpp"
 
 #ifdef EIGEN_VECTORIZE_AVX
 #include "sim/vector/packed_product.hpp"
@@ -23,14 +24,10 @@ using Strip = Eigen::Array<T, Eigen::Dynamic, 1, Eigen::ColMajor, strip, 1>;
 template <class T>
 using StripView = Eigen::Map<const Eigen::Array<T, Eigen::Dynamic, 1>>;
 
-// Eigen clamps the argument, and would give a subnormal where a mask of -inf must give zero.
 template <class T>
-Strip<T> exponential(const Strip<T>& x) {
-  const T lowest = std::is_same_v<T, float> ? -87 : -708;
+SHARDCHECK_ALWAYS_INLINE inline Strip<T> exponential(const Strip<T>& x) {
   Strip<T> result(x.size());
-  for (int64_t i = 0; i < x.size(); ++i) result[i] = x[i] < lowest ? lowest : x[i];
-  result = result.exp();
-  for (int64_t i = 0; i < x.size(); ++i) result[i] = x[i] < lowest ? T(0) : result[i];
+  exponentials(result.data(), x.data(), T(0), x.size());
   return result;
 }
 
@@ -229,8 +226,7 @@ void softmax(T* row, const uint8_t* seen, int64_t length) {
   for (int64_t i = length; i < room; ++i) row[i] = hidden;
   T largest = 0;
   reduce_rows_by<Function::maximum>(hidden, &largest, row, 1, room);
-  for (int64_t i = 0; i < room; ++i) row[i] -= largest;
-  map_one<Function::exp>(row, row, row, row, room);
+  exponentials(row, row, largest, room);
   T total = 0;
   reduce_rows_by<Function::add>(T(0), &total, row, 1, room);
   const T share = 1 / total;
@@ -249,15 +245,18 @@ void softmax_gradient(T* gradient, const T* weights, int64_t length) {
 
 #ifdef EIGEN_VECTORIZE_AVX
 
+constexpr bool has_packed_product = true;
+
 template <class T>
 void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, Product product) {
-  // A thin product would fill little of a tile.
-  if (product.rows < 4 || product.columns < 8)
+  if (is_thin(product.rows, product.columns))
     return loops_baseline.of<T>().multiply(c, a, b, product);
   PackedProduct<T>::multiply(c, a, b, product);
 }
 
 #else
+
+constexpr bool has_packed_product = false;
 
 template <class T, int Order>
 using MatrixView = Eigen::Map<const Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Order>,
@@ -341,6 +340,7 @@ constexpr TypedLoops<T> floating_loops{.map = map<T>,
 
 extern const Loops SHARDCHECK_LOOPS;
 const Loops SHARDCHECK_LOOPS{.instruction_set = SHARDCHECK_INSTRUCTION_SET,
+                             .has_packed_product = has_packed_product,
                              .float64 = floating_loops<double>,
                              .float32 = floating_loops<float>,
                              .int64 = {.map = map<int64_t>,

@@ -38,6 +38,11 @@ struct Product {
   bool adds = false;  ///< To what the result holds.
 };
 
+/// Such a product would fill little of the packed product's tile, and is left to Eigen.
+SHARDCHECK_ALWAYS_INLINE constexpr bool is_thin(int64_t rows, int64_t columns) {
+  return rows < 4 || columns < 8;
+}
+
 /// The room that a row of `length` elements needs in the softmax loops.
 SHARDCHECK_ALWAYS_INLINE constexpr int64_t softmax_room(int64_t length) {
   return (length + 2 * loop_width - 1) / (2 * loop_width) * (2 * loop_width);
@@ -65,6 +70,8 @@ struct TypedLoops {
 /// The inner loops, as compiled for one instruction set.
 struct Loops {
   const char* instruction_set;
+  /// If so, an element of a product that is not thin has the same bits in a block of any size.
+  bool has_packed_product;
   TypedLoops<double> float64;
   TypedLoops<float> float32;
   TypedLoops<int64_t> int64;

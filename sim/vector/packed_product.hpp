@@ -4,6 +4,7 @@
 #include <Eigen/Core>
 #include <cstring>
 
+#include "core/base/parallel.hpp"
 #include "sim/vector/loops.hpp"
 
 namespace shardcheck {
@@ -17,6 +18,7 @@ class PackedProduct {
  public:
   static void multiply(Matrix<T> c, Matrix<const T> a, Matrix<const T> b, Product product) {
     thread_local const Buffers buffers;
+    const int64_t block_columns = columns_in_cache();
     for (int64_t column = 0; column < product.columns; column += block_columns) {
       const int64_t columns = least(block_columns, product.columns - column);
       for (int64_t term = 0; term < product.terms; term += depth) {
@@ -27,10 +29,10 @@ class PackedProduct {
               {least(block_rows, product.rows - row), columns, terms, product.adds || term > 0},
               c.from(row, column)};
           if (a.row_major) {
-            multiply_block<true>(block, a.from(row, term), buffers);
+            multiply_block<true>(block, a.from(row, term), product.rows - row, buffers);
           } else {
             pack<tile_rows>(buffers.left, a.from(row, term).transposed(), terms, block.rows);
-            multiply_block<false>(block, a, buffers);
+            multiply_block<false>(block, a, product.rows - row, buffers);
           }
         }
       }
@@ -44,11 +46,22 @@ class PackedProduct {
   static constexpr int tile_rows = 6;
   static constexpr int tile_packets = sizeof(Packet) == 64 ? 4 : 2;
   static constexpr int tile_columns = tile_packets * width;
-  static constexpr int64_t depth = 256;
+  static constexpr int64_t line = 64 / sizeof(T);
+  static constexpr bool is_wide = tile_packets > 2;
+  static constexpr int64_t depth = is_wide ? 256 : 512;
   static constexpr int64_t block_rows = 16 * tile_rows;
-  static constexpr int64_t block_columns = 1024 / sizeof(T);
+  static constexpr int64_t most_block_columns = 512;
 
   static int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
+  // The wider the block of `b`, the less often `a` is read. The narrow tile can be fed from this
+  // thread's share of the level 3 cache. The wide one reads twice as fast, and needs level 2.
+  static int64_t columns_in_cache() {
+    constexpr int64_t in_level_2 = (256 << 10) / (depth * sizeof(T));
+    const int64_t room = is_wide ? 0 : Eigen::l3CacheSize() / thread_count() / 3;
+    const int64_t more = room / int64_t(depth * sizeof(T)) / in_level_2 * in_level_2;
+    return more == 0 ? in_level_2 : least(more, most_block_columns);
+  }
 
   struct Buffers {
     Buffers() = default;
@@ -57,13 +70,21 @@ class PackedProduct {
     ~Buffers() { Eigen::internal::aligned_free(right); }
 
     T* right = static_cast<T*>(
-        Eigen::internal::aligned_malloc(sizeof(T) * depth * (block_columns + block_rows)));
-    T* left = right + depth * block_columns;
+        Eigen::internal::aligned_malloc(sizeof(T) * depth * (most_block_columns + block_rows)));
+    T* left = right + depth * most_block_columns;
   };
 
   struct Block : Product {
     Matrix<T> c;
   };
+
+  template <int Length>
+  static void copy(T* into, const T* from) {
+    if constexpr (Length == width)
+      Eigen::internal::pstoreu(into, Eigen::internal::ploadu<Packet>(from));
+    else
+      std::memcpy(into, from, sizeof(T) * Length);
+  }
 
   // Lays `from` out as panels of `Width` columns, each row after row. Zeros fill the last run.
   template <int Width>
@@ -75,13 +96,20 @@ class PackedProduct {
     const int64_t whole_columns = columns / run * run;
     int64_t rows_done = 0;
     if (from.row_major) {
-      for (; rows_done < rows; ++rows_done) {
+      // The panels lie a power of two apart, so writing a little to each would thrash the cache.
+      constexpr int band = 8;
+      for (; rows_done + band <= rows; rows_done += band) {
         // The rows are too short, and too far apart, for the processor to see them coming.
-        const T* ahead = from.from(least(rows_done + 8, rows - 1), 0).data;
-        for (int64_t column = 0; column < columns; column += 64 / sizeof(T))
-          prefetch_to_read(ahead + column);
-        for (int64_t column = 0; column < whole_columns; column += run)
-          std::memcpy(place(rows_done, column), from.from(rows_done, column).data, sizeof(T) * run);
+        const T* ahead = from.from(least(rows_done + band, rows - band), 0).data;
+        const T* source = from.from(rows_done, 0).data;
+        for (int64_t column = 0; column < whole_columns; column += run) {
+          T* into = place(rows_done, column);
+#pragma GCC unroll 8
+          for (int64_t i = 0; i < band; ++i) {
+            prefetch_to_read(ahead + i * from.stride + column);
+            copy<run>(into + i * Width, source + i * from.stride + column);
+          }
+        }
       }
     } else if constexpr (run == width) {
       rows_done = rows / width * width;
@@ -108,7 +136,9 @@ class PackedProduct {
 
   // Rows of `a` that lie in order are read where they are.
   template <bool InPlace>
-  static void multiply_block(const Block& block, Matrix<const T> a, const Buffers& buffers) {
+  static void multiply_block(const Block& block, Matrix<const T> a, int64_t rows_left,
+                             const Buffers& buffers) {
+    const int64_t terms_ahead = (block.terms * tile_columns + block.columns - 1) / block.columns;
     for (int64_t row = 0; row < block.rows; row += tile_rows) {
       const int64_t rows = least(tile_rows, block.rows - row);
       const T* left[tile_rows];
@@ -116,7 +146,12 @@ class PackedProduct {
         left[i] = InPlace ? a.from(row + least(i, rows - 1), 0).data
                           : buffers.left + row * block.terms + i;
       }
-      for (int64_t column = 0; column < block.columns; column += tile_columns) {
+      int64_t fetched = InPlace && row + 2 * tile_rows <= rows_left ? 0 : block.terms;
+      for (int64_t column = 0, due = 0; column < block.columns; column += tile_columns) {
+        // Each tile asks for its share of the rows that come next.
+        for (due = least(due + terms_ahead, block.terms); fetched < due; fetched += line) {
+          for (const T* own : left) prefetch_to_read(own + tile_rows * a.stride + fetched);
+        }
         const Block tile{
             {rows, least(tile_columns, block.columns - column), block.terms, block.adds},
             block.c.from(row, column)};
@@ -144,6 +179,7 @@ class PackedProduct {
         prefetch_to_write(tile.c.data + least(i, tile.rows - 1) * tile.c.stride + j * width);
       }
     }
+#pragma GCC unroll 4
     for (int64_t term = 0; term < tile.terms; ++term, right += tile_columns) {
       Packet across[Packets];
 #pragma GCC unroll 8

@@ -120,7 +120,7 @@ bool fusion_keeps_every_bit(const Spec& spec) {
                             });
 }
 
-// Each rank's logits are just over the size from which they are made again and not stored.
+// Each rank's logits are so large that what follows from them is made again and not stored.
 constexpr const char* large_loss = R"yaml(
   mesh: [tp: 2]
   inputs:
@@ -189,6 +189,23 @@ BOOST_AUTO_TEST_CASE(random_plans_give_the_same_bits_fused_and_not) {
 
 BOOST_AUTO_TEST_CASE(a_large_cross_entropy_gives_the_same_bits) {
   BOOST_TEST(fusion_keeps_every_bit(spec_of(large_loss)));
+}
+
+BOOST_AUTO_TEST_CASE(tensors_that_are_made_again_have_the_same_bits_in_each_microbatch) {
+  BOOST_TEST(fusion_keeps_every_bit(spec_of(R"yaml(
+    mesh: [tp: 2]
+    inputs:
+      x: normal([2200, 64])
+      labels: randint([2200], 0, 130)
+    params:
+      gain: normal([64])
+      w: normal([64, 130])
+    model:
+      - h: layer_norm(rms_norm(x * gain, gain), gain, gain)
+      - loss: cross_entropy(h @ w, labels)
+    place: {w: {tp: shard(1)}}
+    train: {optimizer: adam, microbatches: 2}
+  )yaml")));
 }
 
 BOOST_AUTO_TEST_CASE(a_large_cross_entropy_stores_only_its_logits_and_their_gradient) {

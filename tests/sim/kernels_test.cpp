@@ -1,7 +1,9 @@
 #include <boost/test/unit_test.hpp>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <random>
+#include <tuple>
 
 #include "core/base/parallel.hpp"
 #include "core/ops/random.hpp"
@@ -57,6 +59,28 @@ BOOST_AUTO_TEST_CASE(each_instruction_set_maps_as_the_c_library_does) {
           device.compute_from(op::Map{Function::exp, type},
                               tensor_of<double>({type, {2}}, {-HUGE_VAL, HUGE_VAL}), {type, {2}});
       BOOST_TEST(values_of<double>(masked) == std::vector<double>({0, HUGE_VAL}));
+    }
+  }
+}
+
+BOOST_AUTO_TEST_CASE(exp_is_right_to_the_last_bit_or_two_over_its_whole_range) {
+  for (const auto& [type, lowest, largest] :
+       {std::tuple(DType::float64, -708.0, std::numeric_limits<double>::max()),
+        std::tuple(DType::float32, -87.0, double(std::numeric_limits<float>::max()))}) {
+    const double edge = std::log(largest);
+    std::vector<double> values = values_of<double>(sample({type, {5000}}, 7, lowest, edge));
+    values.insert(values.end(),
+                  {lowest, 0, edge * (1 - epsilon(type)), edge * (1 + epsilon(type))});
+    const Tensor x = tensor_of({type, {int64_t(values.size())}}, values);
+    values = values_of<double>(x);
+    for (const Loops* loops : supported_loops()) {
+      const std::vector<double> got = values_of<double>(
+          EigenDevice(*loops).compute_from(op::Map{Function::exp, type}, x, x.type()));
+      std::vector<double> ratios;
+      for (size_t i = 0; i + 1 < got.size(); ++i) ratios.push_back(got[i] / std::exp(values[i]));
+      BOOST_TEST(largest_gap(ratios, std::vector(ratios.size(), 1.0)) <= 2 * epsilon(type),
+                 loops->instruction_set);
+      BOOST_TEST(got.back() == HUGE_VAL, loops->instruction_set);
     }
   }
 }
@@ -153,6 +177,25 @@ BOOST_AUTO_TEST_CASE(normals_are_box_muller_transforms) {
                     std::fabs(random::normal(words, 1) - radius * std::cos(angle))});
   }
   BOOST_TEST(gap < 1e-5);
+}
+
+BOOST_AUTO_TEST_CASE(a_product_has_the_same_bits_however_threads_share_it) {
+  for (const auto& [m, n, k] :
+       {std::array<int64_t, 3>{391, 521, 530}, {1100, 7, 530}, {3, 900, 530}}) {
+    const std::array operands{sample({DType::float32, {k, m}}, 8),
+                              sample({DType::float32, {k, n}}, 9)};
+    for (const Loops* loops : supported_loops()) {
+      const auto product_on = [&, shape = Shape{m, n}](int threads) {
+        set_thread_count(threads);
+        return values_of<float>(EigenDevice(*loops).compute(op::Contract{{2, 0}, {2, 1}, {0, 1}},
+                                                            operands, {DType::float32, shape}));
+      };
+      const std::vector<float> alone = product_on(1);
+      for (const int threads : {3, 7})
+        BOOST_TEST((product_on(threads) == alone), loops->instruction_set << ", " << threads);
+    }
+  }
+  set_thread_count(0);
 }
 
 BOOST_AUTO_TEST_CASE(the_thread_count_changes_no_bit) {
