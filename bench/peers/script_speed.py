@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 import tempfile
+from itertools import dropwhile, zip_longest
 from pathlib import Path
 
 from measure import MIB, median_seconds, run
@@ -30,14 +31,23 @@ def peak_mib(command: list[str]) -> float:
     return run(command, TIMEOUT, sample=True).peak_bytes / MIB
 
 
-def imports_in_ranks_of_a_sweep() -> int:
-    """Python reports each import in the output of the process that makes it."""
+def imports_of_further_combinations(script: str) -> int:
+    """Python reports each import, with its time, in the output of the process that makes it.
+
+    A run's output begins with that of the process from which it was forked.
+    """
     with tempfile.TemporaryDirectory() as folder:
-        sweep = ours("verify", 4, "small.py", "--vary=--lr=0.1,0.01,0.001", f"--out={folder}")
+        sweep = ours("verify", 4, script, "--vary=--lr=0.1,0.01,0.001", f"--out={folder}")
         run(["env", "PYTHONPROFILEIMPORTTIME=1", *sweep], TIMEOUT)
-        outputs = [file.read_text() for file in Path(folder).glob("*/output-*.txt")]
-    assert len(outputs) >= 3 * 4
-    return sum(output.count("import time:") for output in outputs)
+        later = list(Path(folder).glob("*-[0-9]*/output-*.txt"))
+        assert len(later) >= 2 * 4
+        count = 0
+        for file in later:
+            first = Path(folder, file.parent.name.partition("-")[0], file.name)
+            pairs = zip_longest(file.read_text().splitlines(), first.read_text().splitlines())
+            own = dropwhile(lambda pair: pair[0] == pair[1], pairs)
+            count += sum("import time:" in (line or "") for line, _ in own)
+    return count
 
 
 def main() -> int:
@@ -58,7 +68,8 @@ def main() -> int:
     def row(name: str, figure: float, base: float, most: float) -> None:
         print_row(name, f"{figure:.4g}", f"{base:.4g}", targets.cell(figure / base, most=most))
 
-    imports = imports_in_ranks_of_a_sweep()  # It also warms the file cache.
+    # These also warm the file cache.
+    imports = {name: imports_of_further_combinations(name) for name in ("small.py", "hf_llama.py")}
     print_heading("scripts", "measured", "held against", "ratio")
     small = seconds(ours("verify", 4, "small.py"))
     row("`verify` of small.py, s; torchrun", small, seconds(torchrun("small.py")), 0.75)
@@ -72,7 +83,8 @@ def main() -> int:
     short, long = ([*ours("verify", 4, "small.py", "--steps=0"), f"--steps={n}"] for n in (20, 200))
     row("`verify` of 200 steps of small.py, s; of 20", seconds(long, 1), seconds(short, 1), 12)
     row("the same, peak MiB", peak_mib(long), peak_mib(short), 1.2)
-    print_row("modules that the ranks of a sweep import", targets.cell(imports, most=0), "", "")
+    for name, count in imports.items():
+        print_row(f"imports by further combinations of {name}", targets.cell(count, most=0), "", "")
     return 0 if targets.all_hold else 1
 
 

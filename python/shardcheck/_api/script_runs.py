@@ -13,6 +13,7 @@ from typing import Any
 
 from shardcheck._api import kept_runs
 from shardcheck._api.frameworks import torch_for
+from shardcheck._api.held_libraries import HeldLibraries
 from shardcheck._api.preparation import Train
 from shardcheck._api.sweep import Combination
 from shardcheck._core.errors import Inconclusive
@@ -22,6 +23,7 @@ from shardcheck._launch.job import Job
 from shardcheck._launch.pickling import pickled
 from shardcheck._launch.processes import run_ranks
 from shardcheck._launch.script import Script
+from shardcheck._launch.start import start_process
 from shardcheck._record.options import RecordOptions
 from shardcheck._script.data_plan import counts_of, usage_of
 from shardcheck._script.run import Run
@@ -67,6 +69,14 @@ class ScriptRuns:
         self._widened: dict[int, Path] = {}  # By the number of the combination.
         self._kept: dict[Path, Path] = {}  # The copy of each kept run.
         (self._root / STORE).mkdir(parents=True)
+        self._libraries = None
+        if isinstance(check.reference, Script):
+            is_sweep = len(check.combinations) > 1
+            self._libraries = HeldLibraries(check.reference, scratch, self._root, is_sweep=is_sweep)
+
+    def close(self) -> None:
+        if self._libraries:
+            self._libraries.close()
 
     def answer(self, request: Mapping[str, Any], tell: Tell) -> None:
         try:
@@ -167,7 +177,16 @@ class ScriptRuns:
             tell(progress=progress, label=f"{title} {words}: step {done}")
 
         ranks = range(mesh.rank_count)
-        outcomes = run_ranks(job, ranks, lambda: trace(run.folder).status == "fail", show)
+        show({})
+        servers = self._libraries.servers_for(job) if self._libraries else None
+        job = servers.begin_run(job) if servers else job
+        outcomes = run_ranks(
+            job,
+            ranks,
+            is_stuck=lambda: trace(run.folder).status == "fail",
+            on_progress=show,
+            start=servers.start if servers else start_process,
+        )
         for rank in ranks:
             if (output := job.output_path(rank)).exists():
                 if check.shows_output and run.kind == "written":

@@ -51,13 +51,13 @@ def run_check(check: ScriptCheck, flags: Sequence[str], output: IO[bytes] | None
     theirs = their_requests, their_answers
     with (
         scratch_folder() as scratch,
+        contextlib.closing(ScriptRuns(check, scratch)) as runs,
         subprocess.Popen(command, pass_fds=theirs, stdout=output, stderr=output) as program,
         open(requests) as asked,
         open(answers, "w", buffering=1) as told,
     ):
         for descriptor in theirs:
             os.close(descriptor)
-        runs = ScriptRuns(check, scratch)
         settings = [list(one.settings.items()) for one in check.combinations]
         # The program may have left already, having refused the name of a report.
         with contextlib.suppress(BrokenPipeError):

@@ -11,7 +11,8 @@ import signal
 import subprocess
 import time
 from collections.abc import Iterable, Sequence
-from multiprocessing.process import BaseProcess
+from multiprocessing.connection import wait
+from typing import Protocol
 
 from shardcheck._core.system import IS_LINUX
 
@@ -20,17 +21,38 @@ _DYING_SECONDS = 5
 # It goes to the background, so that a script which waits for its own children does not wait for it.
 _KILL_GROUP_AT_END_OF_INPUT = "exec 3<&0; { read -r _ <&3; kill -s KILL 0; } &"
 
+_rank_pid: int | None = None
+
+
+class Process(Protocol):
+    """What a launcher needs of `multiprocessing.Process`."""
+
+    @property
+    def pid(self) -> int | None: ...
+
+    @property
+    def exitcode(self) -> int | None: ...
+
+    def is_alive(self) -> bool: ...
+
+    def join(self) -> None: ...
+
 
 def end_with_launcher() -> None:
-    """Give this rank a process group, which is killed when the launcher is gone.
-
-    The launcher holds a pipe open for as long as it lives, and the pipe's closing sends the signal.
-    A watching thread would not do: it cannot run while the rank is stuck with the GIL held.
-    """
     launcher = multiprocessing.parent_process()
     assert launcher
+    end_with_pipe(launcher.sentinel)
+
+
+def end_with_pipe(pipe: int) -> None:
+    """Give this rank a process group, which is killed when the process that started it is gone.
+
+    That holds the pipe open for as long as it lives, and the pipe's closing sends the signal.
+    A watching thread would not do: it cannot run while the rank is stuck with the GIL held.
+    """
+    global _rank_pid
+    _rank_pid = os.getpid()
     os.setsid()  # With no terminal, a prompt for a password fails and does not wait.
-    pipe = launcher.sentinel
     if IS_LINUX:
         # A daemon that the rank starts stays its descendant, and so can be found.
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
@@ -41,8 +63,13 @@ def end_with_launcher() -> None:
         quiet = subprocess.DEVNULL
         shell = ["/bin/sh", "-c", _KILL_GROUP_AT_END_OF_INPUT]
         subprocess.run(shell, stdin=pipe, stdout=quiet, stderr=quiet, check=True)
-    if not launcher.is_alive():
+    if wait([pipe], timeout=0):
         os._exit(1)
+
+
+def is_rank() -> bool:
+    """False in a process that a rank has started."""
+    return os.getpid() == _rank_pid
 
 
 def descendants(pids: Iterable[int]) -> list[int]:
@@ -56,7 +83,7 @@ def descendants(pids: Iterable[int]) -> list[int]:
     return found
 
 
-def kill_ranks(processes: Sequence[BaseProcess]) -> None:
+def kill_ranks(processes: Sequence[Process]) -> None:
     """Also what they have started in other process groups, and wait for all of it to be gone."""
     doomed = descendants(process.pid for process in processes if process.pid and process.is_alive())
     for process in processes:

@@ -15,10 +15,8 @@ _TAIL_LINES = 20
 
 def redirect_streams(output: Path) -> None:
     """As under torchrun, nothing is buffered, so a rank that is killed has lost no output."""
-    nothing = os.open(os.devnull, os.O_RDONLY)
-    file = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
-    for source, stream in ((nothing, 0), (file, 1), (file, 2)):
-        os.dup2(source, stream)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    start_output(output)
     sys.stdout, sys.stderr = (
         io.TextIOWrapper(
             io.FileIO(stream, "w", closefd=False), "utf-8", "backslashreplace", write_through=True
@@ -27,6 +25,13 @@ def redirect_streams(output: Path) -> None:
     )
     os.environ["PYTHONUNBUFFERED"] = "1"
     faulthandler.enable(2, all_threads=False)
+
+
+def start_output(output: Path, beginning: bytes = b"") -> None:
+    file = os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND, 0o600)
+    os.write(file, beginning)
+    for stream in (1, 2):
+        os.dup2(file, stream)
 
 
 def output_tail(output: Path) -> str:

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-import multiprocessing
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from multiprocessing.connection import Connection, wait
-from multiprocessing.process import BaseProcess
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from multiprocessing.connection import wait
 
 from shardcheck._launch import stacks
 from shardcheck._launch.confinement.setup import prepare_run
@@ -18,9 +14,9 @@ from shardcheck._launch.endings import stop_for_death, stop_for_idle_script
 from shardcheck._launch.job import Job, Outcome
 from shardcheck._launch.lifetime import descendants, kill_ranks
 from shardcheck._launch.progress import Progress
-from shardcheck._launch.rank import rank_main
 from shardcheck._launch.resources import Resources
 from shardcheck._launch.scratch import remove_folder
+from shardcheck._launch.start import Started, start_process
 from shardcheck._record.stop import Stop, record_stop
 
 _POLL_SECONDS = 0.1
@@ -30,36 +26,16 @@ _START_SECONDS = 60  # The least time that ranks get to reach the user's code.
 _PEER_SECONDS = 1  # How long a rank that has lost a peer waits to hear what became of it.
 
 
-@contextlib.contextmanager
-def _hashing_alike() -> Iterator[None]:
-    """Ranks that are not forked from one server would each give a set of names another order."""
-    if "PYTHONHASHSEED" in os.environ:
-        yield
-        return
-    os.environ["PYTHONHASHSEED"] = "0"
-    try:
-        yield
-    finally:
-        del os.environ["PYTHONHASHSEED"]
-
-
 class _Processes:
-    def __init__(self, job: Job) -> None:
+    def __init__(self, job: Job, start: Callable[[Job, int], Started]) -> None:
         self.job = job
         self.outcomes: dict[int, Outcome] = {}
-        self.running: dict[int, tuple[BaseProcess, Connection]] = {}
-        self._started: dict[int, tuple[BaseProcess, Connection]] = {}
-        self._context: Any = multiprocessing.get_context(job.framework.start_method)
-        if job.framework.preloaded:
-            self._context.set_forkserver_preload(list(job.framework.preloaded))
+        self.running: dict[int, Started] = {}
+        self._started: dict[int, Started] = {}
+        self._start = start
 
     def start(self, rank: int) -> None:
-        ours, theirs = self._context.Pipe()
-        process = self._context.Process(target=rank_main, args=(self.job, rank, theirs))
-        with _hashing_alike():
-            process.start()
-        theirs.close()
-        self._started[rank] = self.running[rank] = process, ours
+        self._started[rank] = self.running[rank] = self._start(self.job, rank)
 
     def collect(self, seconds: float) -> list[int]:
         """The ranks that end within that time."""
@@ -190,6 +166,7 @@ def run_ranks(
     is_stuck: Callable[[], bool] | None = None,
     on_progress: Callable[[Mapping[int, int]], None] | None = None,
     more_ranks: Callable[[], Sequence[int]] = tuple,
+    start: Callable[[Job, int], Started] = start_process,
 ) -> dict[int, Outcome]:
     """The outcomes of the ranks that ended. Why one did not finish also goes into its record.
 
@@ -197,7 +174,7 @@ def run_ranks(
     `on_progress` is given the steps that each rank has finished, at the start and as they change.
     Whenever all ranks have finished, `more_ranks` may give others to run on the fake backend.
     """
-    processes, progress = _Processes(job), Progress(job.record)
+    processes, progress = _Processes(job, start), Progress(job.record)
     prepare_run(job)
     try:
         watch, wave = _Watch(processes, progress, is_stuck), ranks

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import random
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+
+from shardcheck._launch.forks import at_users_fork
 
 
 def seed_process(seed: int, seed_framework: Callable[[int], None]) -> None:
@@ -41,4 +42,4 @@ def seed_as_torchrun(seed: int, rank: int, seed_framework: Callable[[int], None]
         for source in (entropy, for_python):
             source.seed(source.getrandbits(128) + forks)
 
-    os.register_at_fork(before=count_fork, after_in_child=reseed_child)
+    at_users_fork(before=count_fork, after_in_child=reseed_child)

@@ -13,6 +13,7 @@ import torch
 from torch.distributed.checkpoint.default_planner import DefaultLoadPlanner
 
 from shardcheck._script.training import Training, Update, Watcher
+from shardcheck._torch.gpu.patching import replace_name
 
 # As a distributed checkpoint flattens it: "optimizer.state.layer.weight.exp_avg".
 _STATE_KEY = re.compile(r"(^|\.)state\..+\.(exp_avg\w*|momentum_buffer|square_avg|sum)$")
@@ -47,7 +48,7 @@ class Checkpoints(Watcher):
             self.has_loaded = True
             return fill(*args, **kwargs)
 
-        patches.enter_context(mock.patch.object(torch, "load", load_file))
+        replace_name(patches, torch, "load", load_file)
         patches.enter_context(mock.patch.object(DefaultLoadPlanner, "set_up_planner", plan_load))
         patches.enter_context(mock.patch.object(torch.nn.Module, "load_state_dict", fill_model))
 

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
-from unittest import mock
 
 import torch
 from torch.distributed.tensor import DTensor
@@ -27,6 +26,7 @@ from shardcheck._script.nominal_types import mark, nominal_type
 from shardcheck._script.quiet import as_array, is_readable, nested_tensors, unobserved
 from shardcheck._script.slots import Slot
 from shardcheck._script.training import Training, Watcher
+from shardcheck._torch.gpu.patching import replace_name
 from shardcheck._torch.plain_ops import tensors_in
 
 _RANDOM = {
@@ -87,8 +87,8 @@ class Origins(Watcher):
                 self._tags.pop(tensor, None)
             swap(*pair)
 
-        patches.enter_context(mock.patch.object(torch, "from_numpy", convert_and_follow))
-        patches.enter_context(mock.patch.object(torch.utils, "swap_tensors", forget_and_swap))
+        replace_name(patches, torch, "from_numpy", convert_and_follow)
+        replace_name(patches, torch.utils, "swap_tensors", forget_and_swap)
 
     def on_slots(self, slots: Sequence[Slot]) -> None:
         for slot in slots:

@@ -1,7 +1,9 @@
 """What the fork server imports, so that no rank of any run imports it again."""
 
+import atexit
 import gc
 import importlib.util
+import os
 
 from shardcheck._launch.confinement.patching import index_modules
 
@@ -9,9 +11,10 @@ _MODULES = (
     "torch._dynamo",
     "torch.distributed.fsdp",
     "torch.distributed.tensor.parallel",
-    "shardcheck._launch.rank",
+    "shardcheck._launch.rank_servers",
     "shardcheck._torch.rank",
     "shardcheck._script.task",
+    "shardcheck._script.early_imports",
 )
 # PyTorch imports these on first use, in the releases that have them.
 _LATE_MODULES = (
@@ -19,6 +22,10 @@ _LATE_MODULES = (
     "torch.profiler._cupti_monitor",
     "torch.utils._sympy.reference",
 )
+
+# This runs after the libraries' own handlers. If Python then unloaded them, Triton would take the
+# frozen objects for leaks, and list them on the user's terminal.
+atexit.register(os._exit, 0)
 
 # Imports make little garbage, and searching for it takes a fifth of their time.
 gc.disable()

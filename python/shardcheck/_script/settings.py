@@ -11,6 +11,7 @@ import torch
 from torch.optim import Optimizer
 
 from shardcheck._script.training import Training
+from shardcheck._torch.gpu.patching import replace_name
 
 
 def note_seeds(training: Training, patches: ExitStack) -> None:
@@ -23,7 +24,7 @@ def note_seeds(training: Training, patches: ExitStack) -> None:
         return set_and_note
 
     for module, name in [(torch, "manual_seed"), (torch.cuda, "manual_seed")]:
-        patches.enter_context(mock.patch.object(module, name, noting(getattr(module, name))))
+        replace_name(patches, module, name, noting(getattr(module, name)))
 
 
 def note_rates(training: Training, patches: ExitStack) -> None:

@@ -28,7 +28,7 @@ from shardcheck._script.quiet import unobserved
 from shardcheck._script.slots import Slot
 from shardcheck._script.values import ValueLog
 from shardcheck._torch.autograd import is_in_backward
-from shardcheck._torch.gpu.patching import wrap
+from shardcheck._torch.gpu.patching import replace_name, wrap
 from shardcheck.adapters import Adapter
 
 
@@ -332,9 +332,7 @@ class Training:
         run_backward = functools.partial(self._run_backward, run)
         patches.enter_context(mock.patch.object(Module, "_call_impl", call_module))
         patches.enter_context(mock.patch.object(Optimizer, "__init__", make_optimizer))
-        patches.enter_context(
-            mock.patch.object(torch.autograd, "_engine_run_backward", run_backward)
-        )
+        replace_name(patches, torch.autograd, "_engine_run_backward", run_backward)
         patches.enter_context(register_optimizer_step_pre_hook(self._before_step))
         patches.enter_context(register_optimizer_step_post_hook(self._after_step))
 

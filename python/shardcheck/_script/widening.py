@@ -17,14 +17,21 @@ from shardcheck._script.nominal_types import WIDE, mark
 from shardcheck._torch.plain_ops import written_arguments
 
 _aten = torch.ops.aten
+_POLICIES = (MixedPrecision, MixedPrecisionPolicy)
 _REAL_DRAWS = ("rand", "randn", "rand_like", "randn_like")
 _DRAWS_IN_PLACE = ("uniform_", "normal_")
 
 
 def widen_policies(patches: ExitStack) -> None:
     """FSDP checks that its buffers have the types of its policy."""
-    for policy in (MixedPrecision, MixedPrecisionPolicy):
+    for policy in _POLICIES:
         patches.enter_context(mock.patch.object(policy, "__init__", _widening(policy.__init__)))
+
+
+def is_narrow_policy(value: object) -> bool:
+    return issubclass(type(value), _POLICIES) and any(
+        _wide_type(field) is not field for field in vars(value).values()
+    )
 
 
 def _widening(initialise: Any) -> Any:

@@ -12,6 +12,7 @@ from torch.distributed.tensor import DTensor
 from torch.utils._pytree import tree_leaves
 
 from shardcheck._record.adapter import Listener
+from shardcheck._torch.gpu.patching import replace_name
 
 
 def is_in_backward() -> bool:
@@ -39,7 +40,7 @@ def watch_gradients(listener: Listener, patches: ExitStack) -> None:
         set_attribute(tensor, name, value)
 
     if listener.records_values:
-        patches.enter_context(mock.patch.object(torch.autograd, "_engine_run_backward", run))
+        replace_name(patches, torch.autograd, "_engine_run_backward", run)
         patches.enter_context(mock.patch.object(torch.Tensor, "__setattr__", set_after_telling))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import os
 from contextlib import ExitStack
 
@@ -44,8 +45,10 @@ def join_job(job: Job, rank: int, patches: ExitStack) -> None:
         _join_on_real_gpu(job, rank, timeout)
     else:
         gpu.install(job.gpu_count or on_node, patches)
+        # Each rank that is forked from this process must open the store of its own run.
+        store = functools.cache(lambda: _store(job))
         groups = Groups(
-            rank=rank, world=world, carrier=job.backend, store=_store(job), timeout=timeout
+            rank=rank, world=world, carrier=job.backend, open_store=store, timeout=timeout
         )
         groups.install(patches)
         if job.is_fake:
@@ -105,7 +108,7 @@ def _set_environment(job: Job, rank: int, on_node: int) -> None:
 
 def _store(job: Job) -> Store:
     # With no count of its users, no rank removes the file as it leaves.
-    return LoneStore() if job.is_fake else FileStore(str(job.scratch / "store"), -1)
+    return LoneStore() if job.is_fake else FileStore(str(job.run_folder / "store"), -1)
 
 
 def _join_on_real_gpu(job: Job, rank: int, timeout: datetime.timedelta) -> None:

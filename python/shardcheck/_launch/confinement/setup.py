@@ -19,7 +19,9 @@ from shardcheck._launch.confinement.library_files import redirect_libraries
 from shardcheck._launch.confinement.network import listen_on_loopback
 from shardcheck._launch.confinement.python_files import redirect_python
 from shardcheck._launch.confinement.view import View
+from shardcheck._launch.forks import at_users_fork
 from shardcheck._launch.job import Job
+from shardcheck._launch.lifetime import is_rank
 from shardcheck._launch.stacks import own_line
 
 _SHARED = "record-folder-is-shared"
@@ -52,13 +54,12 @@ class _Settings:
     has_landlock: bool
     output: str
     refusal: str
-    rank_pid: int
 
 
 def prepare_run(job: Job) -> None:
     """What the launcher does before any rank starts."""
     job.record.mkdir(parents=True, exist_ok=True)
-    job.run_folder.mkdir()
+    job.run_folder.mkdir(exist_ok=True)
     multiprocessing.util.get_temp_dir()  # Else a rank makes its own, which nobody removes.
     if any(job.record.iterdir()):
         (job.run_folder / _SHARED).touch()
@@ -89,7 +90,6 @@ def confine_rank(job: Job, rank: int) -> None:
         has_landlock=has_landlock,
         output=str(job.output_path(rank)),
         refusal=str(job.refusal_path(rank)),
-        rank_pid=os.getpid(),
     )
     (own / "sitecustomize.py").write_text(
         _SITECUSTOMIZE.format(
@@ -115,7 +115,7 @@ def _confine(settings: _Settings) -> None:
     if settings.is_script:
         listen_on_loopback()
         children.refuse_launchers(refuse)
-        os.register_at_fork(after_in_child=lambda: children.refuse_process_groups(refuse))
+        at_users_fork(after_in_child=lambda: children.refuse_process_groups(refuse))
     if settings.copies:
         view = View(settings.copies, settings.real)
         redirect_python(view)
@@ -128,7 +128,7 @@ def _confine(settings: _Settings) -> None:
 
 def _refuse(settings: _Settings, why: str) -> NoReturn:
     """Tell the launcher, and wait for it to end the run. The script could catch an exception."""
-    line = own_line() if os.getpid() == settings.rank_pid else None
+    line = own_line() if is_rank() else None
     unfinished = Path(f"{settings.refusal}.{os.getpid()}")
     unfinished.write_text(json.dumps({"why": why, "line": line}))
     unfinished.replace(settings.refusal)

@@ -33,7 +33,7 @@ class Groups:
     rank: int
     world: int
     carrier: str  # "gloo" or "fake".
-    store: Store
+    open_store: Callable[[], Store]  # It gives the same one each time.
     timeout: datetime.timedelta  # It replaces the script's, which was chosen for quicker ranks.
     _starts: int = 0
 
@@ -61,7 +61,7 @@ class Groups:
                 "Take both from RANK and WORLD_SIZE, as torchrun sets them",
             )
         backend = given.get("backend") or ("nccl" if given.get("device_id") is not None else None)
-        store = PrefixStore(f"start {self._starts}", self.store)
+        store = PrefixStore(f"start {self._starts}", self.open_store())
         self._starts += 1
         hook = sys.excepthook
         start(backend, rank=self.rank, world_size=self.world, store=store, timeout=self.timeout)
@@ -80,7 +80,7 @@ class Groups:
 
     def _store_for_port(self, host_name: str = "", port: int = 0, *_: Any, **__: Any) -> Store:
         """A `TCPStore` would listen on every interface."""
-        return PrefixStore(f"port {port}", self.store)
+        return PrefixStore(f"port {port}", self.open_store())
 
 
 def _destroy(destroy: Callable[..., None], group: Any = None) -> None:
