@@ -26,7 +26,8 @@ class Heap {
   Heap() {
     mallopt(M_MMAP_MAX, 0);
     mallopt(M_TRIM_THRESHOLD, -1);
-    mallopt(M_TOP_PAD, 16 << 20);
+    // Each time that the heap grows, the two ends of the new part are left with small pages.
+    mallopt(M_TOP_PAD, int(std::clamp<int64_t>(available_host_memory() / 64, 16 << 20, 256 << 20)));
   }
 
   void note_growth() {
