@@ -88,8 +88,11 @@ Distance Pieces::distance_from(const Tensor& expected, const Placement& placemen
     for (int64_t i = begin; i < end; ++i)
       parts[i] = distance_on(ranks[i], expected, placement, leeway);
   };
-  // Many small pieces are shared among the threads; a few large ones each use them all.
-  constexpr int64_t pieces_in_a_task = 32;
+  // Small pieces are shared among the threads; a few large ones each use them all.
+  constexpr int64_t small = 64 * tile_size;
+  const int64_t piece = 1 + expected.count() / int64_t(ranks.size());
+  const int64_t pieces_in_a_task =
+      piece > 2 * small ? 32 : std::clamp<int64_t>(small / piece, 1, 32);
   parallel_ranges(int64_t(ranks.size()), pieces_in_a_task, measure);
   Distance whole;
   for (const Distance& part : parts) whole.include(part);

@@ -60,8 +60,8 @@ void multiply(const Loops& loops, const MatrixStack& c, const MatrixStack& a,
   parallel_ranges(blocks, 1 + least_task_operations / operations, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
       const int64_t matrix = block / (down * across);
-      const Interval rows = part_of(c.rows(), 1, down, block / across % down);
-      const Interval columns = part_of(c.columns(), widest_tile, across, block % across);
+      const Interval rows = part_of(c.rows(), 1, down, block % down);
+      const Interval columns = part_of(c.columns(), widest_tile, across, block / down % across);
       loops.of<T>().multiply(matrix_at<T>(c, matrix).from(rows.start, columns.start),
                              matrix_at<const T>(a, matrix).from(rows.start, 0),
                              matrix_at<const T>(b, matrix).from(0, columns.start),
