@@ -37,6 +37,8 @@ MOST_TIMES_THE_LIMIT = {"llama": 1.25}
 # These are also measured with default settings, against JAX in float32 and all peers in float64.
 WITH_DEFAULTS = ("mlp", "llama")
 LEAST_TIMES_JAX, LEAST_TIMES_FLOAT64_PEER = 1.3, 2.5
+# A float64 product takes twice as long, and a float32 spec adds its mesh's step in float32.
+LIMITS_WITH_DEFAULTS = {"float64": 2, "float32": 2.5}
 
 
 class Failed(Exception):
@@ -238,10 +240,15 @@ def print_targets(
 
 
 def print_default_settings(
-    measured: dict[str, dict[str, Row | str]], args: argparse.Namespace, targets: Targets
+    measured: dict[str, dict[str, Row | str]],
+    rates: dict[str, float],
+    args: argparse.Namespace,
+    targets: Targets,
 ) -> None:
     """The same workloads without their plain tolerance, as a user's spec would be."""
-    print_heading("default settings", "peer", "peer, s", "shardcheck, s", "times faster")
+    print_heading(
+        "default settings", "peer", "peer, s", "shardcheck, s", "times faster", "at the limit"
+    )
     for name, rows in measured.items():
         ours = [args.shardcheck, "run", str(FOLDER / f"{name}.yaml"), "--set=expect="]
         if not isinstance(jax := rows["jax"], Row):
@@ -260,7 +267,9 @@ def print_default_settings(
         for dtype, peer, theirs, least in cases:
             seconds = median_seconds([*ours, f"--set=dtype={dtype}"], args.repeats, args.timeout)
             faster = targets.cell(theirs / seconds, least=least)
-            print_row(f"{name}, {dtype}", peer, f"{theirs:.3g}", f"{seconds:.3g}", faster)
+            limit = LIMITS_WITH_DEFAULTS[dtype] * limit_seconds(load(name), rates)
+            at_limit = f"{theirs / limit:.3g}" if is_held else ""
+            print_row(f"{name}, {dtype}", peer, f"{theirs:.3g}", f"{seconds:.3g}", faster, at_limit)
 
 
 def main() -> int:
@@ -289,7 +298,7 @@ def main() -> int:
     targets = Targets()
     if args.shardcheck:
         print_targets(rows, rates, targets)
-        print_default_settings(rows, args, targets)
+        print_default_settings(rows, rates, args, targets)
     return 0 if targets.all_hold else 1
 
 
