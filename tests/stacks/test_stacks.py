@@ -42,7 +42,7 @@ def verify(library, world, words, on_one_rank):
         ("deepspeed", 3, "--stage 1 --type bf16 --accumulate-in fp32", ""),
         ("deepspeed", 2, "--stage 2 --ep 2", "--ep 1"),
         ("deepspeed", 3, "--stage 3 --offload all --type bf16", ""),
-        ("deepspeed", 2, "--pp 2", "--pp 1"),
+        ("deepspeed", 2, "--pp 2 --clip 0", "--pp 1 --clip 0"),
         ("torchtitan", 4, "llama_tp", "llama"),
         ("torchtitan", 4, "llama_pp", "llama"),
         ("torchtitan", 4, "llama_cp", "llama"),
@@ -63,6 +63,7 @@ def test_a_right_plan_passes_against_one_rank(library, world, words, on_one_rank
         ("megatron", 2, "--bug same-data", "", None),
         ("deepspeed", 2, "--stage 3 --clip 0 --bug divides-twice", None, 2),
         ("deepspeed", 2, "--stage 1 --bug same-data", "", None),
+        ("deepspeed", 2, "--pp 2", "--pp 1", None),  # Its own bug: it clips by the first stage.
         ("torchtitan", 4, "llama_tp_2layers_counts", "llama_2layers", 0.5),
         ("torchtitan", 2, "llama_pp_2layers_norm", "llama_2layers", None),
         ("torchtitan", 4, "llama_cp_2layers_counts", "llama_2layers", 0.5),

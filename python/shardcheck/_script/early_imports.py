@@ -22,7 +22,7 @@ from shardcheck._torch.gpu.patching import note_importers
 
 # A run has to see these being made, to widen them or to follow them.
 _WATCHED = (torch.optim.Optimizer, torch.amp.GradScaler, DataLoader)
-# Arrow's allocator starts this one again after a fork.
+# Arrow's allocator only tidies up in this one, and does without it after a fork.
 _FORKABLE_THREADS = {"jemalloc_bg_thd"}
 
 
