@@ -1,13 +1,16 @@
 """Measures `verify` and `capture` on the scripts in bench/scripts: see docs/performance.md."""
 
 import argparse
+import contextlib
+import math
 import os
+import statistics
 import sys
 import tempfile
 from itertools import dropwhile, zip_longest
 from pathlib import Path
 
-from measure import MIB, median_seconds, run
+from measure import MIB, Failed, median_seconds, run
 from targets import Targets, print_heading, print_row
 
 ROOT = Path(__file__).parents[2]
@@ -17,9 +20,17 @@ TIMEOUT = 600
 ON_LOOPBACK = ["unshare", "--net", "--map-root-user", "sh", "-c", 'ip link set lo up && "$@"', "-"]
 
 
-def torchrun(script: str) -> list[str]:
+def torchrun_seconds(script: str, repeats: int) -> float:
+    """About one run in six aborts as it exits, in a race of gloo's threads, and is made again."""
     launcher = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
-    return [*ON_LOOPBACK, *launcher, "--nproc-per-node=4", str(SCRIPTS / script)]
+    command = [*ON_LOOPBACK, *launcher, "--nproc-per-node=4", str(SCRIPTS / script)]
+    times = []
+    for _ in range(repeats + 5):
+        with contextlib.suppress(Failed):
+            times.append(run(command, TIMEOUT).seconds)
+        if len(times) == repeats:
+            return statistics.median(times)
+    raise Failed(f"torchrun keeps failing on {script}")
 
 
 def ours(command: str, world: int, script: str, *options: str) -> list[str]:
@@ -72,9 +83,11 @@ def main() -> int:
     imports = {name: imports_of_further_combinations(name) for name in ("small.py", "hf_llama.py")}
     print_heading("scripts", "measured", "held against", "ratio")
     small = seconds(ours("verify", 4, "small.py"))
-    row("`verify` of small.py, s; torchrun", small, seconds(torchrun("small.py")), 0.75)
+    row(
+        "`verify` of small.py, s; torchrun", small, torchrun_seconds("small.py", args.repeats), 0.75
+    )
     gpt = seconds(ours("verify", 4, "gpt.py"))
-    row("`verify` of gpt.py, s; torchrun", gpt, seconds(torchrun("gpt.py")), 4)
+    row("`verify` of gpt.py, s; torchrun", gpt, torchrun_seconds("gpt.py", args.repeats), 4)
     large = ours("verify", 64, "small.py")
     row("`verify` of small.py on 64 ranks, s; on 4", seconds(large, 1), small, 20)
     row("the same, peak MiB; 4 GiB", peak_mib(large), 4096, 1)
@@ -83,6 +96,9 @@ def main() -> int:
     short, long = ([*ours("verify", 4, "small.py", "--steps=0"), f"--steps={n}"] for n in (20, 200))
     row("`verify` of 200 steps of small.py, s; of 20", seconds(long, 1), seconds(short, 1), 12)
     row("the same, peak MiB", peak_mib(long), peak_mib(short), 1.2)
+    once = ours("verify", 4, "hf_llama.py")
+    sweep = seconds(ours("verify", 4, "hf_llama.py", "--vary=--lr=0.1,0.01,0.001"), 1)
+    row("`verify` of hf_llama.py with three rates, s; with one", sweep, seconds(once, 1), math.inf)
     for name, count in imports.items():
         print_row(f"imports by further combinations of {name}", targets.cell(count, most=0), "", "")
     return 0 if targets.all_hold else 1
