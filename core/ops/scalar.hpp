@@ -114,7 +114,8 @@ constexpr FunctionInfo function_info(Function function) {
     case gelu_tanh: return {.name = "gelu_tanh", .arity = 1, .gives_reals = true, .rounds = true};
     case gelu_tanh_slope:
       return {.name = "gelu_tanh_slope", .arity = 1, .gives_reals = true, .rounds = true};
-    case silu: return {.name = "silu", .arity = 1, .gives_reals = true, .rounds = true, .is_cheap = true};
+    case silu:
+      return {.name = "silu", .arity = 1, .gives_reals = true, .rounds = true, .is_cheap = true};
     case silu_slope: return {.name = "silu_slope", .arity = 1, .gives_reals = true, .rounds = true};
     case add:
       return {.name = "add", .arity = 2, .rounds = true, .is_cheap = true,

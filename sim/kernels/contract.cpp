@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <tuple>
-#include <utility>
 
 #include "core/base/parallel.hpp"
 #include "core/ops/matrix_product.hpp"
@@ -29,7 +27,12 @@ Interval part_of(int64_t side, int64_t step, int64_t parts, int64_t part) {
 }
 
 // How many blocks lie down and across each matrix.
-std::pair<int64_t, int64_t> split(const Loops& loops, const MatrixStack& c, int64_t matrices) {
+struct Grid {
+  int64_t down;
+  int64_t across;
+};
+
+Grid split(const Loops& loops, const MatrixStack& c, int64_t matrices) {
   int64_t down = steps_in(c.rows(), block_rows);
   // Eigen rounds by the sizes of a block, so those must not depend on the threads.
   if (!loops.has_packed_product || is_thin(c.rows(), c.columns()))
@@ -52,16 +55,15 @@ template <class T>
 void multiply(const Loops& loops, const MatrixStack& c, const MatrixStack& a,
               const MatrixStack& b) {
   const int64_t matrices = c.tensor.count() / (c.rows() * c.columns());
-  int64_t down = 0;
-  int64_t across = 0;
-  std::tie(down, across) = split(loops, c, matrices);  // clang 14 cannot capture a binding.
-  const int64_t blocks = matrices * down * across;
+  const Grid grid = split(loops, c, matrices);
+  const int64_t blocks = matrices * grid.down * grid.across;
   const int64_t operations = c.tensor.count() / blocks * a.columns();
   parallel_ranges(blocks, 1 + least_task_operations / operations, [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
-      const int64_t matrix = block / (down * across);
-      const Interval rows = part_of(c.rows(), 1, down, block % down);
-      const Interval columns = part_of(c.columns(), widest_tile, across, block / down % across);
+      const int64_t matrix = block / (grid.down * grid.across);
+      const Interval rows = part_of(c.rows(), 1, grid.down, block % grid.down);
+      const Interval columns =
+          part_of(c.columns(), widest_tile, grid.across, block / grid.down % grid.across);
       loops.of<T>().multiply(matrix_at<T>(c, matrix).from(rows.start, columns.start),
                              matrix_at<const T>(a, matrix).from(rows.start, 0),
                              matrix_at<const T>(b, matrix).from(0, columns.start),

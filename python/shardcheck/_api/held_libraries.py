@@ -15,7 +15,7 @@ from shardcheck._launch.rank_servers import RankServers
 from shardcheck._launch.script import Script
 from shardcheck._launch.script_head import Head
 
-# Most of these is in the fork server already, so only a sweep repays the servers' memory.
+# These are mostly in the fork server already, so only a sweep repays the servers' memory.
 _PRELOADED = {"torch", "numpy", "shardcheck", *sys.stdlib_module_names}
 
 

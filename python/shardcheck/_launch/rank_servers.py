@@ -62,7 +62,6 @@ class RankServers:
 
     def begin_run(self, job: Job) -> Job:
         """The servers' paths serve every run, with the files as the imports left them."""
-        remove_folder(self._job.run_folder)
         shutil.copytree(self._files, self._job.run_folder, symlinks=True)
         return dataclasses.replace(job, scratch=self._job.scratch)
 

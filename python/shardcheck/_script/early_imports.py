@@ -6,8 +6,9 @@ import collections
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -34,9 +35,7 @@ def import_early(script: Script, statements: Sequence[str]) -> bool:
     sys.argv = arguments
     for statement in statements:
         exec(statement, {})
-    imported = [
-        vars(sys.modules[name]) for name in sys.modules.keys() - modules if _is_loaded(name)
-    ]
+    imported = _namespaces(sys.modules.keys() - modules)
     note_importers(imported)
     return not (
         arguments.were_read
@@ -74,10 +73,10 @@ class _Arguments(collections.UserList[str]):
         return [self._target] if self._is_early else sys.argv
 
 
-def _is_loaded(name: str) -> bool:
-    """Asking a lazy module for an attribute would load it."""
-    module = sys.modules[name]
-    return type(module) is type(sys) and bool(vars(module).get("__file__"))
+def _namespaces(names: Iterable[str]) -> list[dict[str, Any]]:
+    """Those of plain modules that have a file. Asking a lazy one for anything would load it."""
+    plain = [vars(sys.modules[name]) for name in names if type(sys.modules[name]) is ModuleType]
+    return [namespace for namespace in plain if namespace.get("__file__")]
 
 
 def _threads() -> set[str]:
