@@ -7,10 +7,40 @@ namespace {
 
 using Members = std::span<const Message* const>;
 
+// Appends the links that merge these leaves in the order of `merged`, and gives their value.
+int link_pairs(Chain& chain, Function merge, int leaves, int first, int count) {
+  if (count == 1) return first;
+  const int a = link_pairs(chain, merge, leaves, first, count / 2);
+  const int b = link_pairs(chain, merge, leaves, first + count / 2, count - count / 2);
+  chain.links.push_back({merge, {a, b, a}, first});
+  return leaves + int(chain.links.size()) - 1;
+}
+
+// A half type is rounded after each pair, which a chain would not do.
+bool merges_in_one_pass(Members members, const Device& device) {
+  constexpr size_t most_members = 8;
+  constexpr int64_t least_bytes = int64_t{64} << 10;
+  const TensorType& type = members[0]->operand.type();
+  return device.fuses() && members.size() > 2 && members.size() <= most_members &&
+         type.bytes() >= least_bytes && type.dtype == arithmetic_type(type.dtype);
+}
+
+Tensor merged_in_one_pass(Members members, Device& device) {
+  const TensorType& type = members[0]->operand.type();
+  SmallVector<Tensor> leaves;
+  for (const Message* member : members)
+    leaves.push_back(device.reshape(member->operand, type.shape));
+  Chain chain{type.dtype, type.shape};
+  const int count = int(members.size());
+  link_pairs(chain, collective_function(members[0]->call().op), count, 0, count);
+  return device.compute_fused(fused::Map{std::move(chain)}, leaves, type);
+}
+
 // Pairwise, in a fixed order: rounding grows only with the logarithm of the group's size. Like
 // NCCL, it sees flat buffers, so members' shapes may differ if their counts agree.
 Tensor merged(Members members, Device& device) {
   if (members.size() == 1) return members[0]->operand;
+  if (merges_in_one_pass(members, device)) return merged_in_one_pass(members, device);
   const Tensor first = merged(members.first(members.size() / 2), device);
   const Tensor second = merged(members.subspan(members.size() / 2), device);
   return device.combine(collective_function(members[0]->call().op), first,

@@ -75,7 +75,9 @@ void reduce_columns(const Loops& loops, Reduction reduction, const ChainCursor& 
     }
     std::copy_n(running.data(), count, totals.data() + first);
   };
-  parallel_ranges(columns, rows * tile_size > 4 * grain ? tile_size / 4 : tile_size, reduce_range);
+  // Whole rows are read in the order of memory, so they are cut only to give other threads work.
+  const bool is_shared = threads_at_hand() > 1 && rows * tile_size > 4 * grain;
+  parallel_ranges(columns, is_shared ? tile_size / 4 : tile_size, reduce_range);
 }
 
 // Whether the elements that lie closest in memory belong to different results.

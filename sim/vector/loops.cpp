@@ -6,7 +6,7 @@
 #include <unsupported/Eigen/SpecialFunctions>
 #include <utility>
 
-#include "core/ops/random.hpp"
+#include "sim/vector/draws.hpp"
 #include "sim/vector/exponential.hpp"
 
 #ifdef EIGEN_VECTORIZE_AVX
@@ -297,35 +297,6 @@ void multiply_integers(Matrix<int64_t> c, Matrix<const int64_t> a, Matrix<const 
         total += uint64_t(*a.from(row, i).data) * uint64_t(*b.from(i, column).data);
       into = int64_t(total);
     }
-  }
-}
-
-// Each word of the blocks goes to an array of its own, which lets these loops be vectorised.
-struct Words {
-  Words(uint64_t key, uint32_t step, uint64_t first_block, int64_t blocks) {
-    for (int64_t i = 0; i < blocks; ++i) {
-      const random::PhiloxWords drawn = random::block(key, step, first_block + i);
-      for (int lane = 0; lane < 4; ++lane) word[lane][i] = drawn.word[lane];
-    }
-  }
-
-  uint32_t word[4][strip];
-};
-
-void draw_uniform(double* draws, uint64_t key, uint32_t step, uint64_t first_block,
-                  int64_t blocks) {
-  const Words words(key, step, first_block, blocks);
-  for (int64_t i = 0; i < blocks; ++i) {
-    for (int lane = 0; lane < 4; ++lane) draws[4 * i + lane] = random::uniform(words.word[lane][i]);
-  }
-}
-
-void draw_normal(double* draws, uint64_t key, uint32_t step, uint64_t first_block, int64_t blocks) {
-  const Words words(key, step, first_block, blocks);
-  for (int64_t i = 0; i < blocks; ++i) {
-    const random::PhiloxWords drawn{
-        {words.word[0][i], words.word[1][i], words.word[2][i], words.word[3][i]}};
-    for (int lane = 0; lane < 4; ++lane) draws[4 * i + lane] = random::normal(drawn, lane);
   }
 }
 

@@ -47,6 +47,35 @@ BOOST_AUTO_TEST_CASE(all_reduce_in_each_type_and_op) {
   }
 }
 
+// Rank 0 holds a number from which on its type has only even ones, and each other rank a one. So
+// what the sum has beyond that number shows the order, and adding rank by rank would give 0.
+BOOST_AUTO_TEST_CASE(a_sum_is_pairwise_at_any_size) {
+  const auto beyond_first = [](int ranks, const std::string& type, int first, int length) {
+    const std::string yaml = text(R"yaml(
+      mesh: [a: {0}]
+      dtype: {1}
+      model:
+        - y:
+            local:
+              - x: where(rank(a) == 0, ones([{3}]) * {2}, ones([{3}]))
+              - got: all_reduce(x, a)[-3:] - {2}
+            out: [a]
+            reference: zeros([3 * {0}])
+      )yaml",
+                                  ranks, type, first, length);
+    return values_in(saved_tensors(yaml, {}, true), "0/y");
+  };
+  for (const int length : {5, 40001}) {
+    for (const auto& [type, first] : {std::pair("float32", 1 << 24), {"bfloat16", 1 << 8}}) {
+      BOOST_TEST(beyond_first(3, type, first, length) == Values(9, 2));
+      // Ties go to the even neighbour: 0 + 1 is 0, and then 2 and 4 are added.
+      BOOST_TEST(beyond_first(8, type, first, length) == Values(24, 6));
+      // 2 + 3 is 4, and then 6 is added.
+      BOOST_TEST(beyond_first(12, type, first, length) == Values(36, 10));
+    }
+  }
+}
+
 // As NCCL's do, which use fmax and fmin. Row r is NaN on rank r, and 99 stands for a NaN.
 BOOST_AUTO_TEST_CASE(a_maximum_or_minimum_skips_a_nan_unless_every_rank_has_one) {
   const auto shown = [](const std::string& call) {

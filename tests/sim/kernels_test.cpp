@@ -167,6 +167,20 @@ BOOST_AUTO_TEST_CASE(every_instruction_set_draws_the_same_bits) {
   }
 }
 
+BOOST_AUTO_TEST_CASE(draws_use_the_high_halves_of_the_key_and_the_index) {
+  constexpr uint64_t key = 0xFEDCBA9876543210;
+  constexpr uint64_t first = 0xFFFFFFFD;
+  constexpr int blocks = 19;
+  std::vector<double> expected;
+  for (int i = 0; i < 4 * blocks; ++i)
+    expected.push_back(random::uniform(random::block(key, ~0U, first + i / 4).word[i % 4]));
+  for (const Loops* loops : supported_loops()) {
+    std::vector<double> drawn(expected.size());
+    loops->draw_uniform(drawn.data(), key, ~0U, first, blocks);
+    BOOST_TEST((drawn == expected), loops->instruction_set);
+  }
+}
+
 BOOST_AUTO_TEST_CASE(normals_are_box_muller_transforms) {
   double gap = 0;
   for (int i = 0; i < 5000; ++i) {
