@@ -97,6 +97,18 @@ def test_each_combination_gets_its_own_verdict(write):
     ]
 
 
+def test_an_import_inside_a_library_sees_what_each_combination_has_set(write, tmp_path):
+    write(
+        library="def late(): import backend; return backend",
+        first="os.environ['MODE'] = sys.argv[-1]; sys.argv = [library.late().MODE]",
+    )
+    (tmp_path / "site-packages/backend.py").write_text("import os; MODE = os.environ['MODE']")
+    with pytest.raises(shardcheck.CheckFailed) as raised:
+        shardcheck.verify_script("train.py", 2, vary={"--reduces": ["averages", "sums"]})
+    verdicts = re.findall(r"^(PASS|FAIL) .*--reduces=(\w+)", str(raised.value), re.M)
+    assert sorted(verdicts) == [("FAIL", "sums"), ("PASS", "averages")]
+
+
 @pytest.mark.parametrize(
     "line",
     [

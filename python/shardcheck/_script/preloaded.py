@@ -16,9 +16,10 @@ _MODULES = (
     "shardcheck._script.task",
     "shardcheck._script.early_imports",
 )
-# PyTorch imports these on first use, in the releases that have them.
+# These are imported on first use, in the releases of PyTorch that have them.
 _LATE_MODULES = (
     "torch._subclasses.schema_check_mode",
+    "torch.distributed.algorithms.ddp_comm_hooks",
     "torch.profiler._cupti_monitor",
     "torch.utils._sympy.reference",
 )
