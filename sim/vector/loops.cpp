@@ -16,17 +16,13 @@
 namespace shardcheck {
 namespace {
 
-constexpr int64_t strip = 256;
-
-// Scratch for one strip of elements, on the stack.
+// So short that it stays in registers, and the next one is fetched while this one is worked on.
 template <class T>
-using Strip = Eigen::Array<T, Eigen::Dynamic, 1, Eigen::ColMajor, strip, 1>;
-template <class T>
-using StripView = Eigen::Map<const Eigen::Array<T, Eigen::Dynamic, 1>>;
+using Strip = Eigen::Array<T, loop_width, 1>;
 
 template <class T>
 SHARDCHECK_ALWAYS_INLINE inline Strip<T> exponential(const Strip<T>& x) {
-  Strip<T> result(x.size());
+  Strip<T> result;
   exponentials(result.data(), x.data(), T(0), x.size());
   return result;
 }
@@ -85,7 +81,7 @@ constexpr double tail_terms[] = {
 
 // Eigen's erf is vectorised only for float.
 Strip<double> normal_cdf(const Strip<double>& a, const Strip<double>& bell_of_a) {
-  Strip<double> result(a.size());
+  Strip<double> result;
   for (int64_t i = 0; i < a.size(); ++i) {
     const double t = 4 / (4 + std::fabs(a[i]));
     const double u = 2 * t - 1;
@@ -153,12 +149,12 @@ concept HasVectorisedForm = std::is_floating_point_v<T> && requires(const Strip<
 };
 
 template <Function function, class T>
-void map_one(T* result, const T* a, const T* b, const T* c, int64_t count) {
+SHARDCHECK_INLINE_CALLEES void map_one(T* result, const T* a, const T* b, const T* c,
+                                       int64_t count) {
   if constexpr (HasVectorisedForm<function, T>) {
-    for (int64_t first = 0; first < count; first += strip) {
-      const int64_t length = count - first < strip ? count - first : strip;
-      Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>(result + first, length) =
-          vectorised<T>(Of<function>(), StripView<T>(a + first, length));
+    for (int64_t first = 0; first < count; first += loop_width) {
+      Eigen::Map<Strip<T>>(result + first) =
+          vectorised<T>(Of<function>(), Eigen::Map<const Strip<T>>(a + first));
     }
   } else {
     for (int64_t i = 0; i < count; ++i) result[i] = apply(function, a[i], b[i], c[i]);

@@ -9,6 +9,7 @@
 /// be inlined, or the linker could pick one set's copy for all.
 #define SHARDCHECK_ALWAYS_INLINE [[gnu::always_inline]]
 #define SHARDCHECK_NEVER_INLINE [[gnu::noinline]]
+#define SHARDCHECK_INLINE_CALLEES [[gnu::flatten]]
 
 /// Marks a function that the CPU and the GPU share.
 #ifdef __CUDACC__
