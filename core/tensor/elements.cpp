@@ -14,6 +14,15 @@ bool stored_as(DType dtype) {
   return with_stored_type(dtype, [](auto stored) { return std::is_same_v<decltype(stored), T>; });
 }
 
+template <class From, class To>
+void convert_run(const From* from, int64_t length, To* to) {
+  if constexpr (std::is_same_v<From, To>) {
+    std::copy_n(from, length, to);
+  } else {
+    for (int64_t i = 0; i < length; ++i) to[i] = convert<To>(from[i]);
+  }
+}
+
 // Calls `visit(part of whole, part of piece)` for each box of a region.
 template <class Visit>
 void for_each_box(const Tensor& whole, const Tensor& piece, const Region& region, int dim,
@@ -95,9 +104,11 @@ const T* ElementCursor::read(int64_t first, int64_t count, T* spare) const {
       const auto* from = reinterpret_cast<const decltype(stored)*>(data_) + offset;
       T* to = spare + done;
       if (stride == 0) {
-        std::fill_n(to, length, convert<T>(*from));
+        const T value = convert<T>(*from);
+#pragma GCC unroll 8
+        for (int64_t i = 0; i < length; ++i) to[i] = value;
       } else if (stride == 1) {
-        for (int64_t i = 0; i < length; ++i) to[i] = convert<T>(from[i]);
+        convert_run(from, length, to);
       } else {
         for (int64_t i = 0; i < length; ++i) to[i] = convert<T>(from[i * stride]);
       }
@@ -115,7 +126,7 @@ void ElementCursor::write(int64_t first, int64_t count, const T* values) const {
       Stored* to = reinterpret_cast<Stored*>(data_) + offset;
       const T* from = values + done;
       if (stride == 1) {
-        for (int64_t i = 0; i < length; ++i) to[i] = convert<Stored>(from[i]);
+        convert_run(from, length, to);
       } else {
         for (int64_t i = 0; i < length; ++i) to[i * stride] = convert<Stored>(from[i]);
       }
