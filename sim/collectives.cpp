@@ -25,6 +25,7 @@ bool merges_in_one_pass(Members members, const Device& device) {
          type.bytes() >= least_bytes && type.dtype == arithmetic_type(type.dtype);
 }
 
+// The kernel ends with this call, so `device` must not be one that queues its work.
 Tensor merged_in_one_pass(Members members, Device& device) {
   const TensorType& type = members[0]->operand.type();
   SmallVector<Tensor> leaves;

@@ -14,6 +14,7 @@ bool stored_as(DType dtype) {
   return with_stored_type(dtype, [](auto stored) { return std::is_same_v<decltype(stored), T>; });
 }
 
+// This file is compiled for the baseline, while the C library copies with the widest vectors.
 template <class From, class To>
 void convert_run(const From* from, int64_t length, To* to) {
   if constexpr (std::is_same_v<From, To>) {
@@ -104,6 +105,7 @@ const T* ElementCursor::read(int64_t first, int64_t count, T* spare) const {
       const auto* from = reinterpret_cast<const decltype(stored)*>(data_) + offset;
       T* to = spare + done;
       if (stride == 0) {
+        // Not `std::fill_n`, whose loop branches after every store.
         const T value = convert<T>(*from);
 #pragma GCC unroll 8
         for (int64_t i = 0; i < length; ++i) to[i] = value;
